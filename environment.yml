@@ -1,0 +1,41 @@
+name: nmtree
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python=3.12.15
+  - pytorch=2.13.0
+  - torchvision=0.28.0
+  - timm=1.0.27
+  - transformers=5.17.0
+  - sentencepiece=0.2.1
+  - protobuf=7.35.1
+  - safetensors=0.8.0
+  - spacy=3.8.16
+  - spacy-model-en_core_web_md=3.8.0
+  - numpy=2.5.4
+  - scipy=1.18.1
+  - pandas=3.0.6
+  - h5py=3.16.0
+  - pillow=12.3.0
+  - pycocotools=2.0.11
+  - scikit-image=0.26.0
+  - matplotlib-base=3.11.2
+  - seaborn=0.13.2
+  - wordcloud=1.9.6
+  - requests=2.34.2
+  - filelock=4.2.0
+  - tqdm=4.70.1
+  - jupyterlab=4.6.4
+  - papermill=2.7.0
+  - ipykernel=7.4.0
+  - ipywidgets=8.1.9
+  - nbformat=5.11.1
+  # For the tests
+  - pytest=9.1.1
+  - hypothesis=6.170.1
+  - ruff=0.16.9
+  - mypy=1.20.0
+  - pip=26.2.1
+  - python-build=1.6.1
+  - hatchling=1.32.4

@@ -1,0 +1,12 @@
+"""Which device this process computes on."""
+
+import os
+
+import torch
+
+
+def default_device() -> torch.device:
+    """The GPU that belongs to this rank, or else the CPU."""
+    if not torch.cuda.is_available():
+        return torch.device("cpu")
+    return torch.device("cuda", int(os.environ.get("LOCAL_RANK", "0")) % torch.cuda.device_count())

@@ -1,0 +1,139 @@
+"""Settings. Their defaults are NMTree's paper, so whatever a profile changes is a departure."""
+
+from dataclasses import asdict, dataclass, fields
+from typing import Any, NamedTuple
+
+from nmtree.errors import InputError, unknown
+
+
+@dataclass(frozen=True)
+class DataConfig:
+    """How a dataset is prepared."""
+
+    features: str = "res101"  # layout, pixels, mattnet, siglip, res50, vgg16, timm:NAME, hf:NAME
+    photo_side: int = 600  # the shorter side of a photo entering the CNN
+    vectors: str = "glove"  # glove, spacy, or the path of a GloVe file
+    detector: str = "facebook/detr-resnet-50"  # a Hugging Face model, or a .json of detections
+    detector_side: int = 800
+    segmenter: str = "facebook/sam-vit-base"  # empty for no masks
+    image_text: str = "google/siglip-base-patch16-224"  # behind the appearance switch
+    all_photos: bool = True  # refuse to go on if some are missing
+    scenes: int = 30_000  # of a generated dataset
+    held_out_photos: int = 120  # for fitting the appearance weights
+    candidates: str = "auto"  # for a table: auto, table, detector, or the path of a COCO .json
+
+
+@dataclass(frozen=True)
+class ModelConfig:
+    word_size: int = 300
+    tag_size: int = 50  # of the part-of-speech tag, and of the dependency label
+    hidden_size: int = 1024
+    attention_size: int = 1024
+    dropout: float = 0.5
+    temperature: float = 1.0  # of the Gumbel-Softmax
+    neighbours: bool = True  # the 25 numbers about the nearest boxes of the same category
+    standardize: bool = False  # visual features, by the training set's mean and deviation
+    region_mlp: int = 0  # the width of two layers over the region features; 0 for none
+    score_scale: float = 1.0  # a factor on Eq. 8 and 9
+    label_noise: float = 0.0  # the share of categories replaced at random in training
+    supervision: str = "weak"  # CMN's Eq. 20, or strong for its Eq. 19
+    exact_comp: bool = False
+    pair_size: int = 32  # of exact Comp's geometry features
+    appearance: str = "none"  # whole: the expression at the root; phrases: each noun's as well
+
+
+@dataclass(frozen=True)
+class TrainConfig:
+    epochs: int = 40
+    max_steps: int = 0  # if set, it replaces `epochs`
+    images_per_step: int = 128
+    optimizer: str = "adam"
+    momentum: float = 0.9  # Adam's first beta, or SGD's momentum
+    weight_decay: float = 0.0
+    learning_rate: float = 1e-3
+    schedule: str = "step"
+    decay: float = 0.9
+    decay_epochs: int = 10
+    decay_steps: int = 0  # if set, it replaces `decay_epochs`
+    clip_norm: float = 0.0
+    xavier: bool = False
+    only_appearance: bool = False  # freeze everything else, and select by validation loss
+    precision: str = "auto"  # bfloat16 on a GPU that has it, float32 elsewhere
+    threads: int = 0  # 0 for all; a fixed number makes results independent of --jobs
+
+
+class Settings(NamedTuple):
+    data: DataConfig
+    model: ModelConfig
+    train: TrainConfig
+
+    @classmethod
+    def of(cls, values: dict[str, Any]) -> "Settings":
+        def part(kind: Any) -> Any:
+            return kind(**{f.name: values[f.name] for f in fields(kind) if f.name in values})
+
+        return cls(part(DataConfig), part(ModelConfig), part(TrainConfig))
+
+
+DEFAULTS = {**asdict(DataConfig()), **asdict(ModelConfig()), **asdict(TrainConfig())}
+# CMN's Sections 3.1 to 3.4, and its released code's weight decay and clipping.
+CMN_RECIPE = {
+    "hidden_size": 1000,
+    "neighbours": False,
+    "max_steps": 300_000,
+    "images_per_step": 1,
+    "optimizer": "sgd",
+    "momentum": 0.95,
+    "weight_decay": 5e-4,
+    "learning_rate": 0.005,
+    "decay": 0.1,
+    "decay_steps": 120_000,
+    "clip_norm": 10.0,
+    "xavier": True,
+}
+_CHOICES = {
+    "supervision": ("weak", "strong"),
+    "appearance": ("none", "whole", "phrases"),
+    "optimizer": ("adam", "sgd"),
+    "schedule": ("step", "one_cycle"),
+    "precision": ("auto", "float32", "bfloat16"),
+}
+_FRACTIONS = {"dropout", "label_noise", "momentum"}
+_MAY_BE_ZERO = _FRACTIONS | {"epochs"} | {name for name, value in DEFAULTS.items() if value == 0}
+
+TABLE1 = ("chain", "nmtree_no_comp", "nmtree_no_sum", "nmtree_rule", "nmtree")
+CMN = ("cmn_loc", "cmn_parser", "cmn")
+METHODS = (*TABLE1, "nmtree_plus", *CMN)
+
+
+def method_name(name: object) -> str:
+    plain = str(name).strip().lower().replace("-", "_").replace("+", "_plus")
+    if plain not in METHODS:
+        raise unknown("method", name, METHODS)
+    return plain
+
+
+def checked(values: dict[str, Any], where: str) -> dict[str, Any]:
+    """Settings from a profile or a command, with their names, types and ranges checked."""
+    result = {}
+    for name, value in values.items():
+        if name not in DEFAULTS:
+            raise InputError(f"{where}: {unknown('setting', name, DEFAULTS)}")
+        kind = type(DEFAULTS[name])
+        value = float(value) if kind is float and type(value) is int else value
+        if type(value) is not kind:
+            raise InputError(f"{where}: {name} must be of type {kind.__name__}, not {value!r}.")
+        if name in _CHOICES and value not in _CHOICES[name]:
+            raise InputError(f"{where}: {unknown(name, value, _CHOICES[name])}")
+        if kind in (int, float):
+            above = value > 0 or (value == 0 and name in _MAY_BE_ZERO)
+            if not (above and value < (1 if name in _FRACTIONS else float("inf"))):
+                raise InputError(f"{where}: {name} = {value} is out of range.")
+        result[name] = value
+    return result
+
+
+def changed(*configs: Any, baseline: dict[str, Any] = DEFAULTS) -> dict[str, Any]:
+    """The settings that differ from `baseline`."""
+    values = {name: value for config in configs for name, value in asdict(config).items()}
+    return {name: value for name, value in values.items() if value != baseline[name]}

@@ -1,0 +1,82 @@
+"""Where a dataset's files are, and which reader takes them."""
+
+import functools
+from dataclasses import dataclass
+from pathlib import Path
+
+from nmtree._files import digest, stamp
+from nmtree.data import genome, refer, shapes, table, visual7w
+from nmtree.data.archives import DataFile
+from nmtree.data.names import GENERATED, HELD_OUT, JOINED, JOINT, download_command, is_file, parts
+from nmtree.data.records import Source
+from nmtree.errors import InputError
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """Everything that decides what a reader returns."""
+
+    name: str
+    root: Path | None = None
+    scenes: int = 0  # how many to generate, or how many photos to hold out
+    candidates: Path | None = None  # a COCO JSON beside a table
+
+    def download_command(self, photos: bool) -> str:
+        return download_command(parts(self.name), self.root, photos)
+
+    def files(self) -> list[DataFile]:
+        """The annotation files; none if one is missing."""
+        if is_file(self.name):
+            return [DataFile(path) for path in (Path(self.name), self.candidates) if path]
+        if self.root is None or self.name in GENERATED:
+            return []
+        if self.name in (JOINT, HELD_OUT):
+            found = [refer.locate(name, self.root) for name in JOINED]
+            return [file for files in found for file in files] if all(found) else []
+        if self.name in refer.ARCHIVES:
+            return refer.locate(self.name, self.root)
+        return (genome if self.name == "visual_genome" else visual7w).locate(self.root)
+
+    def present(self) -> bool:
+        return self.name in GENERATED or bool(self.files())
+
+    def photos(self) -> dict[str, Path]:
+        if is_file(self.name):
+            return table.find_photos(Path(self.name))
+        if self.root is None or self.name in GENERATED:
+            return {}
+        reader = {"visual_genome": genome, "visual7w": visual7w}.get(self.name, refer)
+        return dict(reader.find_photos(self.root))
+
+    def fingerprint(self, with_photos: bool) -> str:
+        """A cheap mark that changes when the files do."""
+        self._require()
+        with_photos = with_photos or self.name in (JOINT, "visual7w") or is_file(self.name)
+        photos = sorted(self.photos().values()) if with_photos else []
+        stamps = [stamp(path) for path in [file.path for file in self.files()] + photos]
+        return digest(self.name, self.scenes, stamps)
+
+    def read(self) -> Source:
+        return _read(self, self.fingerprint(with_photos=True))
+
+    def _require(self) -> None:
+        if not self.present():
+            where = f"under {self.root}" if self.root else "without --data or NMTREE_DATA"
+            command = self.download_command(photos=False)
+            raise InputError(f"Cannot find {self.name} {where}. Get it with: {command}")
+
+
+@functools.lru_cache(maxsize=1)
+def _read(dataset: Dataset, _fingerprint: str) -> Source:
+    name, root = dataset.name, dataset.root or Path()
+    if name in GENERATED:
+        return (shapes.cmn_shapes if name == "shapes" else shapes.nested_shapes)(dataset.scenes)
+    if is_file(name):
+        return table.read(Path(name), dataset.candidates)
+    if name in (JOINT, HELD_OUT):
+        sources = [refer.read(part, refer.locate(part, root), root) for part in JOINED]
+        joined = refer.join(sources, dataset.scenes)
+        return joined if name == JOINT else refer.held_out(joined, dataset.scenes)
+    if name in refer.ARCHIVES:
+        return refer.read(name, dataset.files(), root)
+    return (genome if name == "visual_genome" else visual7w).read(dataset.files(), root)

@@ -1,0 +1,74 @@
+"""The names of datasets and splits, however they are spelt."""
+
+import os
+import re
+import shlex
+from pathlib import Path
+
+from nmtree.errors import InputError, unknown
+
+REFER = ("refcoco", "refcoco+", "refcocog", "refcocog_google")
+GENERATED = ("nested_shapes", "shapes")
+NAMES = (*REFER, *GENERATED, "visual_genome", "visual7w")
+# What nmtree_plus learns from: the three below together, and the photos held out of that.
+JOINT, HELD_OUT, JOINED = "refcoco_joint", "refcoco_held_out", ("refcoco", "refcoco+", "refcocog")
+_SUFFIXES = (".csv", ".tsv", ".txt", ".jsonl", ".ndjson", ".h5", ".xlsx", ".xls", ".ods")
+TITLES = {
+    "refcoco": "RefCOCO",
+    "refcoco+": "RefCOCO+",
+    "refcocog": "RefCOCOg",
+    "refcocog_google": "RefCOCOg (google)",
+    "visual_genome": "Visual Genome",
+    "visual7w": "Visual7W",
+}
+
+
+def canonical(name: str | Path) -> str:
+    """A dataset's name however it is spelt, or the absolute path of a table or prepared file."""
+    path = Path(str(name)).expanduser()
+    if path.suffix.lower() in _SUFFIXES:
+        if not path.is_file():
+            raise InputError(f"The dataset {path} does not exist.")
+        return str(path.absolute())
+
+    def squeezed(text: str) -> str:
+        return re.sub(r"[\W_]", "", text.lower().replace("+", "plus"))
+
+    known = {squeezed(n): n for n in NAMES} | {"refcocogumd": "refcocog"}
+    if squeezed(str(name)) not in known:
+        raise unknown("dataset", str(name), [*NAMES, "the path of a .csv, .tsv or .jsonl table"])
+    return known[squeezed(str(name))]
+
+
+def is_file(name: str) -> bool:
+    return os.path.isabs(name)
+
+
+def is_prepared(name: str) -> bool:
+    return name.lower().endswith(".h5")
+
+
+def parts(name: str) -> tuple[str, ...]:
+    """The public datasets that `name` is made of."""
+    return JOINED if name in (JOINT, HELD_OUT) else (name,)
+
+
+def short(name: str) -> str:
+    """The name as results show it, without a local path."""
+    return Path(name).name
+
+
+def split_names(name: str, existing: list[str]) -> list[str]:
+    """The splits that `name` means: `testa` is testA, and on RefCOCO `test` is testA and testB."""
+    wanted = re.sub(r"[\W_]", "", name.lower())
+    plain = {split: split.lower().replace("_", "") for split in existing}
+    found = [split for split in existing if plain[split] == wanted]
+    found = found or [split for split in existing if wanted == "test" == plain[split][:-1]]
+    if not found:
+        raise unknown("split", name, existing)
+    return found
+
+
+def download_command(names: tuple[str, ...], root: Path | None, photos: bool) -> str:
+    where = shlex.quote(str(root)) if root else "DIR"
+    return f"nmtree download {' '.join(names)} --data {where}{' --photos' * photos}"

@@ -1,0 +1,137 @@
+"""What every reader returns. Boxes are pixel x1, y1, x2, y2."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, Protocol
+
+import numpy as np
+
+from nmtree._files import digest
+from nmtree.errors import MAX_REGIONS, MAX_WORDS, InputError
+
+if TYPE_CHECKING:
+    from PIL import Image
+
+type Mask = list[list[float]] | dict[str, Any] | None  # COCO's polygons or run lengths
+
+
+class Picture(Protocol):
+    """Pixels that are read or drawn on demand."""
+
+    def open(self) -> "Image.Image": ...
+
+    def digest(self) -> str: ...
+
+
+@dataclass(frozen=True)
+class Regions:
+    """The K candidates of one picture. An empty label is an unknown category."""
+
+    boxes: np.ndarray  # (K, 4)
+    labels: tuple[str, ...]
+    ids: tuple[int, ...] = ()
+    masks: tuple[Mask, ...] = ()
+
+    def __len__(self) -> int:
+        return len(self.boxes)
+
+
+@dataclass(frozen=True)
+class Expression:
+    text: str
+    split: str
+    target: int  # the region referred to
+    context: tuple[int, ...] = ()  # the other regions it mentions, where the source knows them
+    context_at: tuple[int, ...] = ()  # where in `text` the noun of each one starts
+    choices: tuple[int, ...] = ()  # if given, the answer is among these, and contexts are not
+
+
+@dataclass(frozen=True)
+class Scene:
+    id: str
+    width: int
+    height: int
+    regions: Regions
+    expressions: tuple[Expression, ...] = ()
+    picture: Picture | None = None
+
+    def moved(self, split: str) -> "Scene":
+        return replace(self, expressions=tuple(replace(e, split=split) for e in self.expressions))
+
+
+@dataclass(frozen=True)
+class Source:
+    """A dataset as read. `official` counts the expressions of each complete split."""
+
+    scenes: list[Scene]
+    official: dict[str, int] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    categories: dict[int, str] = field(default_factory=dict)  # by COCO id
+
+
+def split_images(ids: Iterable[str], splits: tuple[str, ...] = ("val", "test")) -> dict[str, str]:
+    """A tenth of the images for each of `splits` and the rest for training, by a hash of the id."""
+    ordered = sorted(ids, key=digest)
+    tenth = max(1, len(ordered) // 10) if len(ordered) > len(splits) else 0
+    names = [split for split in splits for _ in range(tenth)]
+    return {key: names[n] if n < len(names) else "train" for n, key in enumerate(ordered)}
+
+
+def from_xywh(boxes: Any) -> np.ndarray:
+    corners = np.array(boxes, dtype=np.float64).reshape(-1, 4)
+    corners[:, 2:] += corners[:, :2]
+    return corners.astype(np.float32)
+
+
+def box_iou(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Intersection over union, (M, 4) and (K, 4) to (M, K). An empty box overlaps nothing."""
+    a, b = first[:, None].astype(np.float64), second[None].astype(np.float64)
+    sides = np.minimum(a[..., 2:], b[..., 2:]) - np.maximum(a[..., :2], b[..., :2])
+    both = sides.clip(0).prod(-1)
+    areas = (a[..., 2:] - a[..., :2]).prod(-1) + (b[..., 2:] - b[..., :2]).prod(-1)
+    return both / np.maximum(areas - both, 1e-12)
+
+
+def clipped(boxes: np.ndarray, width: int, height: int) -> np.ndarray:
+    return boxes.clip(0, [width, height, width, height]).astype(np.float32)
+
+
+def check_expression(text: object, where: str = "The expression") -> str:
+    if not isinstance(text, str):
+        raise InputError(f"{where} must be text, not {type(text).__name__}.")
+    if not text.strip():
+        raise InputError(f"{where} is empty.")
+    if len(re.findall(r"\w+|[^\w\s]", text)) > MAX_WORDS or len(text) > 50 * MAX_WORDS:
+        raise InputError(f"{where} is past the limit of {MAX_WORDS} words.")
+    return text
+
+
+def checked_boxes(boxes: Any, width: int, height: int, where: str) -> np.ndarray:
+    """A user's boxes, clipped to the photo; those that cannot be meant are refused."""
+    try:
+        array = np.array(boxes.tolist() if hasattr(boxes, "tolist") else boxes, dtype=np.float64)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{where}: boxes must be rows of four numbers.") from error
+    if array.size == 0:
+        raise InputError(f"{where}: there are no boxes.")
+    array = np.atleast_2d(array)
+    if array.ndim != 2 or array.shape[1] != 4:
+        raise InputError(f"{where}: boxes must be rows of four numbers, not shape {array.shape}.")
+    check_region_count(len(array), where)
+    inside = clipped(array, width, height)
+    normalised = np.abs(array).max() <= 1.5 and max(width, height) > 8
+    for wrong, cause in (
+        (~np.isfinite(array).all(1), "holds NaN or infinity"),
+        ((array[:, 2:] <= array[:, :2]).any(1), "is reversed or empty; expected x1 < x2, y1 < y2"),
+        (np.full(len(array), normalised), "looks normalised to 0..1; give pixels"),
+        ((inside[:, 2:] <= inside[:, :2]).any(1), f"lies outside the {width}x{height} photo"),
+    ):
+        if wrong.any():
+            raise InputError(f"{where}: the box {array[wrong.argmax()].tolist()} {cause}.")
+    return inside
+
+
+def check_region_count(count: int, where: str) -> None:
+    if count > MAX_REGIONS:
+        raise InputError(f"{where}: {count:,} regions are past the limit of {MAX_REGIONS:,}.")

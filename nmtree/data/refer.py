@@ -1,0 +1,149 @@
+"""RefCOCO, RefCOCO+ and RefCOCOg, and the COCO photos under them."""
+
+import os
+import pickle
+import re
+from collections import defaultdict
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple, NoReturn
+
+from nmtree._files import digest, expecting
+from nmtree.data.archives import DataFile, find
+from nmtree.data.photos import PhotoFile
+from nmtree.data.records import Expression, Regions, Scene, Source, clipped, from_xywh
+from nmtree.errors import InputError
+
+# dataset: its archive, and who split it
+ARCHIVES = {
+    "refcoco": ("refcoco", "unc"),
+    "refcoco+": ("refcoco+", "unc"),
+    "refcocog": ("refcocog", "umd"),
+    "refcocog_google": ("refcocog", "google"),
+}
+OFFICIAL = {
+    "refcoco": {"train": 120_624, "val": 10_834, "testA": 5_657, "testB": 5_095},
+    "refcoco+": {"train": 120_191, "val": 10_758, "testA": 5_726, "testB": 4_889},
+    "refcocog": {"train": 80_512, "val": 4_896, "test": 9_602},
+}
+PHOTO_FOLDERS = [
+    f"{parent}{year}"
+    for year in ("train2014", "train2017")
+    for parent in ("", "coco/", "images/", "coco/images/", "images/mscoco/images/")
+]
+
+
+def locate(name: str, root: Path) -> list[DataFile]:
+    """The dataset's refs and instances, or nothing."""
+    archive, split_by = ARCHIVES[name]
+    parents = [root, root / "refer", root / "refer" / "data"]
+    folders = [parent / archive for parent in parents]
+    zips = [parent / f"{archive}.zip" for parent in parents]
+    files = [find(file, folders, zips) for file in (f"refs({split_by}).p", "instances.json")]
+    return [file for file in files if file] if all(files) else []
+
+
+def find_photos(root: Path) -> dict[str, Path]:
+    """COCO's photos by image id, under their names of 2014 or of 2017."""
+    found: dict[str, Path] = {}
+    for folder in PHOTO_FOLDERS:
+        if (root / folder).is_dir():
+            for file in os.listdir(root / folder):
+                if match := re.fullmatch(r"(?:COCO_train2014_)?(\d{12})\.jpg", file):
+                    found.setdefault(str(int(match[1])), root / folder / file)
+    return found
+
+
+class _PlainUnpickler(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> NoReturn:
+        raise pickle.UnpicklingError(f"it names the class {module}.{name}, which could run code")
+
+
+def read_refs(file: DataFile) -> list[dict[str, Any]]:
+    with file.open() as stream, expecting("a list of refs", file):
+        try:
+            return list(_PlainUnpickler(stream, encoding="utf-8", errors="replace").load())
+        except (pickle.UnpicklingError, EOFError) as error:
+            raise InputError(f"{file} is not a complete pickle of plain data: {error}.") from error
+
+
+class Instances(NamedTuple):
+    images: dict[str, tuple[dict[str, Any], Regions]]
+    categories: dict[int, str]
+
+
+def read_instances(file: DataFile) -> Instances:
+    """A COCO JSON: each image's entry with all its annotations, crowds included."""
+    content = file.json()
+    with expecting("a COCO annotation file", file):
+        names = {category["id"]: category["name"] for category in content.get("categories", [])}
+        by_image = defaultdict(list)
+        for number, annotation in enumerate(content["annotations"]):
+            by_image[annotation["image_id"]].append({"id": number, **annotation})
+        images = {}
+        for image in content["images"]:
+            found = sorted(by_image[image["id"]], key=lambda annotation: annotation["id"])
+            regions = Regions(
+                clipped(from_xywh([a["bbox"] for a in found]), image["width"], image["height"]),
+                labels=tuple(names.get(a.get("category_id"), "") for a in found),
+                ids=tuple(a["id"] for a in found),
+                masks=tuple(a.get("segmentation") or None for a in found),
+            )
+            images[str(image["id"])] = image, regions
+    return Instances(images, names)
+
+
+def read(name: str, files: list[DataFile], root: Path) -> Source:
+    refs_file, instances_file = files
+    refs, (images, categories) = read_refs(refs_file), read_instances(instances_file)
+    expressions = defaultdict(list)
+    with expecting("a list of refs", refs_file):
+        for ref in refs:
+            key = str(ref["image_id"])
+            ids = images[key][1].ids if key in images else ()
+            if ref["ann_id"] not in ids:
+                raise InputError(f"{instances_file} lacks annotation {ref['ann_id']} of the refs.")
+            for sentence in ref["sentences"]:
+                text = sentence["sent"].strip() or sentence["raw"].strip() or "?"
+                expressions[key].append(Expression(text, ref["split"], ids.index(ref["ann_id"])))
+    photos = find_photos(root)
+    scenes = []
+    for key in sorted(expressions, key=int):
+        image, regions = images[key]
+        photo = PhotoFile(photos[key], upright=False) if key in photos else None
+        said = tuple(expressions[key])
+        scenes.append(Scene(key, image["width"], image["height"], regions, said, photo))
+    return Source(scenes, OFFICIAL.get(name, {}), categories=categories)
+
+
+def join(sources: list[Source], held_out_photos: int) -> Source:
+    """The training expressions of several datasets, less every image that any evaluates on.
+
+    `val` is made of training images, so that no choice rests on an evaluation split: one in
+    twenty-five, and the first `held_out_photos` that have a photo, in the order of a hash.
+    """
+    scenes = [scene for source in sources for scene in source.scenes]
+    evaluated = {s.id for s in scenes if any(e.split != "train" for e in s.expressions)}
+    merged: dict[tuple[str, bytes], Scene] = {}
+    for scene in scenes:
+        if scene.id not in evaluated:
+            key = scene.id, scene.regions.boxes.tobytes()
+            earlier = merged[key].expressions if key in merged else ()
+            merged[key] = replace(scene, expressions=earlier + scene.expressions)
+    ordered = sorted(merged.values(), key=lambda scene: digest(scene.id))
+    held = {scene.id for scene in ordered[: max(1, len(ordered) // 25)]}
+    held |= set([scene.id for scene in ordered if scene.picture][:held_out_photos])
+    note = (
+        "Trained on RefCOCO, RefCOCO+ and RefCOCOg together, without the "
+        f"{len(evaluated):,} images that any of them evaluates on."
+    )
+    ordered = [scene.moved("val") if scene.id in held else scene for scene in ordered]
+    return Source(ordered, notes=[note], categories=sources[0].categories)
+
+
+def held_out(joined: Source, photos: int) -> Source:
+    """The photos that `join` kept from training: three in four to fit on, the rest to choose on."""
+    scenes = [scene for scene in joined.scenes if scene.picture][:photos]
+    note = f"Appearance weights are fitted on {len(scenes)} held-out training photos."
+    fitted = [scene if n % 4 == 0 else scene.moved("train") for n, scene in enumerate(scenes)]
+    return Source(fitted, notes=[*joined.notes, note], categories=joined.categories)

@@ -1,0 +1,137 @@
+"""The two generated datasets: CMN's `shapes` (its Section 4.1) and `nested_shapes`.
+
+In both, a relation means the adjacent cell, exactly one object fits an expression, and several
+would fit without its last relation.
+"""
+
+from collections.abc import Iterator
+from random import Random
+from typing import NamedTuple
+
+import numpy as np
+
+from nmtree.data import drawing
+from nmtree.data.drawing import COLOURS, SHAPES, SIDE, SIZES, STEPS, Drawing, Shape
+from nmtree.data.records import Expression, Regions, Scene, Source
+
+_CELLS, _FILLED = drawing.GRID**2, 20
+_WORDINGS = {
+    "left": ("left of", "to the left of", "on the left of"),
+    "right": ("right of", "to the right of", "on the right of"),
+    "above": ("above", "over", "on top of", "directly above"),
+    "below": ("below", "under", "beneath", "directly below"),
+}
+# Only the first relation may stand bare: a later one could then describe either noun before it.
+_CLAUSES = ("that is ", "which is ")
+_FIRST_LINKS = ("", "", "located ", *_CLAUSES)
+
+
+class _Chain(NamedTuple):
+    cells: list[int]
+    phrases: list[tuple[str, ...]]
+    relations: list[str]
+
+
+def _draw(rng: Random, colours: list[str]) -> Drawing:
+    filled, sizes = set(rng.sample(range(_CELLS), _FILLED)), list(SIZES)
+    return Drawing(
+        tuple(
+            Shape(rng.choice(sizes), rng.choice(colours), rng.choice(SHAPES))
+            if cell in filled
+            else None
+            for cell in range(_CELLS)
+        )
+    )
+
+
+def _fitting(picture: Drawing, phrases: list[tuple[str, ...]], relations: list[str]) -> int:
+    """How many objects fit a chain of phrases."""
+    ends: list[int | None] = [*picture.matching(phrases[0])]
+    for relation, phrase in zip(relations, phrases[1:], strict=True):
+        steps = [drawing.neighbour(cell, relation) for cell in ends if cell is not None]
+        ends = [c for c in steps if c is not None and set(phrase) <= set(picture.cells[c] or ())]
+    return len(ends)
+
+
+def _chain(
+    rng: Random, picture: Drawing, depth: int, sized: float, coloured: float
+) -> _Chain | None:
+    """A walk of `depth` relations whose last one settles the answer, if one is found."""
+    for _ in range(400):
+        chain = _Chain([], [], [])
+        cell: int | None = rng.randrange(_CELLS)
+        while cell is not None and cell not in chain.cells and (shape := picture.cells[cell]):
+            named = rng.random() < sized, rng.random() < coloured, True
+            chain.cells.append(cell)
+            chain.phrases.append(tuple(w for w, said in zip(shape, named, strict=True) if said))
+            fitting = _fitting(picture, chain.phrases, chain.relations)
+            if len(chain.relations) == depth and fitting == 1:
+                return chain
+            if len(chain.relations) == depth or fitting == 1:
+                break
+            chain.relations.append(rng.choice(list(STEPS)))
+            cell = drawing.neighbour(cell, chain.relations[-1])
+    return None
+
+
+def _say(chain: _Chain, links: list[str], split: str, regions: list[int]) -> Expression:
+    text, nouns = "the " + " ".join(chain.phrases[0]), []
+    for link, phrase in zip(links, chain.phrases[1:], strict=True):
+        text += f" {link} a {' '.join(phrase)}"
+        nouns.append(len(text) - len(phrase[-1]))
+    target, *context = (regions.index(cell) for cell in chain.cells)
+    return Expression(text, split, target, tuple(context), tuple(nouns))
+
+
+def _seeded(name: str, count: int, shares: dict[str, float]) -> Iterator[tuple[str, str, Random]]:
+    for split, share in shares.items():
+        for number in range(max(1, round(count * share))):
+            yield f"{split}-{number}", split, Random(f"{name}/{split}/{number}")
+
+
+def cmn_shapes(count: int) -> Source:
+    """One "[subject] [relation] [object]" a scene. All 25 cells are candidates."""
+    cells = list(range(_CELLS))
+    regions = Regions(np.array([drawing.cell_box(c) for c in cells], np.float32), ("",) * _CELLS)
+    scenes = []
+    for key, split, rng in _seeded("shapes", count, {"train": 0.8, "val": 0.1, "test": 0.1}):
+        chain = None
+        while chain is None:
+            picture = _draw(rng, list(COLOURS))
+            chain = _chain(rng, picture, 1, sized=0.3, coloured=1.0)
+        said = _say(chain, [_WORDINGS[chain.relations[0]][0]], split, cells)
+        scenes.append(Scene(key, SIDE, SIDE, regions, (said,), picture))
+    return Source(scenes)
+
+
+def guessing_rate(picture: Drawing, text: str) -> float:
+    """The chance of a guess among the cells that match the subject of a `shapes` expression."""
+    words = text.split()
+    noun = next(number for number, word in enumerate(words) if word in SHAPES)
+    return 1 / len(picture.matching(tuple(words[1 : noun + 1])))
+
+
+def nested_shapes(count: int) -> Source:
+    """Expressions of one, two and three chained relations a scene; `test_deep` has four."""
+    scenes = []
+    shares = {"train": 0.76, "val": 0.08, "test": 0.1, "test_deep": 0.06}
+    for key, split, rng in _seeded("nested_shapes", count, shares):
+        chains: list[_Chain] = []
+        while not chains:
+            picture = _draw(rng, list(COLOURS)[:3])
+            depths = (4, 4) if split == "test_deep" else (1, 2, 3)
+            found = [_chain(rng, picture, depth, sized=0.0, coloured=0.6) for depth in depths]
+            chains = [c for number, c in enumerate(found) if c and c not in found[:number]]
+        shapes = {cell: shape for cell, shape in enumerate(picture.cells) if shape}
+        said = []
+        for chain in chains:
+            links = [
+                rng.choice(_CLAUSES if number else _FIRST_LINKS) + rng.choice(_WORDINGS[relation])
+                for number, relation in enumerate(chain.relations)
+            ]
+            said.append(_say(chain, links, split, list(shapes)))
+        outlines = [drawing.outline(cell, s.kind, s.size) for cell, s in shapes.items()]
+        boxes, masks = zip(*outlines, strict=True)
+        regions = Regions(np.array(boxes, np.float32), ("",) * len(boxes), masks=masks)
+        scenes.append(Scene(key, SIDE, SIDE, regions, tuple(said), picture))
+    return Source(scenes)

@@ -1,0 +1,110 @@
+"""The rows of a CSV, TSV or JSON Lines file, as people really save them."""
+
+import csv
+import io
+import json
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+from nmtree._files import decode_text, read_bytes
+from nmtree.errors import InputError
+
+_DELIMITERS = ",;\t|"
+
+
+class Row(NamedTuple):
+    where: str  # the file and the row, for messages
+    cells: dict[str, str]
+
+
+def _column(name: str) -> str:
+    return re.sub(r"[\W_]+", "", name).lower()
+
+
+def read_rows(path: Path, required: tuple[str, ...]) -> list[Row]:
+    """Every cell as text, under column names in lower case without spaces."""
+    content = read_bytes(path)
+    if content.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+        raise InputError(f"{path} is a workbook. Export it as CSV.")
+    text = decode_text(content)
+    is_json = path.suffix.lower() in (".jsonl", ".ndjson")
+    rows = _json_lines(path, text) if is_json else _delimited(path, text, required)
+    if not rows:
+        raise InputError(f"{path} has no rows.")
+    return rows
+
+
+def _json_lines(path: Path, text: str) -> list[Row]:
+    rows = []
+    for number, line in enumerate(re.split(r"\r\n|\r|\n", text), 1):
+        if line.strip():
+            where = f"{path}, row {number}"
+            try:
+                items = json.loads(line).items()
+            except (ValueError, AttributeError) as error:
+                raise InputError(f"{where}: not one JSON object ({error}).") from error
+            cells = {_column(key): "" if v is None else str(v).strip() for key, v in items}
+            rows.append(Row(where, cells))
+    return rows
+
+
+def _delimited(path: Path, text: str, required: tuple[str, ...]) -> list[Row]:
+    lines = list(io.StringIO(text, newline=""))
+    for start, line in enumerate(lines[:50]):
+        for delimiter in _DELIMITERS:
+            header = [_column(cell) for cell in line.split(delimiter)]
+            if set(required) <= set(header):
+                return _under_header(path, lines[start:], start + 1, delimiter)
+    raise InputError(f"{path} has no header row with the columns {' and '.join(required)}.")
+
+
+def _under_header(path: Path, lines: list[str], first: int, delimiter: str) -> list[Row]:
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+    header, rows = [_column(cell) for cell in next(reader)], []
+    if twice := {name for name in header if name and header.count(name) > 1}:
+        raise InputError(f"{path}, row {first}: the column {min(twice)!r} appears twice.")
+    try:
+        for number, record in enumerate(reader, first + 1):
+            where, cells = f"{path}, row {number}", [cell.strip() for cell in record]
+            if any(cells[len(header) :]):
+                raise InputError(f"{where}: more cells than columns. Quote any {delimiter!r}.")
+            if any(cells):
+                padded = cells + [""] * len(header)
+                rows.append(Row(where, dict(zip(header, padded, strict=False))))
+    except csv.Error as error:
+        raise InputError(f"{path}, row {first + reader.line_num - 1}: {error}.") from error
+    return rows
+
+
+_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")  # 1,234: a thousand, or a fraction?
+
+
+def read_numbers(rows: list[Row], columns: tuple[str, ...]) -> list[list[float]]:
+    """The columns as numbers. The cells that can be read only one way settle the decimal mark."""
+    cells = [
+        [re.sub(r"[\s'\u2019]", "", row.cells.get(c, "")).replace("\u2212", "-") for c in columns]
+        for row in rows
+    ]
+    clear = (cell for line in cells for cell in line if not _GROUPED.fullmatch(cell))
+    marks = {found[1] for cell in clear if (found := re.fullmatch(r"[^,]*?[\d.,]*([.,])\d+", cell))}
+
+    def number(cell: str, column: str, where: str) -> float:
+        if _GROUPED.fullmatch(cell):
+            if len(marks) > 1 or ("," in cell and not marks):
+                raise InputError(
+                    f"{where}: {column} is {cell!r}, which may be thousands or a fraction. "
+                    "Save numbers without thousands separators, or with a decimal point."
+                )
+            decimal = min(marks, default=".")
+        else:
+            decimal = "," if cell.rfind(",") > cell.rfind(".") else "."
+        try:
+            return float(cell.replace("." if decimal == "," else ",", "").replace(",", "."))
+        except ValueError:
+            raise InputError(f"{where}: {column} is {cell!r}, not a number.") from None
+
+    return [
+        [number(cell, column, row.where) for cell, column in zip(line, columns, strict=True)]
+        for line, row in zip(cells, rows, strict=True)
+    ]

@@ -1,0 +1,3 @@
+"""Dependency trees, phrases and vocabularies."""
+
+__all__: list[str] = []
