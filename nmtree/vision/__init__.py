@@ -1,0 +1,3 @@
+"""Region features, detections and masks."""
+
+__all__: list[str] = []

@@ -1,0 +1,60 @@
+"""Finding candidate regions, and their masks, in pixels."""
+
+from itertools import batched
+
+import numpy as np
+import torch
+from PIL import Image
+from scipy import ndimage
+from torchvision.ops import batched_nms
+
+from nmtree.data.records import Regions, clipped
+from nmtree.vision import masks
+from nmtree.vision.hub import hub_model
+
+# MAttNet's thresholds, which the papers' "det" columns inherit. It lowers the first until a photo
+# has a box; we stop at _LEAST, so that a photo of nothing has none.
+_CONFIDENT, _LEAST, _OVERLAP = 0.65, 0.3, 0.3
+
+
+@torch.inference_mode()
+def detect(name: str, image: Image.Image, side: int) -> Regions:
+    """Boxes and labels from a Hugging Face detector, on the photo with shorter side `side`."""
+    model, processor = hub_model(name, "AutoModelForObjectDetection", "AutoImageProcessor")
+    size = {"shortest_edge": side, "longest_edge": side * 5 // 3}
+    resizing = {"size": size} if processor.size.get("shortest_edge") else {}
+    inputs = processor(images=image, return_tensors="pt", **resizing).to(model.device)
+    (found,) = processor.post_process_object_detection(
+        model(**inputs), threshold=_LEAST, target_sizes=[(image.height, image.width)]
+    )
+    order = batched_nms(found["boxes"], found["scores"], found["labels"], _OVERLAP)
+    keep = order[: max(1, int((found["scores"][order] >= _CONFIDENT).sum()))]
+    labels = tuple(model.config.id2label[label] for label in found["labels"][keep].tolist())
+    return Regions(clipped(found["boxes"][keep].cpu().numpy(), *image.size), labels)
+
+
+@torch.inference_mode()
+def segment(name: str, image: Image.Image, boxes: np.ndarray) -> list[masks.RunLengths]:
+    """SAM's mask for each box."""
+    model, processor = hub_model(name, "SamModel", "SamProcessor")
+    inputs = processor(images=image, input_boxes=[boxes.tolist()], return_tensors="pt")
+    embedding = model.get_image_embeddings(inputs["pixel_values"].to(model.device))
+    found = []
+    for part in batched(inputs["input_boxes"][0].float().to(model.device), 4):
+        prompts = torch.stack(part)[None]
+        output = model(image_embeddings=embedding, input_boxes=prompts, multimask_output=False)
+        (full,) = processor.post_process_masks(
+            output.pred_masks.cpu(), inputs["original_sizes"], inputs["reshaped_input_sizes"]
+        )
+        found += [masks.encode(mask[0].numpy()) for mask in full]
+    return found
+
+
+def find_shapes(image: Image.Image) -> Regions:
+    """The connected patches that differ from the top left pixel, for drawn scenes."""
+    values = np.asarray(image)
+    patches, _ = ndimage.label((values != values[0, 0]).any(2))
+    spans = ndimage.find_objects(patches)
+    boxes = np.array([[x.start, y.start, x.stop, y.stop] for y, x in spans], np.float32)
+    found = tuple(masks.encode(patches == number + 1) for number in range(len(spans)))
+    return Regions(boxes.reshape(-1, 4), ("",) * len(spans), masks=found)
