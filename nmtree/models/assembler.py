@@ -1,0 +1,37 @@
+"""Choosing Sum or Comp for each node that is neither leaf nor root (Eq. 6, 15 and 16)."""
+
+import torch
+from torch import Tensor, nn
+
+from nmtree.models.batch import Batch
+
+RULE_LABELS = ("acl", "prep")  # what the paper's hand-crafted rule makes a Comp
+
+
+def gumbel_noise(like: Tensor) -> Tensor:
+    return -torch.empty_like(like).exponential_().clamp_min(1e-20).log()
+
+
+class Assembler(nn.Module):
+    """`policy` is "learned", or for an ablation "sum", "comp" or "rule"."""
+
+    def __init__(self, policy: str, input_size: int, temperature: float) -> None:
+        super().__init__()
+        self.policy, self.temperature = policy, temperature
+        if policy == "learned":
+            self.fc = nn.Linear(input_size, 2)
+
+    def forward(self, e: Tensor, h: Tensor, batch: Batch) -> Tensor:
+        """For each of `batch.middle`, 1 for Comp and 0 for Sum."""
+        middle = batch.send(batch.middle)
+        if self.policy == "rule":
+            return batch.of_nodes(batch.data.rule).index_select(0, middle).to(e.dtype)
+        if self.policy != "learned":
+            return e.new_full((len(middle),), float(self.policy == "comp"))
+        inputs = torch.cat([e.index_select(0, middle), h.index_select(0, middle)], dim=1)
+        logits = self.fc(inputs).to(e.dtype)
+        if not self.training:
+            return logits.argmax(1).to(e.dtype)  # Eq. 6
+        logits = logits + gumbel_noise(logits)
+        soft = (logits / self.temperature).softmax(1)[:, 1]  # Eq. 16, for the gradient
+        return logits.argmax(1) + (soft - soft.detach())  # Eq. 15, for the value

@@ -1,0 +1,269 @@
+"""What every model takes and returns.
+
+Letters: I images, B expressions, N nodes, K regions (of one image, or R in all), D features.
+Nothing is padded. A batch's nodes are ordered by depth, inner nodes before leaves, so that each
+level is a slice that talks only to the level above it. Level 0 holds the roots, in the order of
+the batch's expressions.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import PackedSequence
+
+from nmtree.models.ragged import Ragged, offsets, spans, upload
+
+SINGLE, SUM, COMP = 0, 1, 2
+MODULES = ("Single", "Sum", "Comp")
+
+
+@dataclass
+class Examples:
+    """A whole dataset as flat arrays, with each tree's schedule worked out once."""
+
+    # images
+    region_count: np.ndarray
+    first_object: np.ndarray  # regions from here on may be a context; 0 unless there are choices
+    # regions
+    location: np.ndarray  # (R, 30)
+    category: np.ndarray
+    features: Callable[[np.ndarray], Tensor] | None  # region numbers to (R, D), on the device
+    # expressions
+    image: np.ndarray
+    node_count: np.ndarray
+    target: np.ndarray  # within the image, like the next two; -1 where there is none
+    object: np.ndarray
+    choices: np.ndarray  # (B, 0), or (B, 4)
+    # nodes, in the order of the words
+    word: np.ndarray
+    tag: np.ndarray
+    label: np.ndarray
+    parent: np.ndarray  # within the expression; -1 at the root
+    role: np.ndarray  # subject, relation or object, by the parser
+    rule: np.ndarray  # whether the paper's rule makes it a Comp
+    # image-text cosines with each region, end to end; empty without the appearance switch
+    whole: np.ndarray  # of each expression
+    phrase: np.ndarray  # of each node's noun phrase; zero for other words
+
+    def __post_init__(self) -> None:
+        self.region_start, self.node_start = offsets(self.region_count), offsets(self.node_count)
+        regions = self.region_count[self.image]
+        self.whole_start = offsets(regions)
+        self.phrase_start = offsets(np.repeat(regions, self.node_count))
+        first = np.repeat(self.node_start[:-1], self.node_count)
+        above = np.where(self.parent < 0, -1, self.parent + first)
+        self.is_leaf = np.bincount(above[above >= 0], minlength=len(above)) == 0
+        self.depth = np.zeros(len(above), np.int64)
+        climbing, at = np.arange(len(above)), above
+        while len(climbing := climbing[at >= 0]):
+            self.depth[climbing] += 1
+            at = above[at[at >= 0]]
+
+
+class Level(NamedTuple):
+    size: int
+    inner: int  # its first `inner` nodes have children
+    parent: Tensor  # (size,) places in the level above
+
+
+class Pairs(NamedTuple):
+    """For some rows of a node-by-region pattern, every (i, j) of the row's image."""
+
+    of_row: Ragged  # a row for each node; columns are entries of `Batch.region_pairs`
+    of_entry: Ragged  # the same entries, in a row for each (node, i); columns are (node, j)
+
+
+class Batch:
+    """Some expressions and their images. Each model builds only the indices that it reads."""
+
+    def __init__(self, data: Examples, expressions: np.ndarray, device: torch.device) -> None:
+        self.data, self.device = data, device
+        self.expressions = expressions[np.argsort(data.node_count[expressions] == 1, kind="stable")]
+        self._images, self._image = np.unique(data.image[self.expressions], return_inverse=True)
+        self._region_counts = data.region_count[self._images]
+        self._region_starts = offsets(self._region_counts)
+        self.regions = spans(data.region_start[self._images], self._region_counts)
+
+        lengths = data.node_count[self.expressions]
+        self._spoken = spans(data.node_start[self.expressions], lengths)
+        order = np.argsort(2 * data.depth[self._spoken] + data.is_leaf[self._spoken], kind="stable")
+        self.place = np.argsort(order)  # of each word, expression by expression
+        self.nodes = self._spoken[order]  # their numbers in `data`
+        self.words = Ragged(lengths, self.place, len(order), device)  # (B, N)
+        self._owner = self.words.rows[order]
+        above = self.words.edges[self._owner] + data.parent[self.nodes].clip(0)
+        self._parent = np.where(data.parent[self.nodes] < 0, -1, self.place[above])
+        self._level_sizes = np.bincount(data.depth[self.nodes])
+        self._level_starts = offsets(self._level_sizes)
+
+    def __len__(self) -> int:
+        return len(self.expressions)
+
+    def send(self, array: np.ndarray) -> Tensor:
+        return upload(array, self.device)
+
+    def of_nodes(self, values: np.ndarray) -> Tensor:
+        return self.send(values[self.nodes])
+
+    @cached_property
+    def location(self) -> Tensor:
+        return self.send(self.data.location[self.regions])
+
+    def with_regions(self, nodes: np.ndarray) -> Ragged:
+        """A row for each of `nodes`, over the regions of its image."""
+        image = self._image[self._owner[nodes]]
+        counts = self._region_counts[image]
+        columns = spans(self._region_starts[image], counts)
+        return Ragged(counts, columns, len(self.regions), self.device)
+
+    @cached_property
+    def candidates(self) -> Ragged:
+        """(B, K): the pattern of a model's scores."""
+        return self.with_regions(np.arange(len(self)))
+
+    @cached_property
+    def is_choice(self) -> np.ndarray:
+        """Which entries of `candidates` may be the answer."""
+        choices = self.data.choices[self.expressions]
+        allowed = np.full(self.candidates.edges[-1], choices.size == 0)
+        allowed[self.candidates.edges[:-1, None] + choices] = True
+        return allowed
+
+    @cached_property
+    def subject_object(self) -> Ragged:
+        """A row for each entry of `candidates`, over the entries that may be its object."""
+        pattern = self.candidates
+        first = self.data.first_object[self.data.image[self.expressions]]
+        counts = (pattern.counts - first)[pattern.rows] * self.is_choice
+        columns = spans((pattern.edges[:-1] + first)[pattern.rows], counts)
+        return Ragged(counts, columns, len(counts), self.device)
+
+    # Trees
+
+    @cached_property
+    def levels(self) -> list[Level]:
+        depth = self.data.depth[self.nodes]
+        inner = np.bincount(depth, ~self.data.is_leaf[self.nodes]).astype(int).tolist()
+        sizes = self._level_sizes.tolist()
+        parents = self.send(self._parent - self._level_starts[depth - 1]).split(sizes)
+        return [Level(*level) for level in zip(sizes, inner, parents, strict=True)]
+
+    @cached_property
+    def inner(self) -> np.ndarray:
+        """The nodes that have children."""
+        return np.flatnonzero(~self.data.is_leaf[self.nodes])
+
+    @cached_property
+    def middle(self) -> np.ndarray:
+        """The nodes that are Sum or Comp: neither leaf nor root."""
+        return self.inner[self.inner >= len(self)]
+
+    def middle_of(self, depth: int) -> np.ndarray:
+        return self._level_starts[depth] + np.arange(self.levels[depth].inner)
+
+    def subtrees(self, nodes: np.ndarray) -> Ragged:
+        """A row for each of `nodes` (in rising order), over itself and everything below it."""
+        top, member = self._ancestry
+        counts = np.bincount(top, minlength=len(self.nodes))
+        columns = member[spans(offsets(counts)[nodes], counts[nodes])]
+        return Ragged(counts[nodes], columns, len(self.nodes), self.device)
+
+    @cached_property
+    def _ancestry(self) -> tuple[np.ndarray, np.ndarray]:
+        tops, members = [np.arange(len(self.nodes))], [np.arange(len(self.nodes))]
+        while (rising := self._parent[tops[-1]] >= 0).any():
+            tops.append(self._parent[tops[-1][rising]])
+            members.append(members[-1][rising])
+        top, member = np.concatenate(tops), np.concatenate(members)
+        order = np.argsort(top, kind="stable")
+        return top[order], member[order]
+
+    @cached_property
+    def node_regions(self) -> Ragged:
+        """(N, K): the pattern of every node's scores."""
+        return self.with_regions(np.arange(len(self.nodes)))
+
+    @cached_property
+    def level_entries(self) -> list[int]:
+        """How many entries of `node_regions` each level has."""
+        return np.diff(self.node_regions.edges[self._level_starts]).tolist()
+
+    @cached_property
+    def parent_entries(self) -> tuple[Tensor, ...]:
+        """Level by level, for each (node, region): the place of (parent, region) one level up."""
+        pattern, above = self.node_regions, self.data.depth[self.nodes] - 1
+        starts = pattern.edges[self._parent] - pattern.edges[self._level_starts[above]]
+        return self.send(spans(starts, pattern.counts)).split(self.level_entries)
+
+    # Pairs of regions, for exact Comp
+
+    @cached_property
+    def region_pairs(self) -> Ragged:
+        """A row for each region, over the regions of its own image."""
+        image = np.repeat(np.arange(len(self._images)), self._region_counts)
+        counts = self._region_counts[image]
+        return Ragged(counts, spans(self._region_starts[image], counts), len(image), self.device)
+
+    def pairs(self, pattern: Ragged) -> Pairs:
+        first = self.region_pairs.edges[pattern.columns[pattern.edges[:-1]]]
+        squares, counts = pattern.counts**2, pattern.counts[pattern.rows]
+        return Pairs(
+            Ragged(squares, spans(first, squares), self.region_pairs.edges[-1], self.device),
+            Ragged(counts, spans(pattern.edges[pattern.rows], counts), len(counts), self.device),
+        )
+
+    # Appearance
+
+    def whole_likeness(self) -> Tensor:
+        entries = spans(self.data.whole_start[self.expressions], self.candidates.counts)
+        return self.send(self.data.whole[entries])
+
+    def phrase_likeness(self) -> Tensor:
+        entries = spans(self.data.phrase_start[self.nodes], self.node_regions.counts)
+        return self.send(self.data.phrase[entries])
+
+    def sum_over_nodes(self, values: Tensor) -> Tensor:
+        """From `node_regions` to `candidates`."""
+        entries = spans(self.candidates.edges[self._owner], self.node_regions.counts)
+        return values.new_zeros(self.level_entries[0]).index_add(0, self.send(entries), values)
+
+    # Words in their order
+
+    def sequences(self, role: int | None = None) -> "Sequences":
+        """Each expression's words, or only those of one role, laid out for an LSTM."""
+        keep = slice(None) if role is None else self.data.role[self._spoken] == role
+        return Sequences(self.place[keep], self.words.rows[keep], self)
+
+
+class Sequences:
+    """The packed order of an LSTM: step by step, longest sequences first."""
+
+    def __init__(self, nodes: np.ndarray, owner: np.ndarray, batch: Batch) -> None:
+        lengths = np.bincount(owner, minlength=len(batch))
+        step = spans(np.zeros_like(lengths), lengths)
+        order = np.lexsort((-lengths[owner], step))
+        self.nodes = batch.send(nodes[order])
+        self.position = batch.send(np.argsort(nodes[order]))  # of each node, if all are here
+        self.owners = batch.send(owner[order][: np.count_nonzero(lengths)])
+        self._sizes = torch.from_numpy(np.bincount(step))
+
+    def pack(self, values: Tensor) -> PackedSequence:
+        return PackedSequence(values.index_select(0, self.nodes), self._sizes)
+
+
+@dataclass
+class Output:
+    """Scores on `batch.candidates`, and how they came about.
+
+    `trace` is filled on request, by the same pass. Its "node_" values have one entry a node, its
+    "map_" values lie on `batch.node_regions`, and its "root_" values on `batch.candidates`.
+    """
+
+    scores: Tensor
+    pair_scores: Tensor | None = None  # on `batch.subject_object`
+    trace: dict[str, Tensor] = field(default_factory=dict)

@@ -1,0 +1,36 @@
+"""Chain, NMTree's baseline (its Section 4.3): one attention over a BiLSTM, and one Eq. 8."""
+
+from torch import nn
+
+from nmtree.config import ModelConfig
+from nmtree.models.batch import Batch, Output
+from nmtree.models.inputs import RegionEncoder, Sizes, attention
+from nmtree.models.plus import Appearance
+from nmtree.models.scores import SingleScore
+
+
+class Chain(nn.Module):
+    def __init__(self, sizes: Sizes, config: ModelConfig) -> None:
+        super().__init__()
+        self.regions = RegionEncoder(sizes, config)
+        self.words = nn.Embedding(sizes.words, config.word_size)
+        self.dropout = nn.Dropout(config.dropout)
+        self.lstm = nn.LSTM(config.word_size, config.hidden_size, bidirectional=True)
+        self.attend = attention(2 * config.hidden_size, config.attention_size)
+        self.single = SingleScore(self.regions.size, config.word_size, config.score_scale)
+        self.appearance = Appearance(config.appearance) if config.appearance != "none" else None
+
+    def forward(self, batch: Batch, trace: bool = False) -> Output:
+        e, sequences = self.dropout(self.words(batch.of_nodes(batch.data.word))), batch.sequences()
+        h = self.lstm(sequences.pack(e))[0].data
+        logits = self.attend(h)[:, 0].index_select(0, sequences.position)  # (N,)
+        alpha = batch.words.softmax(batch.words.by_column(logits))
+        y = batch.words.mix(alpha, e)  # (B, E)
+        output = Output(self.single(self.regions(batch), y, batch.candidates))
+        if trace:
+            output.trace["node_attention"] = batch.words.sum_columns(alpha)
+        if self.appearance:  # the tree's evidence, but with no relation to pass it through
+            phrases = batch.sum_over_nodes(self.appearance.at_nodes(batch))
+            whole = self.appearance.at_root(batch)
+            output.scores = self.appearance.structure * (output.scores + phrases) + whole
+        return output

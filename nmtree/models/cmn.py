@@ -1,0 +1,114 @@
+"""Compositional Modular Networks (Hu et al. 2017), with the paper's two baselines."""
+
+import torch
+from torch import Tensor, nn
+
+from nmtree.config import ModelConfig
+from nmtree.language.tree import OBJECT, RELATION, SUBJECT
+from nmtree.models.batch import Batch, Output
+from nmtree.models.inputs import RegionEncoder, Sizes
+from nmtree.models.scores import RelationScore, SingleScore
+
+PARTS = ("subject", "relation", "object")
+
+
+def _last_state(lstm: nn.LSTM, e: Tensor, batch: Batch, role: int | None = None) -> Tensor:
+    """(B, H): the LSTM after each expression's words of that role; zero where it has none."""
+    sequences, states = batch.sequences(role), e.new_zeros(len(batch), lstm.hidden_size)
+    if not len(sequences.nodes):
+        return states
+    _, (last, _) = lstm(sequences.pack(e))
+    return states.index_copy(0, sequences.owners, last[0].to(e.dtype))
+
+
+class _Attentions(nn.Module):
+    """Eq. 4 to 10: embeddings (N, E) to q_subj, q_rel and q_obj, each (B, E)."""
+
+    def __init__(self, config: ModelConfig) -> None:
+        super().__init__()
+        self.size, hidden = config.word_size, config.hidden_size
+        self.first = nn.LSTM(config.word_size, hidden, bidirectional=True)
+        self.second = nn.LSTM(2 * hidden, hidden, bidirectional=True)
+        self.dropout = nn.Dropout(config.dropout)
+        self.beta = nn.Linear(4 * hidden, 3, bias=False)
+
+    def forward(self, e: Tensor, batch: Batch) -> tuple[list[Tensor], list[Tensor]]:
+        sequences, words = batch.sequences(), batch.words
+        first = self.first(sequences.pack(e))[0]
+        h = self.dropout(torch.cat([first.data, self.second(first)[0].data], dim=1))  # Eq. 4
+        logits = words.by_column(self.beta(h).index_select(0, sequences.position))
+        attentions = [words.softmax(column) for column in logits.unbind(1)]  # Eq. 5 to 7
+        return [words.mix(a, e) for a in attentions], [words.sum_columns(a) for a in attentions]
+
+
+class _Parsed(nn.Module):
+    """Section 4.3: a parser's subject, relation and object, each through its own LSTM."""
+
+    def __init__(self, config: ModelConfig) -> None:
+        super().__init__()
+        self.size = config.hidden_size
+        self.lstms = nn.ModuleList(nn.LSTM(config.word_size, self.size) for _ in PARTS)
+        self.dropout = nn.Dropout(config.dropout)
+
+    def forward(self, e: Tensor, batch: Batch) -> tuple[list[Tensor], list[Tensor]]:
+        roles, role_of = (SUBJECT, RELATION, OBJECT), batch.of_nodes(batch.data.role)
+        lstms: list[nn.LSTM] = list(self.lstms)  # type: ignore[arg-type]
+        vectors = [self.dropout(_last_state(lstms[role], e, batch, role)) for role in roles]
+        return vectors, [(role_of == role).to(e.dtype) for role in roles]
+
+
+class CMN(nn.Module):
+    def __init__(self, sizes: Sizes, config: ModelConfig, parser: bool = False) -> None:
+        super().__init__()
+        self.regions = RegionEncoder(sizes, config)
+        self.words = nn.Embedding(sizes.words, config.word_size)
+        self.language = _Parsed(config) if parser else _Attentions(config)
+        self.localize = SingleScore(self.regions.size, self.language.size, config.score_scale)
+        self.relate = RelationScore(self.language.size, config.score_scale)
+
+    def forward(self, batch: Batch, trace: bool = False) -> Output:
+        e = self.words(batch.of_nodes(batch.data.word))
+        (q_subject, q_relation, q_object), attentions = self.language(e, batch)
+        p, pairs = self.localize.embed(self.regions(batch)), batch.subject_object
+        subject = self.localize.match(p, q_subject, batch.candidates)
+        other = self.localize.match(p, q_object, batch.candidates)
+        relation = self.relate(batch.location[:, :5].to(e.dtype), q_relation, batch)
+        pair_scores = pairs.by_row(subject) + pairs.by_column(other) + relation  # Eq. 1
+        output = Output(pairs.max(pair_scores), pair_scores)  # Eq. 2
+        if trace:
+            output.trace = {f"node_{part}": a for part, a in zip(PARTS, attentions, strict=True)}
+            output.trace |= {"root_subject": subject, "root_object": other}
+        return output
+
+
+class _Localizer(nn.Module):
+    def __init__(self, sizes: Sizes, config: ModelConfig) -> None:
+        super().__init__()
+        self.regions = RegionEncoder(sizes, config)
+        self.words = nn.Embedding(sizes.words, config.word_size)
+        self.lstm = nn.LSTM(config.word_size, config.hidden_size)
+        self.dropout = nn.Dropout(config.dropout)
+        self.localize = SingleScore(self.regions.size, config.hidden_size, config.score_scale)
+
+    def forward(self, batch: Batch) -> Tensor:
+        q = _last_state(self.lstm, self.words(batch.of_nodes(batch.data.word)), batch)
+        return self.localize(self.regions(batch), self.dropout(q), batch.candidates)
+
+
+class Localization(nn.Module):
+    """The baseline of Section 4.1, and under strong supervision its two-model form (4.2).
+
+    The two share no parameter, and Eq. 19 on the sum of their scores is the sum of their losses.
+    """
+
+    def __init__(self, sizes: Sizes, config: ModelConfig) -> None:
+        super().__init__()
+        self.subject = _Localizer(sizes, config)
+        self.object = _Localizer(sizes, config) if config.supervision == "strong" else None
+
+    def forward(self, batch: Batch, trace: bool = False) -> Output:
+        scores = self.subject(batch)
+        if self.object is None:
+            return Output(scores)
+        pairs = batch.subject_object
+        return Output(scores, pairs.by_row(scores) + pairs.by_column(self.object(batch)))

@@ -1,0 +1,57 @@
+"""The parts that every model shares: the sizes of its inputs, its regions, and word attention."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from nmtree.config import ModelConfig
+from nmtree.models.batch import Batch
+
+
+class Sizes(NamedTuple):
+    words: int
+    tags: int
+    labels: int
+    categories: int  # 0 if the model does not see them
+    features: int  # 0 if it sees no pixels
+
+
+class RegionEncoder(nn.Module):
+    """Joins visual features, category and location into x (R, `size`)."""
+
+    mean: Tensor
+    deviation: Tensor
+
+    def __init__(self, sizes: Sizes, config: ModelConfig) -> None:
+        super().__init__()
+        self.categories, self.label_noise = sizes.categories, config.label_noise
+        self.location_size = 30 if config.neighbours else 5
+        self.standardize = config.standardize
+        self.register_buffer("mean", torch.zeros(sizes.features))
+        self.register_buffer("deviation", torch.ones(sizes.features))
+        self.size = sizes.features + sizes.categories + self.location_size
+        self.mlp = nn.Sequential()
+        if width := config.region_mlp:
+            layers = nn.Linear(self.size, width), nn.ReLU(), nn.Linear(width, width), nn.ReLU()
+            self.mlp, self.size = nn.Sequential(*layers), width
+
+    def forward(self, batch: Batch) -> Tensor:
+        parts = [batch.location[:, : self.location_size]]
+        if self.categories:
+            category = batch.send(batch.data.category[batch.regions])
+            if self.training and self.label_noise:
+                other = torch.randint_like(category, self.categories)
+                category = other.where(torch.rand_like(parts[0][:, 0]) < self.label_noise, category)
+            parts.append(category[:, None] == torch.arange(self.categories, device=batch.device))
+        if len(self.mean) and batch.data.features:
+            visual = batch.data.features(batch.regions)
+            parts.append((visual - self.mean) / self.deviation if self.standardize else visual)
+        return self.mlp(torch.cat([part.to(self.mean.dtype) for part in parts], dim=1))
+
+
+def attention(input_size: int, hidden_size: int) -> nn.Module:
+    """The fc under Eq. 7's softmax, with the hidden layer that Section 4.2 gives it."""
+    return nn.Sequential(
+        nn.Linear(input_size, hidden_size), nn.Tanh(), nn.Linear(hidden_size, 1, bias=False)
+    )
