@@ -1,0 +1,198 @@
+"""The `nmtree` command. Each subcommand imports what it needs, so that `--help` is instant."""
+
+import argparse
+import json
+import os
+import shlex
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from nmtree import __version__
+from nmtree.errors import InputError
+
+if TYPE_CHECKING:
+    from nmtree.experiment import Study
+
+_STUDY = ("profile", "dataset", "method", "data", "seeds", "weights", "settings", "results")
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message}. See: {self.prog} --help")
+
+
+def _study(args: argparse.Namespace) -> "Study":
+    from nmtree.experiment import Study
+
+    return Study(**_parameters(args))
+
+
+def _parameters(args: argparse.Namespace) -> dict[str, Any]:
+    return {name: value for name in _STUDY if (value := getattr(args, name, None))}
+
+
+def _reproduce(args: argparse.Namespace) -> None:
+    from nmtree._parallel import rank
+    from nmtree.experiment import reproduce
+    from nmtree.experiment.estimate import dry_run
+
+    study = _study(args)
+    if args.dry_run:
+        print(dry_run(study))
+        return
+    study._check()
+    with reproduce.ranks(args.jobs, args.argv):
+        steps = reproduce.reproduce(study.results.name, _parameters(args))
+    if rank() == 0:
+        print(f"\nRan {len(steps)} notebooks. {study}.\nResults: {study.results / 'README.md'}")
+        if following := study._profile.next:
+            command = os.environ.get("NMTREE_COMMAND", "nmtree reproduce")
+            print(f"Next: {command} {following} --data {shlex.quote(str(study._root or 'DIR'))}")
+
+
+def _download(args: argparse.Namespace) -> None:
+    from nmtree.data.download import download
+
+    if not (root := args.data or os.environ.get("NMTREE_DATA")):
+        raise InputError("Say where the data should go, with --data or NMTREE_DATA.")
+    download(args.names, Path(root).expanduser().absolute(), args.photos, args.mirror, args.dry_run)
+
+
+def _prepare(args: argparse.Namespace) -> None:
+    from nmtree._files import work_dir
+
+    print(_study(args).prepare().to_string(index=False))
+    print(f"The files are in {work_dir() / 'prepared'}")
+
+
+def _train(args: argparse.Namespace) -> None:
+    from nmtree.data.names import split_names
+    from nmtree.experiment.checkpoint import Checkpoint
+    from nmtree.experiment.reproduce import ranks
+
+    if args.command == "evaluate":
+        args.settings = [*args.settings, "epochs=0", "max_steps=0"]
+    study = _study(args)
+    if args.export and len(study._jobs) > 1:
+        raise InputError("--export takes one run: give --method and --seeds 1.")
+    with ranks(args.jobs, args.argv):
+        metrics = study.train()
+    if args.split:
+        metrics = metrics[metrics.split.isin(split_names(args.split, list(metrics.split.unique())))]
+    print(metrics.drop(columns=["run", "n_official"]).to_string(index=False, na_rep="-"))
+    for note in dict.fromkeys(note for run in study._runs() for note in run.notes()):
+        print(note)
+    for path in study.checkpoints():
+        print(f"Checkpoint and predictions: {path.parent}")
+    if args.export:
+        Checkpoint.load(study.checkpoints()[0]).save(Path(args.export))
+
+
+def _ground(args: argparse.Namespace) -> None:
+    from nmtree.api import ground
+
+    options = {"masks": args.masks, "weights": args.weights}
+    options |= {name: value for name in ("detector", "segmenter") if (value := getattr(args, name))}
+    boxes = args.box and [box.split(",") for box in args.box]
+    result = ground(args.photo, args.text, boxes=boxes, labels=args.label, **options)
+    if args.output:
+        result.save(args.output)
+    if result.warning:
+        print(result.warning, file=sys.stderr)
+    if args.json:
+        print(result.to_json())
+    elif result.box and result.index is not None:
+        corners = ",".join(f"{value:.0f}" for value in result.box)
+        print(f"{corners}  {result.labels[result.index]}  p={result.scores[result.index]:.2f}")
+
+
+def _benchmark(args: argparse.Namespace) -> None:
+    from nmtree.experiment.benchmark import benchmark
+
+    figures = benchmark(args.data, args.steps, args.settings, latency=not args.no_latency)
+    lines = (f"{name}: {value}" for name, value in figures.items())
+    print(json.dumps(figures, indent=1) if args.json else "\n".join(lines))
+
+
+def _positive(text: str) -> int:
+    if not text.isdigit() or not int(text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
+    return int(text)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = _Parser(prog="nmtree", description="NMTree and CMN, reproducibly.")
+    parser.add_argument("--version", action="version", version=__version__)
+    commands = parser.add_subparsers(dest="command", required=True)
+
+    def command(name: str, run: Any, summary: str) -> Any:
+        sub = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        sub.set_defaults(run=run)
+        if name != "ground":
+            sub.add_argument("--data", default="", metavar="DIR", help="the data root (NMTREE_DATA)")
+        if name not in ("ground", "download"):
+            setting = {"dest": "settings", "action": "append", "default": [], "metavar": "NAME=VALUE"}
+            sub.add_argument("--set", help="change a setting", **setting)  # type: ignore[arg-type]
+        return sub.add_argument
+
+    profile = "demo, layout, photos, paper, or a .toml file"
+    dataset = "a name, a table (.csv, .tsv, .jsonl), or a prepared .h5 file"
+    add = reproduce = command("reproduce", _reproduce, "Regenerate a profile's tables and figures.")
+    add("profile", nargs="?", help=profile)
+    add("--dataset", help=dataset)
+    add("--results", metavar="DIR", help="where each profile's folder goes (default: results)")
+    add("--dry-run", action="store_true", help="list the runs, and the data and disk they need")
+
+    prepare = command("prepare", _prepare, "Parse a dataset and describe its regions.")
+    train = command("train", _train, "Train and evaluate, anew or from given weights.")
+    evaluate = command("evaluate", _train, "Evaluate given weights on every row of a dataset.")
+    for add in (prepare, train, evaluate):
+        add("--dataset", required=add is not prepare, help=dataset)
+        add("--profile", help=f"{profile} (default: the smallest that suits the dataset)")
+        add("--method", help="one method (default: all of the profile's)")
+    for add, weights in ((train, ""), (evaluate, "shipped")):
+        add("--weights", default=weights, help='"shipped", a checkpoint, or the folder of a run')
+        add("--split", help="show this split only")
+        add("--export", metavar="FILE", help="also write the weights here, as .safetensors or .pt")
+    for add in (reproduce, train, evaluate):
+        add("--seeds", type=_positive, default=int(add is not reproduce), help="repeat each run")
+        add("--jobs", type=_positive, default=1, help="processes to share the runs")
+
+    add = command("download", _download, "Fetch annotations, GloVe and photos.")
+    add("names", nargs="+", metavar="NAME", help="datasets, or glove")
+    add("--photos", action="store_true", help="also the photos that they use")
+    add("--mirror", default="", metavar="URL", help="a folder that serves the same file names")
+    add("--dry-run", action="store_true", help="only state the size")
+
+    add = command("ground", _ground, "Find what an expression refers to in a photo.")
+    add("photo")
+    add("text")
+    add("-o", "--output", metavar="FILE", help="a figure (.png, .pdf) or .json")
+    add("--box", action="append", metavar="X1,Y1,X2,Y2", help="a candidate, in place of the detector's")
+    add("--label", action="append", help="the category of each --box, in order")
+    add("--masks", action="store_true", help="segment the answer")
+    add("--weights", default="shipped", help="a checkpoint, or the folder of a run")
+    add("--detector", help="a Hugging Face model")
+    add("--segmenter", help="a SAM model")
+    add("--json", action="store_true", help="print the whole result")
+
+    add = command("benchmark", _benchmark, "Measure training and inference at the paper's size.")
+    add("--steps", type=_positive, default=8, help="training steps to time")
+    add("--no-latency", action="store_true", help="skip nmtree.ground, which needs SigLIP")
+    add("--json", action="store_true", help="print JSON")
+    return parser
+
+
+def main(argv: list[str] | None = None) -> int:
+    arguments = sys.argv[1:] if argv is None else argv
+    try:
+        args = _parser().parse_args(arguments, argparse.Namespace(argv=arguments))
+        args.run(args)
+    except (InputError, OSError) as error:
+        print(f"nmtree: {error}", file=sys.stderr)
+        return 2 if isinstance(error, InputError) else 1
+    except KeyboardInterrupt:
+        print("nmtree: interrupted. The same command goes on from here.", file=sys.stderr)
+        return 130
+    return 0

@@ -1,0 +1,159 @@
+"""`nmtree benchmark`: whole training steps at the paper's size, against two yardsticks."""
+
+import os
+import platform
+import resource
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from nmtree import profiles
+from nmtree._device import default_device
+from nmtree.config import DEFAULTS, ModelConfig, Settings
+from nmtree.data.catalog import Dataset
+from nmtree.errors import InputError
+from nmtree.experiment.prepare import prepare
+from nmtree.experiment.prepared import Prepared
+from nmtree.experiment.spec import Spec
+from nmtree.experiment.train import Stepper, batches, threads
+from nmtree.models import reference
+from nmtree.models.batch import Batch, Examples
+from nmtree.models.inputs import Sizes
+from nmtree.models.nmtree import NMTree
+from nmtree.models.synthetic import forest
+
+FEATURES = 3072
+
+
+def flops(batch: Batch, config: ModelConfig, region_size: int) -> int:
+    """Multiplications and additions that one training step needs, with none for padding.
+
+    Only products are counted, and each once: a leaf has no U h, a parent's U h serves all its
+    children, and fc(x) serves all expressions of an image. The backward pass costs twice the
+    forward one, or once where the input is a frozen feature.
+    """
+    e, h, a = config.word_size + 2 * config.tag_size, config.hidden_size, config.attention_size
+    nodes, inner, middle = len(batch.nodes), len(batch.inner), len(batch.middle)
+    edges = nodes - len(batch)
+    up = e * h * (3 * nodes + inner) + h * h * (3 * inner + edges)
+    down = e * h * (3 * nodes + edges) + h * h * 4 * inner
+    attention = (2 * h + 1) * a * (nodes + edges) + (e + 2 * h) * 2 * middle
+    with_regions = batch.node_regions.counts
+    scores = e * int(2 * with_regions.sum() + 4 * with_regions[batch.middle].sum())
+    regions = 3 * region_size * e * len(batch.regions)
+    return 2 * (3 * (up + down + attention + scores) + 2 * regions)
+
+
+def _seconds(work: Callable[[], object], device: torch.device) -> float:
+    wait = torch.cuda.synchronize if device.type == "cuda" else lambda: None
+    wait()
+    began = time.perf_counter()
+    work()
+    wait()
+    return time.perf_counter() - began
+
+
+def _matmul_rate(device: torch.device, half: bool) -> float:
+    """The best of several large square products, in operations a second."""
+    size = 8192 if device.type == "cuda" else 3072
+    a = torch.randn(size, size, device=device, dtype=torch.bfloat16 if half else torch.float32)
+    out = torch.empty_like(a)
+    return 2 * size**3 / min(_seconds(lambda: torch.mm(a, a, out=out), device) for _ in range(5))
+
+
+def _examples(root: Path | None, images: int, device: torch.device) -> tuple[Examples, str]:
+    """Real trees and boxes where RefCOCO is there. The features' values are random either way."""
+    if Dataset("refcoco", root).present():
+        config = Settings.of(profiles.load("layout").values("nmtree", "refcoco")).data
+        prepared = Prepared.load(prepare(Spec("refcoco", root, config)))
+        data, trees = prepared.examples(prepared.vocabularies(), device), "refcoco"
+    else:
+        data, trees = forest(np.random.default_rng(0), images), "generated"
+    table = torch.randn(20_000, FEATURES, device=device).half()
+    features = lambda regions: table[torch.from_numpy(regions % len(table))]  # noqa: E731
+    return replace(data, features=features), trees
+
+
+def _reference_step(step: Stepper, batch: Batch) -> None:
+    step.optimizer.zero_grad()
+    for row, scores in enumerate(reference.ground_batch(step.model, batch, sample=True)):
+        loss = -scores.log_softmax(0)[batch.data.target[batch.expressions[row]]]
+        loss.backward()
+    step.optimizer.step()
+
+
+def _latency() -> float | None:
+    """Seconds for a further expression on a photo that `ground` has seen, if SigLIP is at hand."""
+    from nmtree.api import ground
+
+    photo = np.random.default_rng(0).integers(0, 255, (480, 640, 3), np.uint8)
+    boxes = [[50 * n, 30 * n, 50 * n + 150, 30 * n + 150] for n in range(10)]
+    texts = ["a cat", "the man next to the red car", "woman in a blue coat on the left"]
+    texts.append("the umbrella carried by a girl in pink boots")
+    try:
+        times = [_seconds(lambda t=t: ground(photo, t, boxes=boxes), default_device()) for t in texts]  # type: ignore[misc]
+    except InputError as error:
+        print(f"Latency is not measured. {error}", file=sys.stderr)
+        return None
+    return round(float(np.median(times[1:])), 2)
+
+
+def _peak_memory(device: torch.device) -> float:
+    if device.type == "cuda":
+        return torch.cuda.max_memory_allocated(device) / 1e6
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return peak / 1e6 if sys.platform == "darwin" else peak / 1e3
+
+
+def benchmark(
+    data: str | Path = "",
+    steps: int = 8,
+    settings: dict[str, Any] | list[str] | str = "",
+    latency: bool = True,
+) -> dict[str, Any]:
+    """Time `steps` training steps of NMTree, batch building and optimizer included."""
+    _, config, training = Settings.of(DEFAULTS | profiles.parse_settings(settings))
+    root, device = data or os.environ.get("NMTREE_DATA"), default_device()
+    size = training.images_per_step
+    examples, trees = _examples(Path(root).absolute() if root else None, size * (steps + 2), device)
+    sizes = Sizes(*(int(ids.max()) + 1 for ids in (examples.word, examples.tag, examples.label)), 0, FEATURES)
+    model = NMTree(sizes, config).to(device)
+    step, rows = Stepper(model, training, device), np.arange(len(examples.image))
+
+    def stream(start: int, stop: int) -> Any:
+        return islice(batches(examples, rows, size, device, np.random.default_rng(0)), start, stop)
+
+    def run(work: Callable[[Batch], object], start: int, stop: int) -> float:
+        return _seconds(lambda: all(work(b) is not None for b in stream(start, stop)), device)
+
+    with threads(training.threads):
+        run(lambda batch: step(batch, 1e-3), 0, 2)  # to warm up
+        seconds = run(lambda batch: step(batch, 1e-3), 2, steps + 2)
+        memory, peak = _peak_memory(device), _matmul_rate(device, step.half)
+        few = Batch(examples, next(stream(0, 1)).expressions[:: size // 4 + 1], device)
+        plain = _seconds(lambda: _reference_step(step, few), device)
+        with torch.no_grad(), torch.autocast(device.type, torch.bfloat16, enabled=step.half):
+            inference = run(model.eval(), 2, steps + 2)
+    counts = [(len(b), flops(b, config, model.regions.size)) for b in stream(2, steps + 2)]
+    expressions, operations = map(sum, zip(*counts, strict=True))
+    cpu = f"{platform.machine()} CPU, {training.threads or torch.get_num_threads()} threads"
+    return {
+        "device": torch.cuda.get_device_name(device) if device.type == "cuda" else cpu,
+        "precision": "bfloat16" if step.half else "float32",
+        "trees": trees,
+        "expressions_per_second": round(expressions / seconds, 1),
+        "reference_expressions_per_second": round(len(few) / plain, 1),
+        "inference_expressions_per_second": round(expressions / inference, 1),
+        "flop_per_expression": round(operations / expressions),
+        "matmul_gflop_per_second": round(peak / 1e9, 1),
+        "fraction_of_matmul_peak": round(operations / seconds / peak, 3),
+        "peak_memory_mb": round(memory),
+        "ground_seconds_per_further_expression": _latency() if latency else None,
+    }

@@ -1,0 +1,97 @@
+"""`nmtree reproduce`: a profile's notebooks in order, through papermill."""
+
+import logging
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from nmtree._files import work_dir
+from nmtree._parallel import rank
+from nmtree.errors import InputError
+
+_SHARED = ("01_prepare", "02_train")  # every rank runs these; rank 0 goes on to the rest
+_REPORTS = (
+    *("03_table1", "04_table2", "05_table3", "06_wordclouds", "07_qualitative"),
+    *("08_cmn_shapes", "09_cmn_visual_genome", "10_cmn_google_ref", "11_cmn_visual7w"),
+    *("12_nmtree_plus", "13_claims", "14_report"),
+)
+
+
+def notebooks() -> Path:
+    """They travel inside the wheel; in a checkout they lie beside the package."""
+    package = Path(__file__).parents[1]
+    return package / "notebooks" if (package / "notebooks").is_dir() else package.parent / "notebooks"
+
+
+def execute(source: Path, executed: Path, parameters: dict[str, Any]) -> None:
+    import papermill
+
+    logging.getLogger("papermill").setLevel(logging.CRITICAL)
+    try:
+        executed.parent.mkdir(parents=True, exist_ok=True)
+        with _this_python() as kernel:
+            papermill.execute_notebook(
+                source,
+                executed,
+                parameters,
+                kernel_name=kernel,
+                progress_bar=False,
+                log_output=True,
+                stdout_file=sys.stdout,
+                stderr_file=sys.stderr,
+                extra_arguments=["--log-level=ERROR"],
+            )
+    except papermill.PapermillExecutionError as error:
+        kind = "" if error.ename == "InputError" else f"{error.ename}: "
+        raise InputError(f"{source.stem} failed: {kind}{error.evalue} See {executed}") from error
+    except (RuntimeError, OSError) as error:  # the kernel died, or the disk is full
+        raise InputError(f"{source.stem} stopped: {error}. See {executed}") from error
+
+
+@contextmanager
+def _this_python() -> Iterator[str]:
+    """A kernel of this very interpreter, whatever other "python3" the user has registered."""
+    from ipykernel.kernelspec import write_kernel_spec
+
+    before = os.environ.get("JUPYTER_PATH")
+    with tempfile.TemporaryDirectory() as folder:
+        write_kernel_spec(Path(folder, "kernels", "python3"))
+        os.environ["JUPYTER_PATH"] = os.pathsep.join(filter(None, [folder, before]))
+        try:
+            yield "python3"
+        finally:
+            os.environ["JUPYTER_PATH"] = before or ""
+
+
+@contextmanager
+def ranks(jobs: int, arguments: list[str]) -> Iterator[None]:
+    """Be rank 0 of `jobs`, each of which runs the same command. Under torchrun, do nothing."""
+    helpers = []
+    if jobs > 1 and "RANK" not in os.environ:
+        cores = str(max(1, (os.cpu_count() or 1) // jobs))
+        os.environ |= {"WORLD_SIZE": str(jobs), "OMP_NUM_THREADS": cores}
+        for number in map(str, range(1, jobs)):
+            env = os.environ | {"RANK": number, "LOCAL_RANK": number, "TQDM_DISABLE": "1"}
+            helpers.append(subprocess.Popen([sys.executable, "-m", "nmtree", *arguments], env=env))
+    try:
+        yield
+    finally:  # rank 0 ends only when all work is done, or on an error that the others share
+        for helper in helpers:
+            helper.terminate()
+            helper.wait()
+
+
+def reproduce(name: str, parameters: dict[str, Any]) -> list[str]:
+    """Run the notebooks of the study called `name`. Returns those that this rank ran."""
+    steps = [*_SHARED, *(() if rank() else _REPORTS)]
+    for step in steps:
+        if not rank():
+            print(f"== {step}", flush=True)
+        executed = work_dir() / "notebooks" / name / f"{step}{f'.rank{rank()}' * bool(rank())}.ipynb"
+        execute(notebooks() / f"{step}.ipynb", executed, parameters)
+    return steps
