@@ -1,7 +1,6 @@
 """`nmtree.ground`: find what an expression refers to, in anyone's photo."""
 
 import functools
-import io
 import json
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
@@ -25,7 +24,6 @@ from nmtree.vision.masks import decode, encode
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_DETECTOR_SIDE = 480  # as in the `photos` profile, which measures this function
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,9 +66,9 @@ class Grounding:
             save_figure(self.figure(), Path(path))
 
     def _repr_png_(self) -> bytes:
-        buffer = io.BytesIO()
-        self.figure().savefig(buffer, format="png")
-        return buffer.getvalue()
+        from nmtree.report.style import png
+
+        return png(self.figure())
 
 
 @functools.lru_cache(maxsize=2)
@@ -142,7 +140,7 @@ def ground(  # type: ignore[misc]
     checkpoint = _checkpoint(path, path.exists() and stamp(path))
     scene = inference.asking(Scene("photo", *photo.size, regions, picture=Loaded(photo)), texts)
     if boxes is None:
-        scene = replace(scene, regions=IN_MEMORY.detections(detector, _DETECTOR_SIDE, [scene])[0])
+        scene = replace(scene, regions=inference.detect(scene, detector))
 
     if len(scene.regions):
         reading, segment = inference.read(checkpoint, scene), segmenter if masks else None

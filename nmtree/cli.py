@@ -43,7 +43,7 @@ def _reproduce(args: argparse.Namespace) -> None:
         return
     study._check()
     with reproduce.ranks(args.jobs, args.argv):
-        steps = reproduce.reproduce(study.results.name, _parameters(args))
+        steps = reproduce.reproduce(study._name, {"dataset": ""} | _parameters(args))
     if rank() == 0:
         print(f"\nRan {len(steps)} notebooks. {study}.\nResults: {study.results / 'README.md'}")
         if following := study._profile.next:

@@ -34,6 +34,7 @@ class ModelConfig:
     neighbours: bool = True  # the 25 numbers about the nearest boxes of the same category
     standardize: bool = False  # visual features, by the training set's mean and deviation
     region_mlp: int = 0  # the width of two layers over the region features; 0 for none
+    position_waves: int = 0  # frequencies of sine and cosine of the centre of a box, as features
     score_scale: float = 1.0  # a factor on Eq. 8 and 9
     label_noise: float = 0.0  # the share of categories replaced at random in training
     supervision: str = "weak"  # CMN's Eq. 20, or strong for its Eq. 19

@@ -1,5 +1,6 @@
 """Photos as people save them, read as upright 8-bit RGB."""
 
+import io
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -86,6 +87,9 @@ def read_photo(photo: object) -> Image.Image:
     """A path, a PIL image, or an array of shape (H, W), (H, W, 3) or (H, W, 4)."""
     if isinstance(photo, str | Path):
         return PhotoFile(Path(photo).expanduser()).open()
+    if isinstance(photo, io.BytesIO):
+        with _reading("the photo"):
+            photo = Image.open(photo)
     image = photo if isinstance(photo, Image.Image) else _from_array(np.asarray(photo))
     _check_size(image, "The photo")
     with _reading("the photo"):

@@ -22,7 +22,7 @@ def dry_run(study: Study) -> str:
         family = "coco" if names.parts(job.dataset)[0] in names.REFER else job.dataset
         features[family, data.features.split()[-1]] = _SIZES.get(family, (0, 0))
 
-    specs = [spec for job in study._jobs for spec in study._specs(job)]
+    specs = study._all_specs()
     wanted, with_photos = prepare.missing(specs)
     pictured = any(map(prepare.uses_photos, specs))
     photos = sum({family: count for (family, _), (count, _) in features.items()}.values()) * pictured

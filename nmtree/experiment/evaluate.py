@@ -81,7 +81,8 @@ def predict(
     chosen = modules > SINGLE
     words = {n: np.array(about["symbols"][n], object)[arrays[n][chosen]] for n in ("word", "tag")}
     assembly = pd.DataFrame(words | {"module": np.array(MODULES)[modules[chosen]]})
-    assembly["image"] = columns["image"].repeat(data.node_count)[chosen]
+    for name in ("split", "image"):
+        assembly[name] = columns[name].repeat(data.node_count)[chosen]
     return pd.DataFrame(columns).iloc[rows], assembly
 
 

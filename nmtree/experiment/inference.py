@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from nmtree._store import MemoryStore
 from nmtree.config import DataConfig
-from nmtree.data.records import Expression, Scene
+from nmtree.data.records import Expression, Regions, Scene
 from nmtree.errors import InputError
 from nmtree.experiment import encode
 from nmtree.experiment.checkpoint import Checkpoint
@@ -16,6 +16,7 @@ from nmtree.vision.cached import Passes
 from nmtree.vision.features import Features, describe
 
 IN_MEMORY = Passes(MemoryStore)
+_DETECTOR_SIDE = 480  # as in the `photos` profile, which measures `nmtree.ground`
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,10 @@ def read(
     if checkpoint.config.appearance != "none":
         prepared.arrays |= encode.likenesses([scene], trees, config.image_text, passes)
     return Reading(checkpoint, scene, prepared, trees)
+
+
+def detect(scene: Scene, detector: str) -> Regions:
+    return IN_MEMORY.detections(detector, _DETECTOR_SIDE, [scene])[0]
 
 
 def asking(scene: Scene, texts: Sequence[str]) -> Scene:

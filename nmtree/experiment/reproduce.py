@@ -86,7 +86,7 @@ def ranks(jobs: int, arguments: list[str]) -> Iterator[None]:
             helper.wait()
 
 
-def reproduce(name: str, parameters: dict[str, Any]) -> list[str]:
+def reproduce(name: Path, parameters: dict[str, Any]) -> list[str]:
     """Run the notebooks of the study called `name`. Returns those that this rank ran."""
     steps = [*_SHARED, *(() if rank() else _REPORTS)]
     for step in steps:

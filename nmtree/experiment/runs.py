@@ -144,7 +144,7 @@ def assess(job: Job, folder: Path, prepared: Prepared) -> str:
             checkpoint = Checkpoint.load(folder)
             predictions, assembly = evaluate.predict(checkpoint, prepared, splits)
         write_csv(predictions, folder / f"{name}.csv")
-        if len(assembly) and kind == "gt":
+        if len(assembly) and kind in ("gt", "gt_boxes"):
             write_csv(assembly, folder / f"{name}.modules.csv")
         metrics = evaluate.measure(predictions, about, pooled=job.joint or not job.trains)
         record = {"dataset": about["dataset"], "kind": kind, "notes": about["notes"]}

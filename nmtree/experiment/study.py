@@ -72,7 +72,6 @@ class Study:
     ) -> None:
         self._dataset = names.canonical(dataset) if dataset else ""
         self._profile = profiles.load(profile or _default_profile(self._dataset))
-        self._profile_given = str(profile or self._profile.name)
         self._methods = [config.method_name(method)] if method else []
         root = data or os.environ.get("NMTREE_DATA")
         self._root = Path(str(root)).expanduser().absolute() if root else None
@@ -87,15 +86,19 @@ class Study:
         if not (self._dataset or self._profile.datasets):
             raise InputError(f"The profile {self._profile.name} names no datasets.")
 
+        part = "-".join([Path(self._dataset).stem, *self._methods]).strip("-")
+        self._name = Path(self._profile.name, part)
         #: Where tables and figures go. A part of a profile gets a folder of its own.
         self.results = Path(results or project_dir() / "results").expanduser().absolute()
-        self.results /= self._profile.name
-        if part := "-".join([Path(self._dataset).stem, *self._methods]).strip("-"):
-            self.results /= part
+        self.results /= self._name
 
     def __repr__(self) -> str:
         datasets = ", ".join(map(names.short, self._datasets))
         return f"Study of {self._profile.name} on {datasets}: {len(self._jobs)} runs"
+
+    def has_data(self) -> bool:
+        """Whether all that the runs read is there. If not, `train` says how to get it."""
+        return names.is_prepared(self._dataset) or not _preparing().missing(self._all_specs())[0]
 
     def prepare(self) -> pd.DataFrame:
         """Prepare all that the runs need and is missing. Returns each split's size."""
@@ -126,7 +129,7 @@ class Study:
     def curves(self) -> pd.DataFrame:
         """Loss and validation accuracy after each epoch of each finished run."""
         rows = [
-            {name: run.record[name] for name in ("dataset", "method", "variant", "seed")} | epoch
+            {name: run.record[name] for name in ("dataset", "method", "variant", "features", "seed")} | epoch
             for run in self._runs()
             for epoch in run.record["history"]
         ]
@@ -183,6 +186,9 @@ class Study:
             first, *rest = (replace(spec, labeller=labeller) for spec in [first, *rest])
         return [first, *rest]
 
+    def _all_specs(self) -> list[Spec]:
+        return [spec for job in self._jobs for spec in self._specs(job)]
+
     def _mark(self, spec: Spec) -> str:
         if names.is_prepared(spec.dataset):
             return Prepared.load(Path(spec.dataset)).hash
@@ -193,7 +199,7 @@ class Study:
     def _check(self) -> None:
         """Fail before any work is done, with one command that gets all that is missing."""
         if not names.is_prepared(self._dataset):
-            _preparing().require([spec for job in self._jobs for spec in self._specs(job)])
+            _preparing().require(self._all_specs())
 
     def _path(self, spec: Spec) -> Path:
         if names.is_prepared(spec.dataset):
@@ -227,6 +233,11 @@ class Study:
 
     def _runs(self) -> list[Run]:
         return [run for job in self._jobs if (run := self._finished(job))]
+
+    def _runs_of(self, *methods: str) -> list[Run]:
+        """Their main forms, in the order of `methods`."""
+        runs = [run for run in self._runs() if run.job.variant in ("", "weak", "given", "tuned")]
+        return [run for method in methods for run in runs if run.job.method == method]
 
     def _fit(self, job: Job) -> Path:
         start = self._fit(job.start) / "checkpoint.pt" if isinstance(job.start, Job) else job.start

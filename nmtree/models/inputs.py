@@ -17,6 +17,13 @@ class Sizes(NamedTuple):
     features: int  # 0 if it sees no pixels
 
 
+def _waves(location: Tensor, count: int) -> Tensor:
+    """(R, 4 * count). Eq. 12's average of boxes is one point; of these, a map of where they are."""
+    centre = (location[:, :2] + location[:, 2:4]) / 2
+    angles = centre[:, :, None] * torch.pi * torch.arange(1, count + 1, device=location.device)
+    return torch.cat([angles.sin().flatten(1), angles.cos().flatten(1)], dim=1)
+
+
 class RegionEncoder(nn.Module):
     """Joins visual features, category and location into x (R, `size`)."""
 
@@ -30,14 +37,17 @@ class RegionEncoder(nn.Module):
         self.standardize = config.standardize
         self.register_buffer("mean", torch.zeros(sizes.features))
         self.register_buffer("deviation", torch.ones(sizes.features))
-        self.size = sizes.features + sizes.categories + self.location_size
+        self.waves = config.position_waves
+        self.size = sizes.features + sizes.categories + self.location_size + 4 * self.waves
         self.mlp = nn.Sequential()
         if width := config.region_mlp:
             layers = nn.Linear(self.size, width), nn.ReLU(), nn.Linear(width, width), nn.ReLU()
-            self.mlp, self.size = nn.Sequential(*layers), width
+            self.mlp, self.size = nn.Sequential(*layers), width + 4 * self.waves
 
     def forward(self, batch: Batch) -> Tensor:
         parts = [batch.location[:, : self.location_size]]
+        if self.waves:
+            parts.append(_waves(batch.location, self.waves))
         if self.categories:
             category = batch.send(batch.data.category[batch.regions])
             if self.training and self.label_noise:
@@ -47,7 +57,8 @@ class RegionEncoder(nn.Module):
         if len(self.mean) and batch.data.features:
             visual = batch.data.features(batch.regions)
             parts.append((visual - self.mean) / self.deviation if self.standardize else visual)
-        return self.mlp(torch.cat([part.to(self.mean.dtype) for part in parts], dim=1))
+        x = self.mlp(torch.cat([part.to(self.mean.dtype) for part in parts], dim=1))
+        return torch.cat([x, parts[1].to(x.dtype)], dim=1) if self.waves and len(self.mlp) else x
 
 
 def attention(input_size: int, hidden_size: int) -> nn.Module:

@@ -1,6 +1,7 @@
 """The look that all figures share, and the one function that saves them."""
 
 import functools
+import io
 import warnings
 from collections.abc import Callable
 from pathlib import Path
@@ -15,6 +16,7 @@ from nmtree.errors import InputError
 BLACK, BLUE, RED, GREEN, GREY = "#000000", "#0072B2", "#D5400A", "#009E73", "#777777"
 MODULE_COLOURS = {"Single": BLACK, "Sum": BLUE, "Comp": RED, None: BLACK}
 _FORMATS = (".png", ".pdf", ".svg", ".jpg", ".jpeg")
+_NO_GLYPH = "Glyph .* missing"  # an emoji is drawn as a box
 # Without parse_math, an expression that holds "$" would be read as a formula.
 _STYLE = {"text.parse_math": False, "font.size": 9, "axes.titlesize": 9, "figure.dpi": 100}
 
@@ -34,5 +36,20 @@ def save_figure(figure: Figure, path: Path) -> None:
         raise InputError(f"Cannot save a figure as {path.name}; use one of {', '.join(_FORMATS)}.")
     undated = {"metadata": {"CreationDate": None}} if suffix == ".pdf" else {}
     with atomic(path) as scratch, warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")  # an emoji is drawn as a box
+        warnings.filterwarnings("ignore", _NO_GLYPH)
         figure.savefig(scratch, format=suffix[1:], **undated)  # type: ignore[arg-type]
+
+
+def png(figure: Figure) -> bytes:
+    buffer = io.BytesIO()
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", _NO_GLYPH)
+        figure.savefig(buffer, format="png")
+    return buffer.getvalue()
+
+
+def save_both(figure: Figure, folder: Path, name: str) -> Path:
+    """As PDF and as PNG, whose path it returns."""
+    save_figure(figure, folder / f"{name}.pdf")
+    save_figure(figure, folder / f"{name}.png")
+    return folder / f"{name}.png"
