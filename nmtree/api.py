@@ -25,7 +25,6 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-
 @dataclass(frozen=True, eq=False)
 class Grounding:
     """The answer for one expression. If the detector found nothing, `box` and `index` are None."""
@@ -43,7 +42,9 @@ class Grounding:
 
     def to_json(self) -> str:
         """Everything but the photo; the mask is in COCO's run-length form."""
-        plain = {name: getattr(self, name) for name in ("text", "box", "index", "warning", "labels")}
+        plain = {
+            name: getattr(self, name) for name in ("text", "box", "index", "warning", "labels")
+        }
         plain |= {"scores": self.scores.tolist(), "boxes": self.boxes.tolist()}
         plain["mask"] = None if self.mask is None else encode(self.mask)
         return json.dumps({"format": 1, **plain, "trace": self.trace and asdict(self.trace)})

@@ -42,7 +42,7 @@ def _reproduce(args: argparse.Namespace) -> None:
         print(dry_run(study))
         return
     study._check()
-    with reproduce.ranks(args.jobs, args.argv):
+    with reproduce.ranks(args.jobs or reproduce.default_jobs(study), args.argv):
         steps = reproduce.reproduce(study._name, {"dataset": ""} | _parameters(args))
     if rank() == 0:
         print(f"\nRan {len(steps)} notebooks. {study}.\nResults: {study.results / 'README.md'}")
@@ -130,9 +130,16 @@ def _parser() -> argparse.ArgumentParser:
         sub = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         sub.set_defaults(run=run)
         if name != "ground":
-            sub.add_argument("--data", default="", metavar="DIR", help="the data root (NMTREE_DATA)")
+            sub.add_argument(
+                "--data", default="", metavar="DIR", help="the data root (NMTREE_DATA)"
+            )
         if name not in ("ground", "download"):
-            setting = {"dest": "settings", "action": "append", "default": [], "metavar": "NAME=VALUE"}
+            setting = {
+                "dest": "settings",
+                "action": "append",
+                "default": [],
+                "metavar": "NAME=VALUE",
+            }
             sub.add_argument("--set", help="change a setting", **setting)  # type: ignore[arg-type]
         return sub.add_argument
 
@@ -141,6 +148,8 @@ def _parser() -> argparse.ArgumentParser:
     add = reproduce = command("reproduce", _reproduce, "Regenerate a profile's tables and figures.")
     add("profile", nargs="?", help=profile)
     add("--dataset", help=dataset)
+    add("--method", help="one method (default: all of the profile's)")
+    add("--weights", help='"shipped", a checkpoint, or the folder of a run, to start from')
     add("--results", metavar="DIR", help="where each profile's folder goes (default: results)")
     add("--dry-run", action="store_true", help="list the runs, and the data and disk they need")
 
@@ -157,7 +166,12 @@ def _parser() -> argparse.ArgumentParser:
         add("--export", metavar="FILE", help="also write the weights here, as .safetensors or .pt")
     for add in (reproduce, train, evaluate):
         add("--seeds", type=_positive, default=int(add is not reproduce), help="repeat each run")
-        add("--jobs", type=_positive, default=1, help="processes to share the runs")
+        add(
+            "--jobs",
+            type=_positive,
+            default=int(add is not reproduce),
+            help="processes to share the runs",
+        )
 
     add = command("download", _download, "Fetch annotations, GloVe and photos.")
     add("names", nargs="+", metavar="NAME", help="datasets, or glove")
@@ -169,7 +183,12 @@ def _parser() -> argparse.ArgumentParser:
     add("photo")
     add("text")
     add("-o", "--output", metavar="FILE", help="a figure (.png, .pdf) or .json")
-    add("--box", action="append", metavar="X1,Y1,X2,Y2", help="a candidate, in place of the detector's")
+    add(
+        "--box",
+        action="append",
+        metavar="X1,Y1,X2,Y2",
+        help="a candidate, in place of the detector's",
+    )
     add("--label", action="append", help="the category of each --box, in order")
     add("--masks", action="store_true", help="segment the answer")
     add("--weights", default="shipped", help="a checkpoint, or the folder of a run")

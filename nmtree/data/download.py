@@ -69,7 +69,9 @@ def _annotations(name: str, root: Path) -> list[Item]:
     archive, split_by = refer.ARCHIVES[name]
     url = _ARCHIVE.format(_CAPTURES[archive], f"{archive}.zip")
     if (root / "refer" / f"{archive}.zip").exists():
-        raise InputError(f"{root / 'refer' / archive}.zip has no {split_by} split. Move it away first.")
+        raise InputError(
+            f"{root / 'refer' / archive}.zip has no {split_by} split. Move it away first."
+        )
     return [Item(url, "refer", (f"refs({split_by}).p", "instances.json"))]
 
 
@@ -77,14 +79,18 @@ def _photos(name: str, root: Path) -> list[Item]:
     dataset = Dataset(name, root)
     absent = [scene.id for scene in dataset.read().scenes if scene.picture is None]
     if name in refer.ARCHIVES:
-        return [Item(f"{_COCO}/COCO_train2014_{int(key):012}.jpg", "coco/train2014") for key in absent]
+        return [
+            Item(f"{_COCO}/COCO_train2014_{int(key):012}.jpg", "coco/train2014") for key in absent
+        ]
     if name == "visual7w":
         return [Item(_VISUAL7W_PHOTOS, visual7w.FOLDER, (".jpg",))] * bool(absent)
     with expecting("Visual Genome's image data", file := dataset.files()[1]):
         urls = {genome.image_id(image): image["url"] for image in file.json()}
         folders = {key: "VG_100K_2" if "/VG_100K_2/" in urls[key] else "VG_100K" for key in absent}
     base = "https://cs.stanford.edu/people/rak248"
-    return [Item(f"{base}/{f}/{int(key)}.jpg", f"{genome.FOLDER}/{f}") for key, f in folders.items()]
+    return [
+        Item(f"{base}/{f}/{int(key)}.jpg", f"{genome.FOLDER}/{f}") for key, f in folders.items()
+    ]
 
 
 def _unpack_visual7w(root: Path) -> None:
@@ -111,7 +117,9 @@ def _get(items: list[Item], root: Path, mirror: str, dry_run: bool) -> None:
     with tqdm(total=total, unit="B", unit_scale=True) as bar:
         pool = ThreadPoolExecutor(8)
         get = partial(fetch, advance=bar.update)
-        tasks = [pool.submit(get, i.address(mirror), root / i.folder / i.name, i.check) for i in items]
+        tasks = [
+            pool.submit(get, i.address(mirror), root / i.folder / i.name, i.check) for i in items
+        ]
         failures = []
         try:
             for task in tasks:

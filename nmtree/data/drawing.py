@@ -67,7 +67,7 @@ def outline(cell: int, kind: str, size: str) -> tuple[tuple[int, ...], Mask]:
     rows, columns = mask.nonzero()
     changes = np.flatnonzero(np.diff(mask.ravel("F"))) + 1
     counts = np.diff(changes, prepend=0, append=mask.size).tolist()
-    box = columns.min(), rows.min(), columns.max() + 1, rows.max() + 1
+    box = tuple(map(int, (columns.min(), rows.min(), columns.max() + 1, rows.max() + 1)))
     return box, {"size": [SIDE, SIDE], "counts": counts}
 
 

@@ -1,8 +1,8 @@
 """Fetching one file: it resumes, retries, and takes its name only after it has been checked."""
 
-import time
 from collections.abc import Callable
 from pathlib import Path
+from time import sleep
 
 import requests
 
@@ -42,14 +42,23 @@ def _download(url: str, part: Path, advance: Callable[[int], object]) -> None:
         except requests.RequestException as error:
             size = part.stat().st_size if part.exists() else 0
             failures, reached = 1 if size > reached else failures + 1, max(reached, size)
-            wait, cause, hopeless = 0.5 * 2**failures, type(error).__name__, isinstance(error, ValueError)
+            wait, cause, hopeless = (
+                0.5 * 2**failures,
+                type(error).__name__,
+                isinstance(error, ValueError),
+            )
             if error.response is not None:
-                status, asked = error.response.status_code, error.response.headers.get("Retry-After", "")
+                status, asked = (
+                    error.response.status_code,
+                    error.response.headers.get("Retry-After", ""),
+                )
                 cause, hopeless = f"HTTP {status}", status < 500 and status not in (408, 429)
                 wait = int(asked) if asked.isdigit() else wait
             if hopeless or failures >= ATTEMPTS:
-                raise InputError(f"Cannot fetch {url}: {cause}. Try again, or use --mirror.") from error
-            time.sleep(min(wait, _LONGEST_WAIT))
+                raise InputError(
+                    f"Cannot fetch {url}: {cause}. Try again, or use --mirror."
+                ) from error
+            sleep(min(wait, _LONGEST_WAIT))
 
 
 def fetch(

@@ -15,6 +15,7 @@ from nmtree.data.drawing import COLOURS, SHAPES, SIDE, SIZES, STEPS, Drawing, Sh
 from nmtree.data.records import Expression, Regions, Scene, Source
 
 _CELLS, _FILLED = drawing.GRID**2, 20
+_SHARES = {"train": 0.8, "val": 0.1, "test": 0.1}
 _WORDINGS = {
     "left": ("left of", "to the left of", "on the left of"),
     "right": ("right of", "to the right of", "on the right of"),
@@ -89,12 +90,12 @@ def _seeded(name: str, count: int, shares: dict[str, float]) -> Iterator[tuple[s
             yield f"{split}-{number}", split, Random(f"{name}/{split}/{number}")
 
 
-def cmn_shapes(count: int) -> Source:
+def cmn_shapes(count: int, shares: dict[str, float] = _SHARES) -> Source:
     """One "[subject] [relation] [object]" a scene. All 25 cells are candidates."""
     cells = list(range(_CELLS))
     regions = Regions(np.array([drawing.cell_box(c) for c in cells], np.float32), ("",) * _CELLS)
     scenes = []
-    for key, split, rng in _seeded("shapes", count, {"train": 0.8, "val": 0.1, "test": 0.1}):
+    for key, split, rng in _seeded("shapes", count, shares):
         chain = None
         while chain is None:
             picture = _draw(rng, list(COLOURS))
@@ -104,11 +105,15 @@ def cmn_shapes(count: int) -> Source:
     return Source(scenes)
 
 
-def guessing_rate(picture: Drawing, text: str) -> float:
-    """The chance of a guess among the cells that match the subject of a `shapes` expression."""
-    words = text.split()
-    noun = next(number for number, word in enumerate(words) if word in SHAPES)
-    return 1 / len(picture.matching(tuple(words[1 : noun + 1])))
+def guessing_rate(count: int) -> float:
+    """The accuracy, on the test split of `shapes`, of a guess among the subject's matches."""
+    chances = []
+    for scene in cmn_shapes(count, {"test": _SHARES["test"]}).scenes:
+        assert isinstance(scene.picture, Drawing)
+        words = scene.expressions[0].text.split()
+        noun = next(number for number, word in enumerate(words) if word in SHAPES)
+        chances.append(100 / len(scene.picture.matching(tuple(words[1 : noun + 1]))))
+    return sum(chances) / len(chances)
 
 
 def nested_shapes(count: int) -> Source:

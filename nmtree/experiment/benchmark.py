@@ -7,6 +7,7 @@ import sys
 import time
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -98,7 +99,7 @@ def _latency() -> float | None:
     texts = ["a cat", "the man next to the red car", "woman in a blue coat on the left"]
     texts.append("the umbrella carried by a girl in pink boots")
     try:
-        times = [_seconds(lambda t=t: ground(photo, t, boxes=boxes), default_device()) for t in texts]  # type: ignore[misc]
+        times = [_seconds(partial(ground, photo, t, boxes=boxes), default_device()) for t in texts]
     except InputError as error:
         print(f"Latency is not measured. {error}", file=sys.stderr)
         return None
@@ -123,7 +124,8 @@ def benchmark(
     root, device = data or os.environ.get("NMTREE_DATA"), default_device()
     size = training.images_per_step
     examples, trees = _examples(Path(root).absolute() if root else None, size * (steps + 2), device)
-    sizes = Sizes(*(int(ids.max()) + 1 for ids in (examples.word, examples.tag, examples.label)), 0, FEATURES)
+    words, tags, labels = (int(i.max()) + 1 for i in (examples.word, examples.tag, examples.label))
+    sizes = Sizes(words, tags, labels, 0, FEATURES)
     model = NMTree(sizes, config).to(device)
     step, rows = Stepper(model, training, device), np.arange(len(examples.image))
 

@@ -17,7 +17,9 @@ from nmtree.vision.cached import Passes
 
 
 def _has_true_mask(scene: Scene) -> bool:
-    return bool(scene.regions.masks) and any(scene.regions.masks[e.target] for e in scene.expressions)
+    return bool(scene.regions.masks) and any(
+        scene.regions.masks[e.target] for e in scene.expressions
+    )
 
 
 def detect(
@@ -33,7 +35,9 @@ def detect(
     else:
         found = passes.detections(config.detector, config.detector_side, scenes)
         origin = f"the detector {_model_name(config.detector)}"
-    bare = [n for n, s in enumerate(scenes) if _has_true_mask(s) and found[n] and not found[n].masks]
+    bare = [
+        n for n, s in enumerate(scenes) if _has_true_mask(s) and found[n] and not found[n].masks
+    ]
     if config.segmenter and bare and all(scenes[n].picture for n in bare):
         prompts = [replace(scenes[n], regions=found[n]) for n in bare]
         for number, regions in zip(bare, passes.with_masks(config.segmenter, prompts), strict=True):

@@ -79,7 +79,9 @@ class Checkpoint:
         for name, module in new.model.named_modules():
             if name.endswith("words") and isinstance(module, nn.Embedding):
                 rows = indices(new.vocabularies["word"], prepared.about["symbols"]["word"])
-                _start_from(module.weight.data[1:], torch.tensor(prepared.arrays["vectors"][rows[1:]]))
+                _start_from(
+                    module.weight.data[1:], torch.tensor(prepared.arrays["vectors"][rows[1:]])
+                )
             elif settings.train.xavier:
                 for parameter in module.parameters(recurse=False):
                     (nn.init.xavier_uniform_ if parameter.ndim > 1 else nn.init.zeros_)(parameter)
@@ -99,12 +101,14 @@ class Checkpoint:
                 f"The checkpoint was trained on {mine[0]} features of size {mine[1]}, "
                 f"but these are {theirs[0]} features of size {theirs[1]}."
             )
-        if self.config.appearance != "none" and len(prepared.arrays["boxes"]):
-            if not len(prepared.arrays["whole"]):
-                raise InputError("The checkpoint needs image-text features, and these have none.")
+        lacking = len(prepared.arrays["boxes"]) and not len(prepared.arrays["whole"])
+        if lacking and self.config.appearance != "none":
+            raise InputError("The checkpoint needs image-text features, and these have none.")
 
     def save(self, path: Path) -> None:
-        tensors = {name: value.cpu().contiguous() for name, value in self.model.state_dict().items()}
+        tensors = {
+            name: value.cpu().contiguous() for name, value in self.model.state_dict().items()
+        }
         header = {
             "method": self.method,
             "config": asdict(self.config),

@@ -1,5 +1,7 @@
 """`--dry-run`: the runs of a study, and the data and disk that they need."""
 
+from copy import copy
+
 from nmtree.data import names
 from nmtree.data.download import PHOTO_BYTES
 from nmtree.experiment import prepare
@@ -12,6 +14,10 @@ _GLOVE_BYTES = 2.2e9
 
 
 def dry_run(study: Study) -> str:
+    absent = [] if study._dataset else sorted(set(study._profile.optional) - set(study._datasets))
+    study = copy(study)
+    study._datasets = [*study._datasets, *absent]
+    vars(study).pop("_jobs", None)
     lines, checkpoints, features = [], 0.0, {}
     for job in study._jobs:
         data, model, train = job.settings
@@ -25,8 +31,12 @@ def dry_run(study: Study) -> str:
     specs = study._all_specs()
     wanted, with_photos = prepare.missing(specs)
     pictured = any(map(prepare.uses_photos, specs))
-    photos = sum({family: count for (family, _), (count, _) in features.items()}.values()) * pictured
-    stored = sum(2 * n * k * _FEATURE_SIZES.get(name, 3072) for (_, name), (n, k) in features.items())
+    photos = (
+        sum({family: count for (family, _), (count, _) in features.items()}.values()) * pictured
+    )
+    stored = sum(
+        2 * n * k * _FEATURE_SIZES.get(name, 3072) for (_, name), (n, k) in features.items()
+    )
     glove = any(spec.config.vectors == "glove" for spec in specs)
     needs = sorted({part for spec in specs for part in names.parts(names.short(spec.dataset))})
     command = names.download_command(tuple(wanted), study._root, with_photos)
@@ -34,8 +44,9 @@ def dry_run(study: Study) -> str:
         [
             f"{study}",
             *lines,
-            f"Data: {', '.join(needs)}{', GloVe' * glove}{f', up to {photos:,} photos' * bool(photos)}",
+            f"Data: {', '.join(needs + ['GloVe'] * glove + [f'{photos:,} photos'] * pictured)}",
             f"Missing. Get it with: {command}" if wanted else "The annotations are all there.",
+            *[f"Optional, and skipped while missing: {', '.join(absent)}"] * bool(absent),
             f"Disk, roughly: {(photos * PHOTO_BYTES + glove * _GLOVE_BYTES) / 1e9:.1f} GB of data, "
             f"{stored / 1e9:.1f} GB of features and {checkpoints / 1e9:.1f} GB of checkpoints.",
         ]

@@ -28,7 +28,9 @@ def _decisions(checkpoint: Checkpoint, data: Examples, rows: np.ndarray) -> dict
     rows = rows[data.region_count[data.image[rows]] > 0]  # no candidate: it stays a miss
     for batch in batches(data, rows, EVALUATION_IMAGES, device):
         output = model(batch, trace=True)
-        found["region"][batch.expressions], found["object"][batch.expressions] = decide(output, batch)
+        found["region"][batch.expressions], found["object"][batch.expressions] = decide(
+            output, batch
+        )
         for key, name in {"node_module": "module", **_TRACED}.items():
             if key in output.trace:
                 values = output.trace[key].float().cpu().numpy()
@@ -68,12 +70,17 @@ def predict(
         columns["correct"] = at_prediction(arrays["box_iou"], entry, 0) >= 0.5
         columns["reachable"] = data.target >= 0
         columns["mask_both"] = at_prediction(arrays["mask_both"], entry, 0)
-        columns["mask_either"] = np.where(area < 0, 0, at_prediction(arrays["mask_either"], entry, area))
+        columns["mask_either"] = np.where(
+            area < 0, 0, at_prediction(arrays["mask_either"], entry, area)
+        )
     if (data.object >= 0).any() and (found["object"] >= 0).any():
         columns["object_correct"] = found["object"] == data.object
     if (arrays["context"] >= 0).any() and "top" in found:
         columns["contexts"] = np.add.reduceat(arrays["context"] >= 0, starts)
-        tops = {"contexts_bottom_up": found["top"], "contexts_found": found.get("believed", found["top"])}
+        tops = {
+            "contexts_bottom_up": found["top"],
+            "contexts_found": found.get("believed", found["top"]),
+        }
         for name, top in tops.items():
             columns[name] = np.add.reduceat((top == arrays["context"]) & (top >= 0), starts)
 
@@ -91,7 +98,9 @@ def bootstrap(images: pd.Series, *columns: pd.Series) -> np.ndarray:
     codes, distinct = pd.factorize(images)
     sums = np.stack([np.bincount(codes, column.to_numpy(float)) for column in columns], axis=1)
     rng, count = np.random.default_rng(0), len(distinct)
-    draws = (np.bincount(rng.integers(count, size=count), minlength=count) for _ in range(RESAMPLES))
+    draws = (
+        np.bincount(rng.integers(count, size=count), minlength=count) for _ in range(RESAMPLES)
+    )
     return np.stack([draw @ sums for draw in draws])
 
 
@@ -102,7 +111,13 @@ def ratio(images: pd.Series, hits: pd.Series, out_of: pd.Series) -> dict[str, An
         sums = bootstrap(images, hits, out_of)
         low, high = np.percentile(100 * sums[:, 0] / sums[:, 1], [2.5, 97.5]).tolist()
     value = 100 * float(hits.sum()) / float(out_of.sum())
-    return {"value": value, "ci_low": low, "ci_high": high, "n": len(hits), "n_images": images.nunique()}
+    return {
+        "value": value,
+        "ci_low": low,
+        "ci_high": high,
+        "n": len(hits),
+        "n_images": images.nunique(),
+    }
 
 
 def _terms(rows: pd.DataFrame, dataset: str) -> Iterator[tuple[str, pd.Series, pd.Series]]:

@@ -41,7 +41,9 @@ def read(
     """`features` are computed from the scene's picture unless they are given."""
     config = DataConfig(**checkpoint.data)
     if config.features == "mattnet" and features is None:
-        raise InputError("This checkpoint needs MAttNet's features, which a new photo does not have.")
+        raise InputError(
+            "This checkpoint needs MAttNet's features, which a new photo does not have."
+        )
     if checkpoint.labeller:
         (scene,), _ = encode.with_labels([scene], checkpoint.labeller, config.image_text, passes)
     trees = encode.parse_scenes([scene], IN_MEMORY)

@@ -92,7 +92,9 @@ def jobs(
                 if not (method == "nmtree_plus" and profile.joint and dataset in REFER):
                     planned.append(job(method, variant, dataset, seed))
                 if method == "nmtree" and dataset in REFER:
-                    planned += [job(method, "", dataset, seed, features=b) for b in profile.backbones]
+                    planned += [
+                        job(method, "", dataset, seed, features=b) for b in profile.backbones
+                    ]
     return list(dict.fromkeys(planned))
 
 

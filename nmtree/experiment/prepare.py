@@ -76,7 +76,8 @@ def vector_file(spec: Spec) -> Path | None:
 
 def missing(specs: list[Spec]) -> tuple[list[str], bool]:
     """What `nmtree download` would have to fetch, and whether with photos."""
-    wanted, photos = [], False
+    wanted: list[str] = []
+    photos = False
     for spec in {(s.dataset, s.config.vectors, uses_photos(s)): s for s in specs}.values():
         if spec.dataset not in names.GENERATED and not names.is_file(spec.dataset):
             source = dataset(spec)
@@ -149,7 +150,9 @@ def select(spec: Spec, passes: Passes) -> Selection:
         scenes = _photographed(scenes, spec, result.notes)
     if names.is_file(spec.dataset):
         listed, alone = dataset(spec).candidates, all(len(s.regions) == 1 for s in scenes)
-        if config.candidates == "detector" or (config.candidates == "auto" and alone and not listed):
+        if config.candidates == "detector" or (
+            config.candidates == "auto" and alone and not listed
+        ):
             result.regions = "det"
         else:
             origin = f"the boxes in {listed.name}" if listed else "the table's boxes on each photo"

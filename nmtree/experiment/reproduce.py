@@ -13,6 +13,7 @@ from typing import Any
 from nmtree._files import work_dir
 from nmtree._parallel import rank
 from nmtree.errors import InputError
+from nmtree.experiment.study import Study
 
 _SHARED = ("01_prepare", "02_train")  # every rank runs these; rank 0 goes on to the rest
 _REPORTS = (
@@ -25,7 +26,9 @@ _REPORTS = (
 def notebooks() -> Path:
     """They travel inside the wheel; in a checkout they lie beside the package."""
     package = Path(__file__).parents[1]
-    return package / "notebooks" if (package / "notebooks").is_dir() else package.parent / "notebooks"
+    return (
+        package / "notebooks" if (package / "notebooks").is_dir() else package.parent / "notebooks"
+    )
 
 
 def execute(source: Path, executed: Path, parameters: dict[str, Any]) -> None:
@@ -68,6 +71,12 @@ def _this_python() -> Iterator[str]:
             os.environ["JUPYTER_PATH"] = before or ""
 
 
+def default_jobs(study: Study) -> int:
+    """Two, where a run keeps to one core. More would be faster, but each needs its own memory."""
+    narrow = all(job.settings.train.threads == 1 for job in study._jobs)
+    return min(2, os.cpu_count() or 1, len(study._jobs)) if narrow else 1
+
+
 @contextmanager
 def ranks(jobs: int, arguments: list[str]) -> Iterator[None]:
     """Be rank 0 of `jobs`, each of which runs the same command. Under torchrun, do nothing."""
@@ -92,6 +101,8 @@ def reproduce(name: Path, parameters: dict[str, Any]) -> list[str]:
     for step in steps:
         if not rank():
             print(f"== {step}", flush=True)
-        executed = work_dir() / "notebooks" / name / f"{step}{f'.rank{rank()}' * bool(rank())}.ipynb"
+        executed = (
+            work_dir() / "notebooks" / name / f"{step}{f'.rank{rank()}' * bool(rank())}.ipynb"
+        )
         execute(notebooks() / f"{step}.ipynb", executed, parameters)
     return steps

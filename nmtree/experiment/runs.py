@@ -76,7 +76,9 @@ def _provenance() -> dict[str, Any]:
     with suppress(OSError, subprocess.CalledProcessError):
         if (checkout / ".git").exists():
             command = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
-            commit = subprocess.check_output(command, cwd=checkout, text=True, stderr=subprocess.DEVNULL).strip()
+            commit = subprocess.check_output(
+                command, cwd=checkout, text=True, stderr=subprocess.DEVNULL
+            ).strip()
     versions = {"python": platform.python_version(), "nmtree": __version__}
     for package in ("torch", "numpy", "h5py", "pandas", "spacy", "timm", "transformers"):
         with suppress(metadata.PackageNotFoundError):
@@ -188,6 +190,10 @@ class Run:
         return list(dict.fromkeys(self.record["notes"] + tested))
 
     def metrics(self) -> list[dict[str, Any]]:
-        own = {"method": self.job.method, "variant": self.job.variant, "features": self.features}
+        own: dict[str, Any] = {
+            "method": self.job.method,
+            "variant": self.job.variant,
+            "features": self.features,
+        }
         own |= {"seed": self.job.seed, "run": self.folder.name}
         return [own | row for found in self.evaluations.values() for row in found["metrics"]]

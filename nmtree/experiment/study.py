@@ -37,7 +37,9 @@ def _default_profile(dataset: str) -> str:
     if names.is_prepared(dataset):
         about = Prepared.load(Path(dataset)).about
         if about["dataset"] not in names.REFER:
-            return _default_profile(about["dataset"]) if about["dataset"] in names.NAMES else "photos"
+            return (
+                _default_profile(about["dataset"]) if about["dataset"] in names.NAMES else "photos"
+            )
         return {"layout": "layout", "res50": "photos"}.get(about["features"], "paper")
     if not dataset or dataset in names.GENERATED:
         return "demo"
@@ -129,7 +131,11 @@ class Study:
     def curves(self) -> pd.DataFrame:
         """Loss and validation accuracy after each epoch of each finished run."""
         rows = [
-            {name: run.record[name] for name in ("dataset", "method", "variant", "features", "seed")} | epoch
+            {
+                name: run.record[name]
+                for name in ("dataset", "method", "variant", "features", "seed")
+            }
+            | epoch
             for run in self._runs()
             for epoch in run.record["history"]
         ]

@@ -17,7 +17,7 @@ from nmtree.models.loss import decide
 
 @dataclass(frozen=True)
 class Node:
-    """One word. Each list has a probability for every region, or is None where it has no meaning."""
+    """One word. Each list has a probability for every region, or is None if it does not apply."""
 
     word: str
     tag: str
@@ -58,7 +58,9 @@ def forward(
     model = checkpoint.model.to(device).eval()
     if not flip:
         return batch, model(batch, trace=True)
-    flippable = set(np.argsort(batch.place)[batch.middle]) if getattr(model, "has_comp", 0) else set()
+    flippable = (
+        set(np.argsort(batch.place)[batch.middle]) if getattr(model, "has_comp", 0) else set()
+    )
     if wrong := set(flip) - flippable:
         raise InputError(f"Node {min(wrong)} cannot be flipped: only a Sum or a Comp can.")
     marked = np.isin(np.arange(len(batch.place)), batch.place[list(flip)])

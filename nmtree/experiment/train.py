@@ -185,7 +185,9 @@ def train(
             best = deepcopy(model.state_dict())
         history.append(entry | {"seconds": time.perf_counter() - began})
         weights = {"model": model.state_dict(), "best": best}
-        save_state(state_file, weights | {"optimizer": step.optimizer.state_dict(), "history": history})
+        save_state(
+            state_file, weights | {"optimizer": step.optimizer.state_dict(), "history": history}
+        )
     model.load_state_dict(best)
     model.eval()
     return history

@@ -53,7 +53,9 @@ def glove_vectors(path: Path, words: Sequence[str]) -> np.ndarray:
             if vectors is None or word not in wanted or rest.count(b" ") >= vectors.shape[1]:
                 continue
             try:
-                vectors[wanted.pop(word)] = np.array(rest.split(b" "), float).reshape(vectors.shape[1])
+                vectors[wanted.pop(word)] = np.array(rest.split(b" "), float).reshape(
+                    vectors.shape[1]
+                )
             except ValueError as error:
                 size = vectors.shape[1]
                 raise InputError(f"{file}, line {number}: expected {size} numbers.") from error

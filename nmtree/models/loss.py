@@ -21,7 +21,9 @@ def losses(output: Output, batch: Batch, strong: bool = False) -> Tensor:
     if not strong or output.pair_scores is None:
         return -entries.log_softmax(_answers(output, batch)).index_select(0, batch.send(subject))
     pairs = batch.subject_object
-    all_pairs = Ragged(np.diff(pairs.edges[entries.edges]), pairs.columns, pairs.width, batch.device)
+    all_pairs = Ragged(
+        np.diff(pairs.edges[entries.edges]), pairs.columns, pairs.width, batch.device
+    )
     truth = pairs.edges[subject] + data.object[batch.expressions]
     return -all_pairs.log_softmax(output.pair_scores).index_select(0, batch.send(truth))
 

@@ -90,7 +90,9 @@ def load(name: str | Path, _seen: tuple[Path, ...] = ()) -> Profile:
 
     base = Profile(path.stem)
     if parent := str(content.pop("extends", "")):
-        base = load(parent if parent in BUILT_IN else path.parent / parent, (*_seen, path.resolve()))
+        base = load(
+            parent if parent in BUILT_IN else path.parent / parent, (*_seen, path.resolve())
+        )
     keys = [f.name for f in fields(Profile)][1:]
     for key, value in content.items():
         if key not in keys:
@@ -104,7 +106,10 @@ def load(name: str | Path, _seen: tuple[Path, ...] = ()) -> Profile:
         values[key] = [_dataset(str(dataset), path.parent) for dataset in values[key]]
     values["methods"] = [config.method_name(method) for method in values["methods"]]
     # A profile's own settings come after all that it inherits, overrides included.
-    own = [_override(item, path) for item in (content.get("settings", {}), *content.get("overrides", []))]
+    own = [
+        _override(item, path)
+        for item in (content.get("settings", {}), *content.get("overrides", []))
+    ]
     values["settings"] = base.settings if parent else own.pop(0)
     values["overrides"] = base.overrides + own
     return Profile(path.stem, **values)

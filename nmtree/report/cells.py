@@ -111,7 +111,9 @@ def measured(runs: Sequence[Run], metrics: Sequence[str]) -> pd.DataFrame:
     frame = pd.DataFrame(rows, columns=METRICS).astype(dict.fromkeys(_FIGURES[:3], float))
     groups = frame.groupby(["method", "variant", "features", *PLACE], sort=False)
     means = groups[_FIGURES[:3]].mean().join(groups[_FIGURES[5:]].first())
-    means = means.assign(sd=groups.value.std(), seeds=groups.size(), source="measured").reset_index()
+    means = means.assign(
+        sd=groups.value.std(), seeds=groups.size(), source="measured"
+    ).reset_index()
     means["label"] = list(map(label, means.method, means.variant))
     means["note"] = ["pipeline check" * (count < LEAST_IMAGES) for count in means.n_images]
     return means
@@ -156,7 +158,9 @@ def cells(runs: Sequence[Run], layout: Layout) -> pd.DataFrame:
         if (method, variant, *place) not in done
         and (method, variant, place[1]) != ("cmn_loc", "weak", "p@1_pair")  # it has no object
     ]
-    frame = pd.DataFrame([*theirs.to_dict("records"), *ours.to_dict("records"), *absent], None, COLUMNS)
+    frame = pd.DataFrame(
+        [*theirs.to_dict("records"), *ours.to_dict("records"), *absent], None, COLUMNS
+    )
     ranks = [{name: n for n, name in enumerate(order)} for order in (layout.methods, _VARIANTS)]
     order = frame.method.map(ranks[0]).fillna(-1) * 100 + frame.variant.map(ranks[1])
     frame = frame.loc[order.sort_values(kind="stable").index].fillna({"note": "", "command": ""})

@@ -37,7 +37,9 @@ def _section(text: str, paths: list[Path], study: Study) -> Section:
     return Section(text + _PRIVATE * (not paths[0].is_relative_to(study.results)), paths)
 
 
-def _trees(gallery: Gallery, name: str, rows: list[int], **how: bool) -> Iterator[tuple[str, Figure]]:
+def _trees(
+    gallery: Gallery, name: str, rows: list[int], **how: bool
+) -> Iterator[tuple[str, Figure]]:
     for number, row in enumerate(rows, 1):
         view = gallery.view(row, how.get("masks", False))
         title, belief = _title(gallery, row), how.get("belief", False)
@@ -103,5 +105,7 @@ def cmn_shapes(study: Study) -> Section:
         return _section(_RULE, [], study)
     baseline, full = Gallery(study, runs[0]), Gallery(study, runs[1])
     rows = full.sample(3, 1, full.rows.split == "test")
-    figure = explanations.cell_scores([(baseline.trace(r), full.trace(r), full.view(r)) for r in rows])
+    figure = explanations.cell_scores(
+        [(baseline.trace(r), full.trace(r), full.view(r)) for r in rows]
+    )
     return _section(_RULE, [save_both(figure, full.folder, "cmn_shapes")], study)

@@ -54,7 +54,9 @@ def _packed(trace: Trace) -> list[tuple[int, int]]:
 
 
 @styled
-def tree(trace: Trace, view: View, title: str, warning: str | None = None, belief: bool = False) -> Figure:
+def tree(
+    trace: Trace, view: View, title: str, warning: str | None = None, belief: bool = False
+) -> Figure:
     """NMTree's Figures 4, 5 and 9 to 11. Scores flow from the leaves, on the right, to the root."""
     places, aspect = _packed(trace), min(max(view.image.height / view.image.width, 0.5), 1.4)
     columns, rows = (max(place[axis] for place in places) + 1 for axis in (0, 1))
@@ -110,11 +112,15 @@ def _word_attentions(axes: Axes, trace: Trace) -> None:
     axes.set_yticks(range(len(parts)), parts)
 
 
-def _grid(titles: Sequence[str], widths: Sequence[float], row: float) -> tuple[Figure, list[list[Axes]]]:
+def _grid(
+    titles: Sequence[str], widths: Sequence[float], row: float
+) -> tuple[Figure, list[list[Axes]]]:
     """A row of axes under each title."""
     figure = Figure(figsize=(sum(widths), (row + 0.5) * len(titles)), layout="constrained")
     rows = []
-    for part, title in zip(figure.subfigures(len(titles), squeeze=False)[:, 0], titles, strict=True):
+    for part, title in zip(
+        figure.subfigures(len(titles), squeeze=False)[:, 0], titles, strict=True
+    ):
         part.suptitle(_wrapped(title, sum(widths), 10), size=10, x=0.01, ha="left")
         rows.append(list(part.subplots(1, len(widths), width_ratios=widths, squeeze=False)[0]))
     return figure, rows
@@ -124,12 +130,16 @@ def _grid(titles: Sequence[str], widths: Sequence[float], row: float) -> tuple[F
 def attentions(examples: Sequence[tuple[Trace, View, str]]) -> Figure:
     """CMN's Figures 4 to 6: subject and object boxes, and the attentions over the words."""
     words = max(len(trace.nodes) for trace, _, _ in examples)
-    figure, rows = _grid([title for *_, title in examples], [3, min(max(3.5, 0.3 * words), 30)], 2.4)
+    figure, rows = _grid(
+        [title for *_, title in examples], [3, min(max(3.5, 0.3 * words), 30)], 2.4
+    )
     for (photo, plot), (trace, view, _) in zip(rows, examples, strict=True):
         panels.answer(photo, view, trace.index)
         if trace.object is not None:
             panels.box(photo, view.boxes[trace.object], BLUE)
-            photo.set_xlabel("red: subject, blue: object" + ", green: truth" * (view.truth is not None), size=8)
+            photo.set_xlabel(
+                "red: subject, blue: object" + ", green: truth" * (view.truth is not None), size=8
+            )
         if trace.nodes[0].attention:
             _word_attentions(plot, trace)
         else:
@@ -176,4 +186,8 @@ def draw(trace: Trace | None, view: View, text: str, warning: str | None = None)
         figure, ((axes,),) = _grid([title], [5], 4)
         panels.answer(axes, view, None)
         return figure
-    return tree(trace, view, text, warning) if trace.nodes[0].module else attentions([(trace, view, title)])
+    return (
+        tree(trace, view, text, warning)
+        if trace.nodes[0].module
+        else attentions([(trace, view, title)])
+    )

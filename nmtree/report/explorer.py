@@ -41,16 +41,22 @@ class _Explorer(widgets.VBox):
         self._busy = False
 
         wide = widgets.Layout(width="46em")
-        self.run = widgets.Dropdown(options=[*self._runs, "shipped"], description="Run", layout=wide)
+        self.run = widgets.Dropdown(
+            options=[*self._runs, "shipped"], description="Run", layout=wide
+        )
         self.example = widgets.Dropdown(description="Example", layout=wide)
         self.errors = widgets.Checkbox(description="Only errors", indent=False)
         self.upload = widgets.FileUpload(accept="image/*", description="Photo")
         self.text = widgets.Text(description="Expression", continuous_update=False, layout=wide)
         self.nodes = widgets.Box(layout=widgets.Layout(flex_flow="row wrap"))
         self.status = widgets.HTML()
-        self.figure = widgets.Image(layout=widgets.Layout(max_width="100%", align_self="flex-start"))
+        self.figure = widgets.Image(
+            layout=widgets.Layout(max_width="100%", align_self="flex-start")
+        )
         rows = [self.run, self.upload], [self.example, self.errors]
-        super().__init__([*map(widgets.HBox, rows), self.text, self.nodes, self.status, self.figure])
+        super().__init__(
+            [*map(widgets.HBox, rows), self.text, self.nodes, self.status, self.figure]
+        )
         actions = (self.run, self._list), (self.errors, self._list), (self.example, self._pick)
         for widget, action in (*actions, (self.upload, self._open), (self.text, self._ask)):
             widget.observe(functools.partial(self._handle, action), "value")
@@ -99,7 +105,9 @@ class _Explorer(widgets.VBox):
         gallery = None if self.run.value == "shipped" else self._gallery(self.run.value)
         row, text = self.example.value, self.text.value
         if self._photo is not None:
-            scene = Scene("photo", *self._photo.size, Regions(np.zeros((0, 4)), ()), (), Loaded(self._photo))
+            scene = Scene(
+                "photo", *self._photo.size, Regions(np.zeros((0, 4)), ()), (), Loaded(self._photo)
+            )
             if gallery and gallery.dataset in GENERATED:
                 found = find_shapes(self._photo)
             else:
@@ -135,7 +143,9 @@ class _Explorer(widgets.VBox):
             button.button_style = "warning" if button.value else ""
         self.figure.value = png(explanations.draw(trace, self._view, trace.text))
         self.figure.layout.display = None
-        self._say(f"\u201c{trace.text}\u201d: region {trace.index}, p = {trace.scores[trace.index]:.3f}")
+        self._say(
+            f"\u201c{trace.text}\u201d: region {trace.index}, p = {trace.scores[trace.index]:.3f}"
+        )
 
 
 def explore(study: Study) -> widgets.Widget:

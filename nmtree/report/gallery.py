@@ -53,7 +53,9 @@ class Gallery:
         self.rows = rows.set_axis(self.prepared.rows(*rows.split.unique()))
         self.dataset = about["dataset"]
         shareable = self.dataset in GENERATED
-        self.folder: Path = study.results / "figures" if shareable else work_dir() / "figures" / study._name
+        self.folder: Path = (
+            study.results / "figures" if shareable else work_dir() / "figures" / study._name
+        )
 
     @cached_property
     def _scenes(self) -> tuple[list[Scene], dict[str, Scene]]:

@@ -51,7 +51,9 @@ def picture(axes: Axes, view: View, pixels: np.ndarray | None = None) -> None:
     axes.set(xticks=[], yticks=[])
 
 
-def box(axes: Axes, corners: np.ndarray, colour: str, dashed: bool = False, width: float = 2) -> None:
+def box(
+    axes: Axes, corners: np.ndarray, colour: str, dashed: bool = False, width: float = 2
+) -> None:
     x1, y1, x2, y2 = corners
     outline = Rectangle((x1, y1), x2 - x1, y2 - y1, fill=False, color=colour, linewidth=width)
     outline.set_linestyle("--" if dashed else "-")

@@ -5,6 +5,7 @@ import io
 import warnings
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import matplotlib
 from matplotlib.figure import Figure
@@ -18,7 +19,7 @@ MODULE_COLOURS = {"Single": BLACK, "Sum": BLUE, "Comp": RED, None: BLACK}
 _FORMATS = (".png", ".pdf", ".svg", ".jpg", ".jpeg")
 _NO_GLYPH = "Glyph .* missing"  # an emoji is drawn as a box
 # Without parse_math, an expression that holds "$" would be read as a formula.
-_STYLE = {"text.parse_math": False, "font.size": 9, "axes.titlesize": 9, "figure.dpi": 100}
+_STYLE: Any = {"text.parse_math": False, "font.size": 9, "axes.titlesize": 9, "figure.dpi": 100}
 
 
 def styled[**P](draw: Callable[P, Figure]) -> Callable[P, Figure]:

@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from nmtree import config, profiles
-from nmtree.data import names
+from nmtree.data import names, shapes
 from nmtree.errors import unknown
 from nmtree.experiment.evaluate import LEAST_IMAGES
 from nmtree.experiment.runs import Run
@@ -132,14 +132,16 @@ def _notes(frame: pd.DataFrame, runs: Sequence[Run]) -> Iterator[str]:
         over = f"the mean of {seeds} seeds, \u00b1 their standard deviation" * (seeds > 1)
         yield (
             f"A measured figure is {over or 'from one seed'}. In brackets is the 95% interval of "
-            "a bootstrap over images" + ", averaged over the seeds." * (seeds > 1) + "." * (seeds == 1)
+            "a bootstrap over images"
+            + ", averaged over the seeds." * (seeds > 1)
+            + "." * (seeds == 1)
         )
     if (ours.note != "").any():
         yield f"\u2020 A pipeline check: fewer than {LEAST_IMAGES} images, and so no interval."
     for name in dict.fromkeys(part for each in ours.features for part in each.split("+")):
         if is_cnn(name):
             yield (
-                f"Features {name}: from a network trained on ImageNet and frozen, with the region's "
+                f"Features {name}: from a frozen network trained on ImageNet, with the region's "
                 "geometry. The papers' backbones for photos were trained for detection."
             )
         elif name in _FEATURES:
@@ -170,6 +172,14 @@ def _notes(frame: pd.DataFrame, runs: Sequence[Run]) -> Iterator[str]:
     yield from _departures(runs)
 
 
+def _guessing(runs: Sequence[Run]) -> Iterator[str]:
+    """What the baseline on `shapes` should be read against."""
+    for run in runs[:1]:
+        if run.job.dataset == "shapes":
+            rate = shapes.guessing_rate(run.job.settings.data.scenes)
+            yield f"Guessing among the cells that match the subject scores {rate:.2f} on test."
+
+
 def table(study: Study, name: str) -> Section:
     """Write `tables/NAME.csv` and `.md`: table1 to 3, cmn_table1 to 4, or nmtree_plus."""
     if name not in cells.LAYOUTS:
@@ -177,7 +187,7 @@ def table(study: Study, name: str) -> Section:
     layout = cells.LAYOUTS[name]
     runs = cells.runs_of(study, layout)
     frame = cells.cells(runs, layout)
-    notes = [f"- {escape(note)}" for note in _notes(frame, runs)]
+    notes = [f"- {escape(note)}" for note in (*_guessing(runs), *_notes(frame, runs))]
     for command, absent in frame[frame.command != ""].groupby("command", sort=False):
         datasets = ", ".join(names.TITLES.get(d, d) for d in absent.dataset.unique())
         regions = " and ".join(_REGIONS[kind] for kind in absent.regions.unique())

@@ -106,7 +106,11 @@ def _tests(evidence: _Evidence) -> Iterator[tuple[str, str, dict[str, Any]]]:
     for claim, (tags, module) in _CLASSES.items():
         if nodes and (inside := nodes[0].tag.str.startswith(tags)).any():
             chosen = [each.module[inside] == module for each in nodes]
-            yield claim, "nmtree", judge(nodes[0].image[inside], chosen, np.full_like(chosen, 0.5, float))
+            yield (
+                claim,
+                "nmtree",
+                judge(nodes[0].image[inside], chosen, [np.full(inside.sum(), 0.5)] * len(chosen)),
+            )
     for probe in PROBES:
         for method in ("chain", "nmtree", "nmtree_plus", "cmn"):
             if probe != "random_trees" or method.startswith("nmtree"):

@@ -21,7 +21,9 @@ def _cloud(counts: dict[str, int], colour: str) -> WordCloud:
 def _draw(counts: pd.DataFrame) -> Figure:
     datasets = list(counts.dataset.unique())
     figure = Figure(figsize=(9, 2.4 * len(datasets)), layout="constrained")
-    for row, dataset in zip(figure.subplots(len(datasets), 2, squeeze=False), datasets, strict=True):
+    for row, dataset in zip(
+        figure.subplots(len(datasets), 2, squeeze=False), datasets, strict=True
+    ):
         for axes, module in zip(row, ("Sum", "Comp"), strict=True):
             own = counts[(counts.dataset == dataset) & (counts.module == module)]
             if len(own):

@@ -39,9 +39,7 @@ def is_cnn(name: str) -> bool:
     return name in NETWORKS or name.startswith(("timm:", "random:"))
 
 
-def _distinct_crops(
-    scenes: Sequence[Scene], shrink: bool
-) -> tuple[list[Image.Image], np.ndarray]:
+def _distinct_crops(scenes: Sequence[Scene], shrink: bool) -> tuple[list[Image.Image], np.ndarray]:
     crops: list[Image.Image] = []
     seen: dict[tuple[int, bytes], int] = {}
     rows = []

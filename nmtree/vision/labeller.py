@@ -25,7 +25,9 @@ class Labeller:
         """The regions, with a prediction in place of each label that is missing or unknown."""
         best = (crops @ self.weights[:, :-1].T + self.weights[:, -1]).argmax(1)
         pairs = zip(regions.labels, best, strict=True)
-        return replace(regions, labels=tuple(a if a in self.names else self.names[b] for a, b in pairs))
+        return replace(
+            regions, labels=tuple(a if a in self.names else self.names[b] for a, b in pairs)
+        )
 
 
 def fit_labeller(

@@ -1,0 +1,167 @@
+"""The batched models against plain readings of the equations."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from nmtree.config import METHODS, ModelConfig, TrainConfig
+from nmtree.experiment.benchmark import flops
+from nmtree.experiment.train import Stepper
+from nmtree.models import BUILDERS, reference
+from nmtree.models.batch import Batch
+from nmtree.models.inputs import Sizes
+from nmtree.models.loss import decide, losses
+from nmtree.models.ragged import Ragged
+from nmtree.models.synthetic import forest
+
+CPU = torch.device("cpu")
+TREES = [method for method in METHODS if method.startswith("nmtree")]
+CLOSE = {"rtol": 1e-8, "atol": 1e-9}
+
+
+def build(method, seed=0, **changes):
+    torch.manual_seed(seed)
+    config = ModelConfig(6, 3, 5, 4, 0.0, score_scale=3.0, exact_comp=method == "nmtree_plus")
+    return BUILDERS[method](Sizes(2000, 40, 40, 5, 0), replace(config, **changes)).double().eval()
+
+
+def whole(data, device=CPU):
+    return Batch(data, np.arange(len(data.image)), device)
+
+
+def rows_of(scores, batch):
+    parts = scores.split(batch.candidates.counts.tolist())
+    return dict(zip(batch.expressions.tolist(), parts, strict=True))
+
+
+def gradients(model, scores):
+    weights = torch.linspace(-1, 2, len(scores), dtype=scores.dtype).sin()
+    return torch.autograd.grad(scores @ weights, list(model.parameters()), materialize_grads=True)
+
+
+@pytest.fixture(params=["sparse", "gather"])
+def kernels(request, monkeypatch):
+    """The CPU's kernels, and those that a GPU takes."""
+    monkeypatch.setattr(Ragged, "_sparse_kernels", lambda _: request.param == "sparse")
+
+
+@pytest.mark.parametrize("method", TREES)
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("training", [False, True])
+def test_scores_and_gradients_equal_the_recursive_reading(method, seed, training, kernels):
+    data = forest(np.random.default_rng(seed), 2, np.array([1 + 3 * seed]), np.array([1, 12]))
+    model, batch = build(method, seed).train(training), whole(data)
+    torch.manual_seed(1)
+    fast = model(batch).scores
+    torch.manual_seed(1)
+    plain = torch.cat(list(reference.ground_batch(model, batch, sample=training)))
+    torch.testing.assert_close(fast, plain, **CLOSE)
+    torch.testing.assert_close(gradients(model, fast), gradients(model, plain), **CLOSE)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_batch_mates_change_nothing_however_large(method):
+    data = forest(np.random.default_rng(0), 3, np.array([120]), np.array([60, 1]))
+    model, batch = build(method, appearance="phrases"), whole(data)
+    together = rows_of(model(batch).scores, batch)
+    for row in (0, 1, 8, 20):
+        alone = model(Batch(data, np.array([row]), CPU)).scores
+        torch.testing.assert_close(alone, together[row], **CLOSE)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_region_order_changes_nothing(method):
+    data = forest(np.random.default_rng(1), 1, np.array([9]))
+    order = np.random.default_rng(2).permutation(9)
+    moved = replace(data, location=data.location[order], category=data.category[order])
+    model = build(method, region_mlp=8, position_waves=2)
+    before, after = (model(whole(each)).scores.view(-1, 9) for each in (data, moved))
+    torch.testing.assert_close(before[:, order], after, **CLOSE)
+
+
+@pytest.mark.parametrize("method", ["cmn", "cmn_parser"])
+@pytest.mark.parametrize("first_object", [0, 4])
+def test_cmn_pairs_equal_a_double_loop(method, first_object, kernels):
+    data = forest(np.random.default_rng(3), 1, np.array([7]))
+    if first_object:
+        data = replace(data, first_object=np.array([4]), choices=np.tile(np.arange(4), (7, 1)))
+    model, batch = build(method), whole(data)
+    queries, _ = model.language(model.words(batch.of_nodes(data.word)), batch)
+    x, boxes, score = model.regions(batch), batch.location[:, :5].double(), reference.score
+    plain = torch.stack(
+        [
+            score(model.localize, x[i], subject)
+            + score(model.localize, x[j], other)
+            + score(model.relate, torch.cat([boxes[i], boxes[j]]), relation)
+            for subject, relation, other in zip(*queries, strict=True)
+            for i in range(first_object or 7)
+            for j in range(first_object, 7)
+        ]
+    )
+    output = model(batch)
+    pairs = plain.detach().view(7, first_object or 7, -1)
+    torch.testing.assert_close(output.pair_scores, plain, **CLOSE)
+    torch.testing.assert_close(output.scores.view(7, 7)[:, : pairs.shape[1]], pairs.amax(2))
+    torch.testing.assert_close(
+        gradients(model, output.pair_scores), gradients(model, plain), **CLOSE
+    )
+    subject, other = decide(output, batch)
+    assert (
+        subject * pairs.shape[2] + other - first_object == pairs.flatten(1).argmax(1).numpy()
+    ).all()
+    if not first_object:
+        truth = torch.tensor(data.target * 7 + data.object)[batch.expressions]
+        wanted = torch.nn.functional.cross_entropy(pairs.flatten(1), truth, reduction="none")
+        torch.testing.assert_close(losses(output, batch, strong=True), wanted)
+
+
+def test_chain_equals_a_plain_bilstm():
+    data, model = forest(np.random.default_rng(4), 2), build("chain")
+    batch = whole(data)
+    for row, scores in rows_of(model(batch).scores, batch).items():
+        e = model.words(torch.tensor(data.word[data.node_start[row] : data.node_start[row + 1]]))
+        y = model.attend(model.lstm(e)[0])[:, 0].softmax(0) @ e
+        x = model.regions(Batch(data, np.array([row]), CPU))
+        torch.testing.assert_close(scores, reference.score(model.single, x, y), **CLOSE)
+
+
+def test_the_trace_is_of_the_same_pass_and_beliefs_are_distributions():
+    batch, model = whole(forest(np.random.default_rng(5), 3)), build("nmtree_plus")
+    output = model(batch, trace=True)
+    assert torch.equal(output.scores, model(batch).scores)
+    assert torch.equal(output.trace["map_scores"][: len(output.scores)], output.scores)
+    total = batch.node_regions.sum(output.trace["map_belief"])
+    torch.testing.assert_close(total, torch.ones_like(total))
+
+
+def test_work_is_the_sum_of_the_shares():
+    """A photo of 300 regions and an expression of 100 words add only their own operations."""
+    data, config = (
+        forest(np.random.default_rng(6), 5, np.array([300]), np.array([100])),
+        ModelConfig(),
+    )
+    shares = [Batch(data, np.flatnonzero(data.image == image), CPU) for image in range(5)]
+    batch = whole(data)
+    assert flops(batch, config, 64) == sum(flops(share, config, 64) for share in shares)
+    assert batch.region_pairs.edges[-1] == (data.region_count**2).sum()
+    assert batch.node_regions.edges[-1] == (data.node_count * data.region_count[data.image]).sum()
+
+
+@pytest.mark.parametrize("method", TREES)
+def test_a_step_never_reads_from_the_device(method):
+    """The meta device has no values, so anything that would wait for one fails."""
+    meta = torch.device("meta")
+    step = Stepper(build(method).float().to(meta).train(), TrainConfig(), meta)
+    assert step(whole(forest(np.random.default_rng(7), 3), meta), 1e-3).device == meta
+
+
+@pytest.mark.parametrize("method", ["nmtree", "nmtree_plus"])
+def test_bfloat16_stays_close(method, kernels):
+    batch, found = whole(forest(np.random.default_rng(8), 8)), []
+    for precision in ("float32", "bfloat16"):
+        step = Stepper(build(method).float(), TrainConfig(precision=precision), CPU)
+        found.append([float(step(batch, 1e-2)) for _ in range(3)])
+    assert found[1] == pytest.approx(found[0], rel=0.05)
+    assert found[1] != found[0] and found[1][-1] < found[1][0]

@@ -1,0 +1,205 @@
+"""Training, resuming, sharing a work folder, and what is stored."""
+
+import errno
+import json
+import os
+import pickle
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import h5py
+import pandas as pd
+import pytest
+import torch
+
+from nmtree import InputError, _files, profiles
+from nmtree.config import DEFAULTS
+from nmtree.experiment import Study, runs, train
+from nmtree.experiment.checkpoint import Checkpoint
+from nmtree.experiment.prepared import Prepared
+from tiny_data import SMALL
+
+SETTINGS = SMALL | {"scenes": 40, "epochs": 3, "dropout": 0.3, "images_per_step": 8}
+ARGUMENTS = ["--dataset", "nested_shapes", "--method", "nmtree_no_sum"]
+ARGUMENTS += [part for item in SETTINGS.items() for part in ("--set", "{}={}".format(*item))]
+STORED = Path(__file__).with_name("stored")
+
+
+def study(method="nmtree", seeds=1, **changes):
+    return Study("demo", "nested_shapes", method, seeds=seeds, settings=SETTINGS | changes)
+
+
+def weights(found):
+    return [Checkpoint.load(path).model.state_dict() for path in found.checkpoints()]
+
+
+@pytest.mark.parametrize("changes", [{}, {"optimizer": "sgd", "schedule": "step", "xavier": True}])
+def test_an_interrupted_run_resumes_to_the_same_weights(work, monkeypatch, changes):
+    unbroken = study(**changes)
+    unbroken.train()
+    wanted, curve = weights(unbroken), unbroken.curves().train_loss
+    shutil.rmtree(work / "runs")
+    steps, real = [], train.Stepper.__call__
+
+    def breaking(*arguments):
+        steps.append(1)
+        if len(steps) == 7:
+            raise KeyboardInterrupt
+        return real(*arguments)
+
+    monkeypatch.setattr(train.Stepper, "__call__", breaking)
+    with pytest.raises(KeyboardInterrupt):
+        study(**changes).train()
+    for _ in range(2):
+        study(**changes).train()
+    assert len(steps) == 7 + 8  # the first epoch was kept, and a finished run is skipped
+    torch.testing.assert_close(weights(unbroken), wanted, rtol=0, atol=0)
+    assert unbroken.curves().train_loss.equals(curve)
+
+
+def test_two_ranks_and_a_killed_process_give_the_result_of_one(work, tmp_path):
+    alone = study("nmtree_no_sum", seeds=4)
+    wanted = alone.train(), weights(alone)
+    for folder in ("runs", "jobs", "prepared"):
+        shutil.rmtree(work / folder)
+    command = ["-m", "nmtree", "train", *ARGUMENTS, "--seeds", "4"]
+    with subprocess.Popen([sys.executable, *command]) as killed:
+        while not list(work.glob("runs/*/state.pt")) and killed.poll() is None:
+            time.sleep(0.01)
+        killed.kill()
+    assert killed.returncode == -signal.SIGKILL
+    torchrun = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--rdzv-backend=c10d"]
+    torchrun += ["--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+    subprocess.run([sys.executable, *torchrun, *command], check=True, timeout=600)
+    pd.testing.assert_frame_equal(alone.metrics(), wanted[0])
+    torch.testing.assert_close(weights(alone), wanted[1], rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("writes", [0, 1, 2, 5, 6, 7])
+def test_a_full_disk_leaves_work_usable(work, monkeypatch, writes):
+    calls = []
+
+    def full(_descriptor):
+        calls.append(1)
+        if len(calls) > writes:
+            raise OSError(errno.ENOSPC, "full")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(_files.os, "fsync", full)
+        with pytest.raises(InputError, match="No space left"):
+            study("cmn_loc").train()
+    assert not list(work.rglob("*.part"))
+    assert len(study("cmn_loc").train())
+
+
+def test_a_run_records_itself_and_is_keyed_by_its_settings():
+    first, second = study("cmn_loc"), study("cmn_loc", learning_rate=0.001)
+    first.train()
+    assert second.metrics().empty
+    (run,) = first._runs()
+    assert {"settings", "seed", "commit", "versions", "data_hash", "format"} <= set(run.record)
+    assert set(run.table("nested_shapes", "gt").split) == {"val", "test", "test_deep"}
+
+
+def test_vocabularies_come_from_training_alone(photos_study):
+    prepared = photos_study._load(photos_study._specs(photos_study._jobs[-1])[0])
+    arrays = prepared.arrays
+    prepared.about["symbols"]["word"].append("zebra")
+    arrays["word"][arrays["split"].repeat(arrays["node_count"]) > 0] = len(arrays["vectors"])
+    assert (
+        "zebra" not in prepared.vocabularies()["word"] and "dog" in prepared.vocabularies()["word"]
+    )
+
+
+def test_a_prepared_file_trains_without_the_libraries_that_made_it(work):
+    file = work / "prepared" / study().prepare().file[0]
+    absent = "spacy timm transformers PIL papermill matplotlib scipy pycocotools torchvision tqdm"
+    program = (
+        f"import sys; sys.modules.update(dict.fromkeys({absent.split()})); from nmtree.cli import main;"
+        f"sys.exit(main(['train', '--dataset', {str(file)!r}, *{ARGUMENTS[2:]}]))"
+    )
+    assert "test_deep" in subprocess.check_output([sys.executable, "-c", program], text=True)
+
+
+def test_format_1_still_opens_whole():
+    """These files are never regenerated. A new format adds its own beside them."""
+    folder = STORED / "1"
+    prepared, record = Prepared.load(folder / "prepared.h5"), runs.read_record(folder / "run.json")
+    assert record["data_hash"] == prepared.hash
+    wanted = runs.read_csv(folder / "predictions.csv")
+    for name in ("checkpoint.pt", "checkpoint.safetensors"):
+        found, _ = runs.evaluate.predict(
+            Checkpoint.load(folder / name), prepared, list(wanted.split)
+        )
+        assert found.prediction.tolist() == wanted.prediction.tolist()
+
+
+def test_newer_formats_are_refused(tmp_path):
+    shutil.copytree(STORED / "1", tmp_path, dirs_exist_ok=True)
+    with h5py.File(tmp_path / "prepared.h5", "a") as file:
+        file.attrs["format"] = 99
+    torch.save({"format": 99}, tmp_path / "checkpoint.pt")
+    (tmp_path / "run.json").write_text(json.dumps({"format": 99}))
+    readers = {"prepared.h5": Prepared.load, "checkpoint.pt": Checkpoint.load}
+    for name, read in (readers | {"run.json": runs.read_record}).items():
+        with pytest.raises(InputError, match="newer release"):
+            read(tmp_path / name)
+
+
+@pytest.mark.parametrize("name", ["prepared.h5", "checkpoint.pt", "checkpoint.safetensors"])
+def test_truncated_files_are_refused_and_kept(tmp_path, name):
+    (tmp_path / name).write_bytes((STORED / "1" / name).read_bytes()[:-900])
+    with pytest.raises(InputError, match="truncated"):
+        (Prepared if name.endswith(".h5") else Checkpoint).load(tmp_path / name)
+    assert (tmp_path / name).exists()
+
+
+def test_a_checkpoint_runs_no_code(tmp_path):
+    (tmp_path / "bad.pt").write_bytes(pickle.dumps({"format": 1, "tensors": os.getcwd}, 2))
+    with pytest.raises(InputError, match="names a class"):
+        Checkpoint.load(tmp_path / "bad.pt")
+
+
+def test_features_must_match_the_checkpoint(plus_weights):
+    with pytest.raises(InputError, match="trained on layout features.*pixels features"):
+        Study(dataset=STORED / "1" / "prepared.h5", weights=plus_weights).train()
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+def test_profiles_as_editors_save_them(tmp_path, encoding):
+    path = tmp_path / "my profile+.toml"
+    text = 'extends = "demo"\r\ndescription = "caf\u00e9"\r\ndatasets = ["RefCOCO+"]\r\n[settings]\r\nepochs = 9'
+    path.write_bytes(text.encode(encoding))
+    profile = profiles.load(path)
+    assert (profile.description, profile.datasets) == ("caf\u00e9", ["refcoco+"])
+    assert profile.values("nmtree_plus", "refcoco+")["epochs"] == 9
+
+
+@pytest.mark.parametrize(
+    ("given", "cause"),
+    [
+        ({"settings": "epoch=3"}, "Did you mean 'epochs'"),
+        ({"settings": "epochs=-1"}, "out of range"),
+        ({"settings": "epochs=many"}, "cannot read"),
+        ({"method": "nmtre"}, "Did you mean 'nmtree'"),
+        ({"profile": "deom"}, "Did you mean 'demo'"),
+        ({"dataset": "nowhere.csv"}, "does not exist"),
+    ],
+)
+def test_misspelt_arguments(given, cause):
+    with pytest.raises(InputError, match=cause):
+        Study(**given)
+
+
+def test_the_paper_profile_has_the_papers_settings():
+    paper = profiles.load("paper")
+    ours, cmn = paper.values("nmtree", "refcoco"), paper.values("cmn", "visual_genome")
+    assert {name for name in ours if ours[name] != DEFAULTS[name]} == {"features"}
+    assert [ours[n] for n in ("hidden_size", "images_per_step", "epochs")] == [1024, 128, 40]
+    assert [ours[n] for n in ("region_mlp", "position_waves", "score_scale")] == [0, 0, 1]
+    recipe = ("features", "xavier", "momentum", "images_per_step", "max_steps", "decay_steps")
+    assert [cmn[name] for name in recipe] == ["vgg16", True, 0.95, 1, 300_000, 120_000]
