@@ -29,7 +29,7 @@ class ModelConfig:
     tag_size: int = 50  # of the part-of-speech tag, and of the dependency label
     hidden_size: int = 1024
     attention_size: int = 1024
-    dropout: float = 0.5
+    dropout: float = 0.0
     temperature: float = 1.0  # of the Gumbel-Softmax
     neighbours: bool = True  # the 25 numbers about the nearest boxes of the same category
     standardize: bool = False  # visual features, by the training set's mean and deviation
@@ -50,7 +50,7 @@ class TrainConfig:
     images_per_step: int = 128
     optimizer: str = "adam"
     momentum: float = 0.9  # Adam's first beta, or SGD's momentum
-    weight_decay: float = 0.0
+    weight_decay: float = 0.0  # of weight matrices; not of word vectors or biases
     learning_rate: float = 1e-3
     schedule: str = "step"
     decay: float = 0.9
@@ -77,19 +77,18 @@ class Settings(NamedTuple):
 
 
 DEFAULTS = {**asdict(DataConfig()), **asdict(ModelConfig()), **asdict(TrainConfig())}
-# CMN's Sections 3.1 to 3.4, and its released code's weight decay and clipping.
+# CMN's Sections 3.1 to 3.4.
 CMN_RECIPE = {
     "hidden_size": 1000,
+    "dropout": 0.5,
     "neighbours": False,
     "max_steps": 300_000,
     "images_per_step": 1,
     "optimizer": "sgd",
     "momentum": 0.95,
-    "weight_decay": 5e-4,
     "learning_rate": 0.005,
     "decay": 0.1,
     "decay_steps": 120_000,
-    "clip_norm": 10.0,
     "xavier": True,
 }
 _CHOICES = {

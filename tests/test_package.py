@@ -123,7 +123,9 @@ def test_installed_outside_the_checkout(tmp_path, source):
     flags = ["--no-deps", "--no-build-isolation", "--ignore-installed"]
     run(python, "-m", "pip", "install", *flags, address, **there)
     tiny_data.save(tmp_path / "p.png", tiny_data.photo(1))
-    program = "import nmtree; print(nmtree.__file__, nmtree.ground('p.png', 'it', boxes=[[1, 1, 9, 9]]).box)"
+    program = (
+        "import nmtree as n; print(n.__file__, n.ground('p.png', 'it', boxes=[1, 1, 9, 9]).box)"
+    )
     assert (
         run(python, "-c", program, **there).stdout
         == f"{site}/nmtree/__init__.py (1.0, 1.0, 9.0, 9.0)\n"

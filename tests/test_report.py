@@ -1,4 +1,5 @@
 import itertools
+from datetime import datetime
 
 import numpy as np
 import pandas as pd
@@ -128,6 +129,6 @@ def test_the_explorer(shapes_study, tmp_path):
     page.text.value = "the square"
     content = tiny_data.save(tmp_path / "p.png", tiny_data.photo(1)).read_bytes()
     page.upload.value = [
-        {"name": "p", "type": "", "size": 1, "content": content, "last_modified": 0}
+        {"name": "p", "type": "", "size": 1, "content": content, "last_modified": datetime.now()}
     ]
     assert len(page._view.boxes) == 3

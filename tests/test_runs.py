@@ -119,7 +119,8 @@ def test_a_prepared_file_trains_without_the_libraries_that_made_it(work):
     file = work / "prepared" / study().prepare().file[0]
     absent = "spacy timm transformers PIL papermill matplotlib scipy pycocotools torchvision tqdm"
     program = (
-        f"import sys; sys.modules.update(dict.fromkeys({absent.split()})); from nmtree.cli import main;"
+        f"import sys; sys.modules.update(dict.fromkeys({absent.split()}));"
+        "from nmtree.cli import main;"
         f"sys.exit(main(['train', '--dataset', {str(file)!r}, *{ARGUMENTS[2:]}]))"
     )
     assert "test_deep" in subprocess.check_output([sys.executable, "-c", program], text=True)
@@ -172,7 +173,8 @@ def test_features_must_match_the_checkpoint(plus_weights):
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
 def test_profiles_as_editors_save_them(tmp_path, encoding):
     path = tmp_path / "my profile+.toml"
-    text = 'extends = "demo"\r\ndescription = "caf\u00e9"\r\ndatasets = ["RefCOCO+"]\r\n[settings]\r\nepochs = 9'
+    text = 'extends = "demo"\r\ndescription = "caf\u00e9"\r\ndatasets = ["RefCOCO+"]'
+    text += "\r\n[settings]\r\nepochs = 9"
     path.write_bytes(text.encode(encoding))
     profile = profiles.load(path)
     assert (profile.description, profile.datasets) == ("caf\u00e9", ["refcoco+"])

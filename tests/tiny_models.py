@@ -40,9 +40,7 @@ def detr(sure=True):
     )
     model = hf.DetrForObjectDetection(config)
     model.class_labels_classifier.weight.data.zero_()
-    model.class_labels_classifier.bias.data = torch.tensor(
-        [0, 9.0 if sure else 0, 0 if sure else 9]
-    )
+    model.class_labels_classifier.bias.data = torch.tensor([0.0, 9 * sure, 9 * (not sure)])
     model.bbox_predictor.layers[-1].weight.data *= 0.03
     return model, hf.DetrImageProcessor()
 

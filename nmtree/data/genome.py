@@ -68,6 +68,9 @@ def read(files: list[DataFile], root: Path) -> Source:
     else:
         splits = split_images(entries)
         notes = ["densecap_splits.json was not found, so the split is not the paper's."]
+    notes.append(
+        "Candidates are the boxes in an image's relationships; the paper had every entity."
+    )
     photos = find_photos(root)
     with expecting("Visual Genome's relationships for this image data", files[0]):
         kept = [key for key in entries if key in splits]

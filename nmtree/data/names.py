@@ -12,6 +12,8 @@ GENERATED = ("nested_shapes", "shapes")
 NAMES = (*REFER, *GENERATED, "visual_genome", "visual7w")
 # What nmtree_plus learns from: the three below together, and the photos held out of that.
 JOINT, HELD_OUT, JOINED = "refcoco_joint", "refcoco_held_out", ("refcoco", "refcoco+", "refcocog")
+# The splits that are not reported. Where there is a dev, it chooses the epoch in place of val.
+LEARNING = ("train", "dev")
 _SUFFIXES = (".csv", ".tsv", ".txt", ".jsonl", ".ndjson", ".h5", ".xlsx", ".xls", ".ods")
 TITLES = {
     "refcoco": "RefCOCO",

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, NoReturn
 from nmtree._files import digest, expecting
 from nmtree.data.archives import DataFile, find
 from nmtree.data.photos import PhotoFile
-from nmtree.data.records import Expression, Regions, Scene, Source, clipped, from_xywh
+from nmtree.data.records import Expression, Regions, Scene, Source, clipped, from_xywh, split_images
 from nmtree.errors import InputError
 
 # dataset: its archive, and who split it
@@ -113,7 +113,14 @@ def read(name: str, files: list[DataFile], root: Path) -> Source:
         photo = PhotoFile(photos[key], upright=False) if key in photos else None
         said = tuple(expressions[key])
         scenes.append(Scene(key, image["width"], image["height"], regions, said, photo))
-    return Source(scenes, OFFICIAL.get(name, {}), categories=categories)
+    if name != "refcocog_google":
+        return Source(scenes, OFFICIAL[name], categories=categories)
+    # Its val is all that it has to report on, so the epoch must be chosen on something else.
+    only_train = [s.id for s in scenes if all(e.split == "train" for e in s.expressions)]
+    moved = split_images(only_train, ("dev",))
+    scenes = [s.moved(moved[s.id]) if s.id in moved else s for s in scenes]
+    note = "The epoch is chosen on a tenth of the images that only the training split has."
+    return Source(scenes, notes=[note], categories=categories)
 
 
 def join(sources: list[Source], held_out_photos: int) -> Source:

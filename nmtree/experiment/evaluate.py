@@ -147,7 +147,7 @@ def measure(predictions: pd.DataFrame, about: dict[str, Any], pooled: bool) -> l
     splits = {name: groups[name] for name in about["splits"] if name in groups}
     official = dict(about["official"])
     if pooled and len(splits) > 1:
-        official["pooled"] = official and sum(official.get(name, 0) for name in splits)
+        official["pooled"] = sum(official.get(name, 0) for name in splits)
         splits["pooled"] = predictions
     result = []
     for split, rows in splits.items():

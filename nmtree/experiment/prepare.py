@@ -142,7 +142,7 @@ def select(spec: Spec, passes: Passes) -> Selection:
     config, scenes = spec.config, source.scenes
     result = Selection([], spec.regions, source.official, list(source.notes))
     if not spec.training:
-        said = [tuple(e for e in s.expressions if e.split != "train") for s in scenes]
+        said = [tuple(e for e in s.expressions if e.split not in names.LEARNING) for s in scenes]
         scenes = [replace(s, expressions=e) for s, e in zip(scenes, said, strict=True) if e]
     if not scenes:
         raise InputError(f"{spec.dataset} has no expression to evaluate on.")
@@ -164,7 +164,9 @@ def select(spec: Spec, passes: Passes) -> Selection:
             result.truth = candidates.truth_arrays(scenes, found)
             result.notes.append(f"Detected candidates come from {origin}.")
         else:
-            result.notes.append(f"Object candidates come from {origin}.")
+            result.notes.append(
+                f"Object candidates come from {origin}; the paper had 300 of an RPN."
+            )
         change = candidates.on_detections if result.truth else candidates.with_proposals
         scenes = list(map(change, scenes, found))
     if spec.regions == "gt_boxes":

@@ -24,6 +24,7 @@ from nmtree._device import default_device
 from nmtree._files import atomic, digest, file_digest, read_json, work_dir, write_text
 from nmtree._parallel import lock
 from nmtree.config import changed
+from nmtree.data.names import LEARNING
 from nmtree.errors import check_format
 from nmtree.experiment import evaluate
 from nmtree.experiment.checkpoint import Checkpoint
@@ -137,7 +138,7 @@ def fit(job: Job, prepared: Prepared, start: Path | None, labeller: Labeller | N
 def assess(job: Job, folder: Path, prepared: Prepared) -> str:
     """Predict and measure, unless that is done. Returns the evaluation's name within the run."""
     about = prepared.about
-    splits = [split for split in about["splits"] if split != "train" or not job.trains]
+    splits = [split for split in about["splits"] if split not in LEARNING or not job.trains]
     kind = about["probe"] or about["regions"]
     key = digest(EVALUATION_VERSION, prepared.hash, about["images"], about["texts"], about["notes"])
     name = f"{about['dataset']}-{kind}-{key[:8]}"

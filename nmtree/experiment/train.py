@@ -70,13 +70,20 @@ class Stepper:
         self.parameters = [p for p in model.parameters() if p.requires_grad]
         if not self.parameters:
             raise InputError("only_appearance is set, but the appearance switch is off.")
-        rate, decay, fused = config.learning_rate, config.weight_decay, device.type != "meta"
+        tables = {m.weight for m in model.modules() if isinstance(m, nn.Embedding)}
+        decayed = {p for p in self.parameters if p.ndim > 1 and p not in tables}
+        groups = [
+            {
+                "params": [p for p in self.parameters if (p in decayed) == kind],
+                "weight_decay": decay,
+            }
+            for kind, decay in ((True, config.weight_decay), (False, 0.0))
+        ]
+        rate, fused = config.learning_rate, device.type != "meta"
         self.optimizer = (
-            torch.optim.SGD(self.parameters, rate, config.momentum, weight_decay=decay, fused=fused)
+            torch.optim.SGD(groups, rate, config.momentum, fused=fused)
             if config.optimizer == "sgd"
-            else torch.optim.Adam(
-                self.parameters, rate, (config.momentum, 0.999), weight_decay=decay, fused=fused
-            )
+            else torch.optim.Adam(groups, rate, (config.momentum, 0.999), fused=fused)
         )
         native = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
         self.half = config.precision == "bfloat16" or (config.precision == "auto" and native)
@@ -145,7 +152,8 @@ def train(
     """
     device = default_device()
     model, data = checkpoint.model.to(device), prepared.examples(checkpoint.vocabularies, device)
-    rows, val_rows = _usable(prepared, "train"), _usable(prepared, "val")
+    rows = _usable(prepared, "train")
+    val_rows = _usable(prepared, "dev" if "dev" in prepared.about["splits"] else "val")
     strong = checkpoint.config.supervision == "strong"
     if strong and (data.object[rows] < 0).any():
         raise InputError(f"Strong supervision needs objects; {prepared.about['dataset']} has none.")

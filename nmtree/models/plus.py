@@ -47,9 +47,9 @@ class Appearance(nn.Module):
         super().__init__()
         self.mode = mode
         self.structure = nn.Parameter(torch.tensor(1.0))
-        self.whole = nn.Parameter(torch.tensor(2.0))
+        self.whole = nn.Parameter(torch.tensor(1.0))
         self.subject = nn.Parameter(torch.tensor(0.0))
-        self.context = nn.Parameter(torch.tensor(0.5))
+        self.context = nn.Parameter(torch.tensor(0.0))
 
     def at_nodes(self, batch: Batch) -> Tensor:
         """Each noun's own phrase, on `batch.node_regions`."""

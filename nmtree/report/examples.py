@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
+import numpy as np
 from matplotlib.figure import Figure
 
 from nmtree.data import names
@@ -61,7 +62,7 @@ def _of_nmtree(study: Study, gallery: Gallery) -> Iterator[tuple[str, Figure]]:
         detected = Gallery(study, gallery.run, "det")
         yield from _trees(detected, "det", detected.sample(1, 1))
         masked = [bool(detected.scene(row).regions.masks) for row in detected.rows.index]
-        rows = detected.sample(1, 1, (detected.rows.mask_either > 0) & masked)
+        rows = detected.sample(1, 1, (detected.rows.mask_either > 0) & np.array(masked))
         yield from _trees(detected, "mask", rows, masks=True)
 
 

@@ -9,7 +9,7 @@ import pandas as pd
 from PIL import Image, ImageDraw
 
 from nmtree._files import work_dir
-from nmtree.data.names import GENERATED
+from nmtree.data.names import GENERATED, LEARNING
 from nmtree.data.photos import pixels
 from nmtree.data.records import Scene
 from nmtree.experiment import prepare
@@ -74,7 +74,7 @@ class Gallery:
     def view(self, row: int, with_masks: bool = False) -> View:
         scene, images = self.scene(row), self.prepared.arrays["image"]
         truth = self._scenes[1][scene.id]
-        said = [e for e in truth.expressions if self._spec.training or e.split != "train"]
+        said = [e for e in truth.expressions if self._spec.training or e.split not in LEARNING]
         target = said[row - np.searchsorted(images, images[row])].target
         seen = picture(scene), scene.regions.boxes, truth.regions.boxes[target]
         if not with_masks:

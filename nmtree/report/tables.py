@@ -165,6 +165,10 @@ def _notes(frame: pd.DataFrame, runs: Sequence[Run]) -> Iterator[str]:
             "A detector trained on COCO train2017, as DETR is, has seen these evaluation photos; "
             "the paper's had not. The candidates' recall is the ceiling of any accuracy on them."
         )
+    if "val" in set(ours.split[ours.dataset != "refcocog_google"]) and not runs[0].job.joint:
+        yield "Each run keeps the epoch that is best on val, so only its test splits are unseen."
+    if set(ours.method) & set(config.CMN):
+        yield "CMN reads the same pruned words as NMTree; its paper keeps the determiners."
     if "cmn_parser" in set(ours.method):
         yield "parser+CMN takes its triplets from spaCy's parse; the paper used Stanford's parser."
     if "refcocog_google" in set(frame.dataset):

@@ -1,6 +1,6 @@
 """The papers' claims, each put to a paired test."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -16,10 +16,6 @@ from nmtree.report.section import Section, grid, save_table
 
 _BINS = {"words": (0, 2, 5, 9, np.inf), "depth": (0, 2, 4, 8, np.inf)}
 _RIVALS = {"chain": "The tree beats the chain", "nmtree_rule": "Learned assembly beats the rule"}
-_CLASSES = {
-    "Nouns and adjectives go to Sum": (("NN", "JJ"), "Sum"),
-    "Verbs and prepositions go to Comp": (("VB", "IN", "TO"), "Comp"),
-}
 _SPOILT = {
     "shuffled_words": "Word order matters",
     "random_trees": "The parse matters",
@@ -29,19 +25,19 @@ _TRUE = 0.9  # the share of contexts found at which we call explanations true
 _COLUMNS = ["claim", "method", "dataset", "subset", "value", "against", "difference"]
 _COLUMNS += ["ci_low", "ci_high", "seed_low", "seed_high", "n", "n_images", "seeds", "verdict"]
 _METHOD = f"""\
-Each claim compares a value with a rival's, or with a threshold, on the same test expressions and
-true boxes. It **holds** if the 95% interval of the difference lies above zero and **fails** if it
+Each claim compares a value with a rival's, or with a threshold, on the same test expressions (val
+where there are none) and true boxes. It **holds** if the 95% interval of the difference lies above zero and **fails** if it
 lies below; otherwise, or under {LEAST_IMAGES} images, we **cannot tell**. One interval comes from
 a bootstrap over images. Where there are several seeds a second comes from a paired t-test over
 them, and the two must agree. The intervals are not corrected for the number of claims.
 Spoilt expressions are given to the model that was trained on intact ones. An explanation is true
 where the node of a context's noun puts its top score on the object that the generator meant:
-after the top-down pass for NMTree+, and for CMN its one object against the first context."""
+after the top-down pass for NMTree+, and for CMN its one object against the first context.
+NMTree has no such pass, and bottom-up "a triangle" fits several objects, so it cannot come near
+the threshold of {100 * _TRUE:.0f}: read it against NMTree+ without the pass."""
 
 
-def judge(
-    images: pd.Series, ours: Sequence[Any], theirs: Sequence[Any], out_of: Any = 1
-) -> dict[str, Any]:
+def judge(images: pd.Series, ours: Any, theirs: Any, out_of: Any = 1) -> dict[str, Any]:
     """Is `ours` above `theirs`? Both hold, for each seed, a count for each of `images`' rows."""
     total = np.broadcast_to(np.asarray(out_of, float), len(images))
     first, second = np.array(ours, float), np.array(theirs, float)
@@ -98,19 +94,29 @@ def _compare(
             yield {"subset": subset} | judge(rows.image[inside], first, second)
 
 
+def _assembly(nodes: list[pd.DataFrame]) -> Iterator[tuple[str, dict[str, Any]]]:
+    """An assembler that always picks one module passes one of the first two, but not the third."""
+    images, tags = nodes[0].image, nodes[0].tag.str
+    things, links = (tags.startswith(t).to_numpy() for t in (("NN", "JJ"), ("VB", "IN", "TO")))
+    comp = np.array([each.module == "Comp" for each in nodes])
+    for claim, inside, chosen in (
+        ("Nouns and adjectives go to Sum", things, ~comp),
+        ("Verbs and prepositions go to Comp", links, comp),
+    ):
+        if inside.any():
+            yield claim, judge(images[inside], chosen[:, inside], 0.5 + 0 * chosen[:, inside])
+    if things.any() and links.any():
+        shares = (comp * inside / inside.mean() for inside in (links, things))
+        yield "They go to Comp more than nouns and adjectives do", judge(images, *shares)
+
+
 def _tests(evidence: _Evidence) -> Iterator[tuple[str, str, dict[str, Any]]]:
     for rival, claim in _RIVALS.items():
         for result in _compare(evidence.of("nmtree"), evidence.of(rival), split_up=True):
             yield claim, "nmtree", result
-    nodes = list(evidence.of("nmtree", part=".modules").values())
-    for claim, (tags, module) in _CLASSES.items():
-        if nodes and (inside := nodes[0].tag.str.startswith(tags)).any():
-            chosen = [each.module[inside] == module for each in nodes]
-            yield (
-                claim,
-                "nmtree",
-                judge(nodes[0].image[inside], chosen, [np.full(inside.sum(), 0.5)] * len(chosen)),
-            )
+    if nodes := list(evidence.of("nmtree", part=".modules").values()):
+        for claim, result in _assembly(nodes):
+            yield claim, "nmtree", result
     for probe in PROBES:
         for method in ("chain", "nmtree", "nmtree_plus", "cmn"):
             if probe != "random_trees" or method.startswith("nmtree"):
@@ -122,6 +128,10 @@ def _tests(evidence: _Evidence) -> Iterator[tuple[str, str, dict[str, Any]]]:
             found = [rows.get("contexts_found", rows.get("object_correct")) for rows in seeds]
             result = judge(seeds[0].image, found, [_TRUE * counts] * len(seeds), counts)
             yield "Explanations are true", method, result
+            if method == "nmtree_plus":
+                found = [rows.contexts_bottom_up for rows in seeds]
+                result = judge(seeds[0].image, found, [_TRUE * counts] * len(seeds), counts)
+                yield "Explanations are true without the top-down pass", method, result
 
 
 def _grid(frame: pd.DataFrame, third: str) -> str:
