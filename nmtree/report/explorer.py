@@ -98,7 +98,7 @@ class _Explorer(widgets.VBox):
 
     def _open(self) -> None:
         if self.upload.value:
-            self._photo = read_photo(io.BytesIO(self.upload.value[-1].content))
+            self._photo = read_photo(io.BytesIO(self.upload.value[-1]["content"]))
             self._ask()
 
     def _ask(self) -> None:

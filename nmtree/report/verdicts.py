@@ -26,7 +26,8 @@ _COLUMNS = ["claim", "method", "dataset", "subset", "value", "against", "differe
 _COLUMNS += ["ci_low", "ci_high", "seed_low", "seed_high", "n", "n_images", "seeds", "verdict"]
 _METHOD = f"""\
 Each claim compares a value with a rival's, or with a threshold, on the same test expressions (val
-where there are none) and true boxes. It **holds** if the 95% interval of the difference lies above zero and **fails** if it
+where there are none) and true boxes.
+It **holds** if the 95% interval of the difference lies above zero and **fails** if it
 lies below; otherwise, or under {LEAST_IMAGES} images, we **cannot tell**. One interval comes from
 a bootstrap over images. Where there are several seeds a second comes from a paired t-test over
 them, and the two must agree. The intervals are not corrected for the number of claims.
