@@ -108,9 +108,9 @@ def _ground(args: argparse.Namespace) -> None:
 
 
 def _benchmark(args: argparse.Namespace) -> None:
-    from nmtree.experiment.benchmark import benchmark
+    from nmtree.benchmark import benchmark
 
-    figures = benchmark(args.data, args.steps, args.settings, latency=not args.no_latency)
+    figures = benchmark(args.data, args.steps, args.settings, not args.no_latency, args.scaling)
     lines = (f"{name}: {value}" for name, value in figures.items())
     print(json.dumps(figures, indent=1) if args.json else "\n".join(lines))
 
@@ -199,6 +199,7 @@ def _parser() -> argparse.ArgumentParser:
     add = command("benchmark", _benchmark, "Measure training and inference at the paper's size.")
     add("--steps", type=_positive, default=8, help="training steps to time")
     add("--no-latency", action="store_true", help="skip nmtree.ground, which needs SigLIP")
+    add("--scaling", action="store_true", help="also time outsize batches; it needs about 8 GB")
     add("--json", action="store_true", help="print JSON")
     return parser
 

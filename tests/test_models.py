@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 import torch
 
+from nmtree.benchmark import flops
 from nmtree.config import METHODS, ModelConfig, TrainConfig
-from nmtree.experiment.benchmark import flops
 from nmtree.experiment.train import Stepper
 from nmtree.models import BUILDERS, reference
 from nmtree.models.batch import Batch

@@ -59,10 +59,11 @@ def test_without_its_data_a_table_says_what_to_get(tmp_path):
 
 def test_benchmark(capsys):
     small = ["--set", "hidden_size=8", "--set", "attention_size=8", "--set", "images_per_step=4"]
-    assert main(["benchmark", "--json", "--steps", "1", "--no-latency", *small]) == 0
+    assert main(["benchmark", "--json", "--steps", "1", "--no-latency", "--scaling", *small]) == 0
     figures = json.loads(capsys.readouterr().out)
     names = ["expressions_per_second", "reference_expressions_per_second", "flop_per_expression"]
     assert all(figures[name] > 0 for name in [*names, "peak_memory_mb"])
+    assert figures["flop_factor_for_ten_times_the_expressions"] > 5
     assert figures["trees"] == "generated" and "fraction_of_matmul_peak" in figures
 
 

@@ -1,5 +1,6 @@
 """Figures of a model's reasoning, all drawn from the trace of its ordinary forward pass."""
 
+import math
 import textwrap
 from collections.abc import Sequence
 
@@ -13,6 +14,7 @@ from nmtree.report.panels import View
 from nmtree.report.style import BLACK, BLUE, GREEN, GREY, MODULE_COLOURS, RED, styled
 
 _PANEL, _ANSWER, _MARGIN = 1.25, 2.7, 0.2  # inches
+_COLUMNS = 7  # a deeper tree goes on in a band below
 _LARGEST = 40.0  # inches a side, past which a huge tree's panels shrink
 
 
@@ -53,17 +55,27 @@ def _packed(trace: Trace) -> list[tuple[int, int]]:
     return packed
 
 
+def _folded(places: list[tuple[int, int]]) -> list[tuple[int, int, int]]:
+    """Column, row, and the first row of the node's band. The bands are equally wide."""
+    depth = max(column for column, _ in places) + 1
+    width = math.ceil(depth / math.ceil(depth / _COLUMNS))
+    rows = sorted({(column // width, row) for column, row in places})
+    bands = [band for band, _ in rows]
+    return [(c % width, rows.index((c // width, r)), bands.index(c // width)) for c, r in places]
+
+
 @styled
 def tree(
     trace: Trace, view: View, title: str, warning: str | None = None, belief: bool = False
 ) -> Figure:
     """NMTree's Figures 4, 5 and 9 to 11. Scores flow from the leaves, on the right, to the root."""
-    places, aspect = _packed(trace), min(max(view.image.height / view.image.width, 0.5), 1.4)
+    places = _folded(_packed(trace))
+    aspect = min(max(view.image.height / view.image.width, 0.5), 1.4)
     columns, rows = (max(place[axis] for place in places) + 1 for axis in (0, 1))
     side = min(_PANEL, _LARGEST / (1.25 * max(columns, rows * aspect)))
-    step_x, step_y = 1.25 * side, side * aspect + 0.42
+    step_x, step_y = 1.25 * side, side * aspect + 0.52
     left = _ANSWER + 3 * _MARGIN
-    width = max(left + columns * step_x, 7.0)
+    width = max(left + columns * step_x + 0.1, 7.5)
     heading = _wrapped(title, width - 0.4) + (f"\n{warning}" if warning else "")
     top = 0.55 + 0.19 * (heading.count("\n") + 1)
     height = top + max(rows * step_y - 0.4, _ANSWER * aspect) + 0.5
@@ -78,8 +90,8 @@ def tree(
 
     panels.answer(panel(_MARGIN, top, _ANSWER), view, trace.index)
     lines.text(_MARGIN + _ANSWER / 2, top - 0.08, "answer", ha="center", size=10)
-    corners = [(left + column * step_x, top + row * step_y) for column, row in places]
-    for node, (x, y) in zip(trace.nodes, corners, strict=True):
+    corners = [(left + column * step_x, top + row * step_y) for column, row, _ in places]
+    for node, (x, y), (_, _, band) in zip(trace.nodes, corners, places, strict=True):
         colour, middle = MODULE_COLOURS[node.module], side * aspect / 2
         scores = node.belief if belief else node.scores
         panels.attention(panel(x, y, side), view, scores or [], colour)
@@ -90,7 +102,12 @@ def tree(
             lines.text(x + side / 2, y + 2 * middle + 0.15, phrase, color=GREY, ha="center", size=8)
         if node.parent >= 0:
             to_x, to_y = corners[node.parent]
-            path = [x, x - side / 8, x - side / 8, to_x + side], [y, y, to_y, to_y]
+            out, back, turn = x - side / 8, x - side / 8, y
+            if to_x >= x:  # around the band above, in a lane of the parent's own
+                lane = 0.04 * (band - 1 - places[node.parent][1])
+                out, back = out - lane, to_x + side * 9 / 8 + lane
+                turn = top + band * step_y - 0.26 - middle - lane
+            path = [x, out, out, back, back, to_x + side], [y, y, turn, turn, to_y, to_y]
             lines.plot(path[0], np.array(path[1]) + middle, color=GREY, linewidth=1.2)
     key = [("Single", BLACK), ("Sum", BLUE), ("Comp", RED)]
     for number, (name, colour) in enumerate(key):

@@ -17,7 +17,7 @@ import torch
 
 from nmtree import profiles
 from nmtree._device import default_device
-from nmtree.config import DEFAULTS, ModelConfig, Settings
+from nmtree.config import DEFAULTS, ModelConfig, Settings, TrainConfig
 from nmtree.data.catalog import Dataset
 from nmtree.errors import InputError
 from nmtree.experiment.prepare import prepare
@@ -77,9 +77,38 @@ def _examples(root: Path | None, images: int, device: torch.device) -> tuple[Exa
         data, trees = prepared.examples(prepared.vocabularies(), device), "refcoco"
     else:
         data, trees = forest(np.random.default_rng(0), images), "generated"
+    return _with_features(data, device), trees
+
+
+def _with_features(data: Examples, device: torch.device) -> Examples:
     table = torch.randn(20_000, FEATURES, device=device).half()
-    features = lambda regions: table[torch.from_numpy(regions % len(table))]  # noqa: E731
-    return replace(data, features=features), trees
+    return replace(data, features=lambda regions: table[torch.from_numpy(regions % len(table))])
+
+
+def _scaling(config: ModelConfig, training: TrainConfig, device: torch.device) -> dict[str, float]:
+    """The time of a step over that of an ordinary one, and the same ratio of their operations."""
+    size = training.images_per_step
+    shapes: dict[str, dict[str, Any]] = {
+        "ordinary": {"images": size},
+        "ten_times_the_expressions": {"images": 10 * size},
+        "a_photo_of_300_regions": {"images": size, "regions": np.array([300])},
+        "an_expression_of_100_words": {"images": size, "lengths": np.array([100])},
+    }
+    model = NMTree(Sizes(2000, 40, 40, 0, FEATURES), config).to(device)
+    step = Stepper(model, training, device)
+
+    def cost(shape: dict[str, Any]) -> np.ndarray:
+        data = _with_features(forest(np.random.default_rng(0), **shape), device)
+        build = partial(Batch, data, np.arange(len(data.image)), device)
+        seconds = min(_seconds(lambda: step(build(), 1e-3), device) for _ in range(3))
+        return np.array([seconds, flops(build(), config, model.regions.size)])
+
+    ordinary = cost(shapes.pop("ordinary"))
+    return {
+        f"{kind}_factor_for_{name}": round(float(ratio), 2)
+        for name, shape in shapes.items()
+        for kind, ratio in zip(("time", "flop"), cost(shape) / ordinary, strict=True)
+    }
 
 
 def _reference_step(step: Stepper, batch: Batch) -> None:
@@ -118,6 +147,7 @@ def benchmark(
     steps: int = 8,
     settings: dict[str, Any] | list[str] | str = "",
     latency: bool = True,
+    scaling: bool = False,
 ) -> dict[str, Any]:
     """Time `steps` training steps of NMTree, batch building and optimizer included."""
     _, config, training = Settings.of(DEFAULTS | profiles.parse_settings(settings))
@@ -143,6 +173,7 @@ def benchmark(
         plain = _seconds(lambda: _reference_step(step, few), device)
         with torch.no_grad(), torch.autocast(device.type, torch.bfloat16, enabled=step.half):
             inference = run(model.eval(), 2, steps + 2)
+        factors = _scaling(config, training, device) if scaling else {}
     counts = [(len(b), flops(b, config, model.regions.size)) for b in stream(2, steps + 2)]
     expressions, operations = map(sum, zip(*counts, strict=True))
     cpu = f"{platform.machine()} CPU, {training.threads or torch.get_num_threads()} threads"
@@ -158,4 +189,5 @@ def benchmark(
         "fraction_of_matmul_peak": round(operations / seconds / peak, 3),
         "peak_memory_mb": round(memory),
         "ground_seconds_per_further_expression": _latency() if latency else None,
+        **factors,
     }
