@@ -58,7 +58,7 @@ class Checkpoint:
     feature_size: int
     data: dict[str, Any]  # the data settings that its inputs must be made with
     labeller: Labeller | None = None
-    poor_match: float | None = None  # a cosine that few true regions fall below
+    poor_match: float | None = None  # a likeness that few true regions fall below
     model: nn.Module = field(init=False, repr=False)
 
     def __post_init__(self) -> None:

@@ -18,6 +18,14 @@ from nmtree.vision.features import Features, Table
 from nmtree.vision.labeller import Labeller
 from nmtree.vision.location import location_features
 
+# Some crops are like every expression. Their likeness to these says how much, and part of it is
+# taken off. The list, the share and the softness were chosen on held-out training photos.
+_VAGUE = (
+    *("left one", "right one", "middle one", "the one in front", "the one in the back"),
+    *("part of something", "blurry thing", "closest one"),
+)
+_VAGUE_SHARE, _VAGUE_SOFTNESS = 0.6, 0.02
+
 
 def _ints(values: Iterable[Any]) -> np.ndarray:
     return np.array(list(values), np.int32)
@@ -57,7 +65,7 @@ def with_labels(
 def likenesses(
     scenes: Sequence[Scene], trees: Sequence[Tree], model: str, passes: Passes
 ) -> dict[str, np.ndarray]:
-    """The cosine of each crop with each expression, and with each noun's phrase."""
+    """Each crop's cosine with each expression, less its vagueness, and with each noun's phrase."""
     store, keys = passes.crops(model, scenes)
     remaining = iter(trees)
     said = [
@@ -67,12 +75,15 @@ def likenesses(
     texts = sorted({text for scene in said for parts in scene for text in parts} - {""})
     vectors = dict(zip(texts, passes.texts(model, texts), strict=True))
     vectors[""] = np.zeros_like(vectors[texts[0]])
+    vague = passes.texts(model, _VAGUE).astype(np.float32)
     whole, phrase = [np.zeros(0, np.float32)], [np.zeros(0, np.float32)]
     for part in batched(((k, s) for k, s in zip(keys, said, strict=True) if k), 256):
         for crops, (_, scene) in zip(store.read([key for key, _ in part]), part, strict=True):
+            softly = np.exp(vague @ crops.T / _VAGUE_SOFTNESS, dtype=float).mean(0)
+            vagueness = (_VAGUE_SOFTNESS * np.log(softly)).astype(np.float32)
             for parts in scene:
                 cosines = np.array([vectors[t] for t in parts], np.float32) @ crops.T
-                whole.append(cosines[0])
+                whole.append(cosines[0] - _VAGUE_SHARE * vagueness)
                 phrase.append(cosines[1:].ravel())
     return {"whole": np.concatenate(whole), "phrase": np.concatenate(phrase)}
 
