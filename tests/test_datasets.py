@@ -14,6 +14,8 @@ from nmtree import InputError
 from nmtree.data import names, refer, shapes
 from nmtree.data.catalog import Dataset
 from nmtree.data.drawing import COLOURS
+from nmtree.data.joint import join
+from nmtree.data.records import Expression, Regions, Scene, Source
 from nmtree.vision.detectors import find_shapes
 from tiny_data import save
 
@@ -81,6 +83,15 @@ def test_joint_training_drops_every_evaluated_image(root):
     assert {s.id for s in joint} == {s.id for s in scenes} - evaluated
     learned = {s.id for s in joint if s.expressions[0].split == "train"}
     assert len(held) == 4 and not learned & {s.id for s in held}
+
+
+def test_generated_expressions_name_an_object_that_is_alone_of_its_kind():
+    boxes = np.array([[0, 0, 9, 9], [20, 0, 29, 9], [40, 0, 49, 9]], np.float32)
+    regions, real = Regions(boxes, ("dog", "cup", "dog")), Expression("left dog", "train", 0)
+    source = Source([Scene(str(n), 50, 10, regions, (real,)) for n in range(50)])
+    said = [e for s in join([source], 0).scenes for e in s.expressions if e.text != real.text]
+    assert len(said) == 48 and {(e.split, e.target) for e in said} == {("train", 1)}
+    assert {"the cup", "the cup next to the dog"} <= {e.text for e in said}
 
 
 def test_visual_genome(root):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from nmtree._files import digest, stamp
-from nmtree.data import genome, refer, shapes, table, visual7w
+from nmtree.data import genome, joint, refer, shapes, table, visual7w
 from nmtree.data.archives import DataFile
 from nmtree.data.names import GENERATED, HELD_OUT, JOINED, JOINT, download_command, is_file, parts
 from nmtree.data.records import Source
@@ -75,8 +75,8 @@ def _read(dataset: Dataset, _fingerprint: str) -> Source:
         return table.read(Path(name), dataset.candidates)
     if name in (JOINT, HELD_OUT):
         sources = [refer.read(part, refer.locate(part, root), root) for part in JOINED]
-        joined = refer.join(sources, dataset.scenes)
-        return joined if name == JOINT else refer.held_out(joined, dataset.scenes)
+        joined = joint.join(sources, dataset.scenes)
+        return joined if name == JOINT else joint.held_out(joined, dataset.scenes)
     if name in refer.ARCHIVES:
         return refer.read(name, dataset.files(), root)
     return (genome if name == "visual_genome" else visual7w).read(dataset.files(), root)

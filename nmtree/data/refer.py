@@ -4,11 +4,10 @@ import os
 import pickle
 import re
 from collections import defaultdict
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
-from nmtree._files import digest, expecting
+from nmtree._files import expecting
 from nmtree.data.archives import DataFile, find
 from nmtree.data.photos import PhotoFile
 from nmtree.data.records import Expression, Regions, Scene, Source, clipped, from_xywh, split_images
@@ -121,36 +120,3 @@ def read(name: str, files: list[DataFile], root: Path) -> Source:
     scenes = [s.moved(moved[s.id]) if s.id in moved else s for s in scenes]
     note = "The epoch is chosen on a tenth of the images that only the training split has."
     return Source(scenes, notes=[note], categories=categories)
-
-
-def join(sources: list[Source], held_out_photos: int) -> Source:
-    """The training expressions of several datasets, less every image that any evaluates on.
-
-    `val` is made of training images, so that no choice rests on an evaluation split: one in
-    twenty-five, and the first `held_out_photos` that have a photo, in the order of a hash.
-    """
-    scenes = [scene for source in sources for scene in source.scenes]
-    evaluated = {s.id for s in scenes if any(e.split != "train" for e in s.expressions)}
-    merged: dict[tuple[str, bytes], Scene] = {}
-    for scene in scenes:
-        if scene.id not in evaluated:
-            key = scene.id, scene.regions.boxes.tobytes()
-            earlier = merged[key].expressions if key in merged else ()
-            merged[key] = replace(scene, expressions=earlier + scene.expressions)
-    ordered = sorted(merged.values(), key=lambda scene: digest(scene.id))
-    held = {scene.id for scene in ordered[: max(1, len(ordered) // 25)]}
-    held |= set([scene.id for scene in ordered if scene.picture][:held_out_photos])
-    note = (
-        "Trained on RefCOCO, RefCOCO+ and RefCOCOg together, without the "
-        f"{len(evaluated):,} images that any of them evaluates on."
-    )
-    ordered = [scene.moved("val") if scene.id in held else scene for scene in ordered]
-    return Source(ordered, notes=[note], categories=sources[0].categories)
-
-
-def held_out(joined: Source, photos: int) -> Source:
-    """The photos that `join` kept from training: three in four to fit on, the rest to choose on."""
-    scenes = [scene for scene in joined.scenes if scene.picture][:photos]
-    note = f"Appearance weights are fitted on {len(scenes)} held-out training photos."
-    fitted = [scene if n % 4 == 0 else scene.moved("train") for n, scene in enumerate(scenes)]
-    return Source(fitted, notes=[*joined.notes, note], categories=joined.categories)

@@ -98,7 +98,8 @@ def tree(
         word = textwrap.shorten(node.word, 15, placeholder="") or node.word[:14] + "\u2026"
         lines.text(x + side / 2, y - 0.08, word, color=colour, ha="center", size=10, weight="bold")
         if node.phrase and node.phrase != node.word:
-            phrase = f"\u201c{node.phrase[-19:]}\u201d"
+            cut = node.phrase if len(node.phrase) <= 21 else "\u2026" + node.phrase[-20:]
+            phrase = f"\u201c{cut}\u201d"
             lines.text(x + side / 2, y + 2 * middle + 0.15, phrase, color=GREY, ha="center", size=8)
         if node.parent >= 0:
             to_x, to_y = corners[node.parent]

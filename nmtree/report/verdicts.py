@@ -31,11 +31,12 @@ It **holds** if the 95% interval of the difference lies above zero and **fails**
 lies below; otherwise, or under {LEAST_IMAGES} images, we **cannot tell**. One interval comes from
 a bootstrap over images. Where there are several seeds a second comes from a paired t-test over
 them, and the two must agree. The intervals are not corrected for the number of claims.
-Spoilt expressions are given to the model that was trained on intact ones. An explanation is true
-where the node of a context's noun puts its top score on the object that the generator meant:
-after the top-down pass for NMTree+, and for CMN its one object against the first context.
-NMTree has no such pass, and bottom-up "a triangle" fits several objects, so it cannot come near
-the threshold of {100 * _TRUE:.0f}: read it against NMTree+ without the pass."""
+Spoilt expressions are given to the model that was trained on intact ones."""
+_EXPLANATIONS = f"""\
+An explanation is true where the node of a context's noun puts its top score on the object that the
+generator meant: after the top-down pass for NMTree+, and for CMN its one object against the first
+context. NMTree has no such pass, and bottom-up "a triangle" fits several objects, so it cannot come
+near the threshold of {100 * _TRUE:.0f}: read it against NMTree+ without the pass."""
 
 
 def judge(images: pd.Series, ours: Any, theirs: Any, out_of: Any = 1) -> dict[str, Any]:
@@ -167,7 +168,8 @@ def claims(study: Study) -> Section:
     frame = frame.iloc[np.argsort(pd.factorize(frame.claim)[0], kind="stable")]
     parts = ["## The papers' claims", "This study has no runs that could test one."]
     if rows:
-        parts[1:] = [_METHOD, _grid(frame[frame.subset == "all"], "method")]
+        explained = [_EXPLANATIONS] * ("nested_shapes" in datasets)
+        parts[1:] = [_METHOD, *explained, _grid(frame[frame.subset == "all"], "method")]
     if len(split_up := frame[frame.subset != "all"]):
         parts += ["### By expression length and tree depth", _grid(split_up, "subset")]
     return save_table(study.results, "claims", "\n\n".join(parts), frame)
