@@ -47,7 +47,7 @@ def execute(source: Path, executed: Path, parameters: dict[str, Any]) -> None:
                 log_output=True,
                 stdout_file=sys.stdout,
                 stderr_file=sys.stderr,
-                extra_arguments=["--log-level=ERROR"],
+                extra_arguments=["--log-level=CRITICAL"],
             )
     except papermill.PapermillExecutionError as error:
         kind = "" if error.ename == "InputError" else f"{error.ename}: "
