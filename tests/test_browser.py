@@ -26,7 +26,7 @@ def address(shapes_study, tmp_path):
     options = [f"--port={port}", "--ip=127.0.0.1", "--no-browser", "--allow-root"]
     options += ["--IdentityProvider.token=test", "--LabApp.news_url=None"]
     options += ["--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate"]
-    options += ["--LabApp.extension_manager=readonly", "--expose-app-in-browser"]
+    options += ["--LabApp.extension_manager=readonly"]
     env = os.environ | {
         f"JUPYTER_{kind}_DIR": str(tmp_path / kind) for kind in ("CONFIG", "RUNTIME")
     }
@@ -45,15 +45,17 @@ def test_explore(request, tmp_path):
     names = ("chromium", "chromium-browser", "google-chrome")
     if not (chromium := next(filter(None, map(shutil.which, names)), None)):
         pytest.skip("needs Chromium on PATH")
-    api.expect.set_options(timeout=180_000)
+    api.expect.set_options(timeout=60_000)
     with api.sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=chromium, args=["--disable-quic"])
         page = browser.new_page(viewport={"width": 1400, "height": 1500})
         page.goto(request.getfixturevalue("address"), timeout=180_000)
-        api.expect(
-            page.locator(".jp-Notebook-ExecutionIndicator[data-status=idle]")
-        ).to_be_visible()
-        page.evaluate("() => { window.jupyterapp.commands.execute('notebook:run-all-cells') }")
+        api.expect(page.get_by_role("button", name="Python 3 (ipykernel)").first).to_be_visible()
+        idle = page.locator(".jp-Notebook-ExecutionIndicator[data-status=idle]")
+        api.expect(idle).to_be_visible()
+        page.get_by_role("heading", name="Explore").click()
+        page.get_by_role("menuitem", name="Run", exact=True).click()
+        page.locator(".lm-Menu [data-command='runmenu:run-all']").click()
         status, figure = page.locator(".widget-html-content"), page.locator("img.widget-image")
         api.expect(status).to_contain_text("region")
         page.screenshot(path=tmp_path / "1 example.png")

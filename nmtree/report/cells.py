@@ -164,4 +164,4 @@ def cells(runs: Sequence[Run], layout: Layout) -> pd.DataFrame:
     ranks = [{name: n for n, name in enumerate(order)} for order in (layout.methods, _VARIANTS)]
     order = frame.method.map(ranks[0]).fillna(-1) * 100 + frame.variant.map(ranks[1])
     frame = frame.loc[order.sort_values(kind="stable").index].fillna({"note": "", "command": ""})
-    return frame.astype(dict.fromkeys(_FIGURES[4:], "Int64")).round(2).reset_index(drop=True)
+    return frame.astype(dict.fromkeys(_FIGURES[4:], "Int64")).round(3).reset_index(drop=True)

@@ -154,7 +154,9 @@ def attentions(examples: Sequence[tuple[Trace, View, str]]) -> Figure:
     for (photo, plot), (trace, view, _) in zip(rows, examples, strict=True):
         panels.answer(photo, view, trace.index)
         if trace.object is not None:
-            panels.box(photo, view.boxes[trace.object], BLUE)
+            inset = np.array([1, 1, -1, -1]) * max(view.image.size) / 50  # or it hides the red
+            corners = view.boxes[trace.object] + inset * (trace.object == trace.index)
+            panels.box(photo, corners, BLUE)
             photo.set_xlabel(
                 "red: subject, blue: object" + ", green: truth" * (view.truth is not None), size=8
             )
