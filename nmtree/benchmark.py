@@ -93,6 +93,7 @@ def _scaling(config: ModelConfig, training: TrainConfig, device: torch.device) -
         "ten_times_the_expressions": {"images": 10 * size},
         "a_photo_of_300_regions": {"images": size, "regions": np.array([300])},
         "an_expression_of_100_words": {"images": size, "lengths": np.array([100])},
+        "its_photo_alone": {"images": 1, "lengths": np.array([100])},
     }
     model = NMTree(Sizes(2000, 40, 40, 0, FEATURES), config).to(device)
     step = Stepper(model, training, device)
