@@ -23,6 +23,7 @@ def dry_run(study: Study) -> str:
         data, model, train = job.settings
         length = f"{train.max_steps:,} steps" if train.max_steps else f"{train.epochs} epochs"
         state = "finished" if study._finished(job) else "to run"
+        state = "skipped" if job.dataset in absent else state
         lines.append(f"  {job.label:<58} {data.features:<18} {length:<14} {state}")
         checkpoints += 4 * (10_000 * model.word_size + 30 * model.hidden_size**2)
         family = "coco" if names.parts(job.dataset)[0] in names.REFER else job.dataset
@@ -47,7 +48,8 @@ def dry_run(study: Study) -> str:
             f"Data: {', '.join(needs + ['GloVe'] * glove + [f'{photos:,} photos'] * pictured)}",
             f"Missing. Get it with: {command}" if wanted else "The annotations are all there.",
             *[f"Optional, and skipped while missing: {', '.join(absent)}"] * bool(absent),
-            f"Disk, roughly: {(photos * PHOTO_BYTES + glove * _GLOVE_BYTES) / 1e9:.1f} GB of data, "
+            "Disk, roughly, beside the annotations: "
+            f"{(photos * PHOTO_BYTES + glove * _GLOVE_BYTES) / 1e9:.1f} GB of photos and vectors, "
             f"{stored / 1e9:.1f} GB of features and {checkpoints / 1e9:.1f} GB of checkpoints.",
         ]
     )
