@@ -11,7 +11,7 @@ from PIL import Image, ImageDraw
 from nmtree._files import work_dir
 from nmtree.data.names import GENERATED, LEARNING
 from nmtree.data.photos import pixels
-from nmtree.data.records import Scene
+from nmtree.data.records import Scene, box_iou
 from nmtree.experiment import prepare
 from nmtree.experiment.checkpoint import Checkpoint
 from nmtree.experiment.runs import Run
@@ -29,10 +29,16 @@ def picture(scene: Scene) -> Image.Image:
     if scene.picture:
         return pixels(scene)
     image = Image.new("RGB", (scene.width, scene.height), "white")
-    draw = ImageDraw.Draw(image)
-    for box, name in zip(scene.regions.boxes.tolist(), scene.regions.labels, strict=True):
+    draw, size = ImageDraw.Draw(image), max(8, max(image.size) // 30)
+    boxes, written = scene.regions.boxes, np.zeros((0, 4))
+    for number in np.argsort(-(boxes[:, 2:] - boxes[:, :2]).prod(1)):  # large ones are named first
+        box, name = boxes[number].tolist(), scene.regions.labels[number]
         draw.rectangle(box, outline="grey", width=2)
-        draw.text((box[0] + 4, box[1] + 2), name, "black", font_size=max(8, max(image.size) // 30))
+        corner = box[0] + 4, box[1] + 2
+        room = np.array([draw.textbbox(corner, name, font_size=size)])
+        if name and not box_iou(room, written).any():
+            draw.text(corner, name, "black", font_size=size)
+            written = np.concatenate([written, room])
     return image
 
 
