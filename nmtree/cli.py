@@ -199,7 +199,7 @@ def _parser() -> argparse.ArgumentParser:
     add = command("benchmark", _benchmark, "Measure training and inference at the paper's size.")
     add("--steps", type=_positive, default=8, help="training steps to time")
     add("--no-latency", action="store_true", help="skip nmtree.ground, which needs SigLIP")
-    add("--scaling", action="store_true", help="also time outsize batches; it needs about 8 GB")
+    add("--scaling", action="store_true", help="also time outsize batches, in more memory")
     add("--json", action="store_true", help="print JSON")
     return parser
 
