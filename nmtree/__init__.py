@@ -1,7 +1,7 @@
 """NMTree and CMN: visual grounding that shows its reasoning.
 
-The public names are those of `__all__` here, in `nmtree.experiment` and in `nmtree.report`.
-Every other module is private, and may change in any release.
+The public names are those of `__all__` here, and in `nmtree.experiment`, `nmtree.report` and
+`nmtree.models`. Every other module is private, and may change in any release.
 """
 
 from importlib import import_module
@@ -10,13 +10,20 @@ from typing import TYPE_CHECKING, Any
 from nmtree.errors import InputError
 
 if TYPE_CHECKING:
-    from nmtree.api import Grounding, ground
+    from nmtree.grounding.ground import ground
+    from nmtree.grounding.result import Grounding
+    from nmtree.methods import register_method
 
 __version__ = "1.0.0"
-__all__ = ["Grounding", "InputError", "__version__", "ground"]
+__all__ = ["Grounding", "InputError", "__version__", "ground", "register_method"]
+_HOMES = {
+    "ground": "nmtree.grounding.ground",
+    "Grounding": "nmtree.grounding.result",
+    "register_method": "nmtree.methods",
+}
 
 
 def __getattr__(name: str) -> Any:  # torch takes seconds to import, so it waits until it is needed
-    if name in ("ground", "Grounding"):
-        return getattr(import_module("nmtree.api"), name)
+    if name in _HOMES:
+        return getattr(import_module(_HOMES[name]), name)
     raise AttributeError(f"module 'nmtree' has no attribute {name!r}")

@@ -16,19 +16,20 @@ import numpy as np
 import torch
 
 from nmtree import profiles
-from nmtree._device import default_device
 from nmtree.config import DEFAULTS, ModelConfig, Settings, TrainConfig
 from nmtree.data.catalog import Dataset
 from nmtree.errors import InputError
-from nmtree.experiment.prepare import prepare
-from nmtree.experiment.prepared import Prepared
-from nmtree.experiment.spec import Spec
-from nmtree.experiment.train import Stepper, batches, threads
 from nmtree.models import reference
 from nmtree.models.batch import Batch, Examples
 from nmtree.models.inputs import Sizes
 from nmtree.models.nmtree import NMTree
 from nmtree.models.synthetic import forest
+from nmtree.preparation.prepare import prepare
+from nmtree.preparation.prepared import Prepared
+from nmtree.preparation.spec import Spec
+from nmtree.runtime.device import default_device, threads
+from nmtree.training.loop import batches
+from nmtree.training.step import Stepper
 
 FEATURES = 3072
 
@@ -40,14 +41,14 @@ def flops(batch: Batch, config: ModelConfig, region_size: int) -> int:
     children, and fc(x) serves all expressions of an image. The backward pass costs twice the
     forward one, or once where the input is a frozen feature.
     """
-    e, h, a = config.word_size + 2 * config.tag_size, config.hidden_size, config.attention_size
-    nodes, inner, middle = len(batch.nodes), len(batch.inner), len(batch.middle)
+    e, h, a = config.embedding_size, config.hidden_size, config.attention_size
+    nodes, parents, inner = len(batch.nodes), len(batch.non_leaves), len(batch.inner)
     edges = nodes - len(batch)
-    up = e * h * (3 * nodes + inner) + h * h * (3 * inner + edges)
-    down = e * h * (3 * nodes + edges) + h * h * 4 * inner
-    attention = (2 * h + 1) * a * (nodes + edges) + (e + 2 * h) * 2 * middle
+    up = e * h * (3 * nodes + parents) + h * h * (3 * parents + edges)
+    down = e * h * (3 * nodes + edges) + h * h * 4 * parents
+    attention = (2 * h + 1) * a * (nodes + edges) + (e + 2 * h) * 2 * inner
     with_regions = batch.node_regions.counts
-    scores = e * int(2 * with_regions.sum() + 4 * with_regions[batch.middle].sum())
+    scores = e * int(2 * with_regions.sum() + 4 * with_regions[batch.inner].sum())
     regions = 3 * region_size * e * len(batch.regions)
     return 2 * (3 * (up + down + attention + scores) + 2 * regions)
 
@@ -122,7 +123,7 @@ def _reference_step(step: Stepper, batch: Batch) -> None:
 
 def _latency() -> float | None:
     """Seconds for a further expression on a photo that `ground` has seen, if SigLIP is at hand."""
-    from nmtree.api import ground
+    from nmtree.grounding.ground import ground
 
     photo = np.random.default_rng(0).integers(0, 255, (480, 640, 3), np.uint8)
     boxes = [[50 * n, 30 * n, 50 * n + 150, 30 * n + 150] for n in range(10)]
@@ -155,8 +156,10 @@ def benchmark(
     root, device = data or os.environ.get("NMTREE_DATA"), default_device()
     size = training.images_per_step
     examples, trees = _examples(Path(root).absolute() if root else None, size * (steps + 2), device)
-    words, tags, labels = (int(i.max()) + 1 for i in (examples.word, examples.tag, examples.label))
-    sizes = Sizes(words, tags, labels, 0, FEATURES)
+    words, tags, dependencies = (
+        int(i.max()) + 1 for i in (examples.word, examples.tag, examples.dependency)
+    )
+    sizes = Sizes(words, tags, dependencies, 0, FEATURES)
     model = NMTree(sizes, config).to(device)
     step, rows = Stepper(model, training, device), np.arange(len(examples.image))
 

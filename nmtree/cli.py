@@ -33,22 +33,25 @@ def _parameters(args: argparse.Namespace) -> dict[str, Any]:
 
 
 def _reproduce(args: argparse.Namespace) -> None:
-    from nmtree._parallel import rank
-    from nmtree.experiment import reproduce
+    from nmtree.experiment import reproduce, runner
     from nmtree.experiment.estimate import dry_run
+    from nmtree.runtime.parallel import rank
 
     study = _study(args)
     if args.dry_run:
-        print(dry_run(study))
+        print(study, dry_run(study.plan), sep="\n")
         return
-    study._check()
-    with reproduce.ranks(args.jobs or reproduce.default_jobs(study), args.argv):
-        steps = reproduce.reproduce(study._name, {"dataset": ""} | _parameters(args))
+    jobs = study.plan.jobs()
+    runner.require_data(jobs)
+    with reproduce.ranks(args.jobs or reproduce.default_jobs(jobs), args.argv):
+        steps = reproduce.reproduce(study.name, {"dataset": ""} | _parameters(args))
     if rank() == 0:
         print(f"\nRan {len(steps)} notebooks. {study}.\nResults: {study.results / 'README.md'}")
-        if following := study._profile.next:
+        if following := study.plan.profile.next:
             command = os.environ.get("NMTREE_COMMAND", "nmtree reproduce")
-            print(f"Next: {command} {following} --data {shlex.quote(str(study._root or 'DIR'))}")
+            print(
+                f"Next: {command} {following} --data {shlex.quote(str(study.plan.root or 'DIR'))}"
+            )
 
 
 def _download(args: argparse.Namespace) -> None:
@@ -60,7 +63,7 @@ def _download(args: argparse.Namespace) -> None:
 
 
 def _prepare(args: argparse.Namespace) -> None:
-    from nmtree._files import work_dir
+    from nmtree.runtime.files import work_dir
 
     print(_study(args).prepare().to_string(index=False))
     print(f"The files are in {work_dir() / 'prepared'}")
@@ -68,20 +71,21 @@ def _prepare(args: argparse.Namespace) -> None:
 
 def _train(args: argparse.Namespace) -> None:
     from nmtree.data.names import split_names
-    from nmtree.experiment.checkpoint import Checkpoint
     from nmtree.experiment.reproduce import ranks
+    from nmtree.training.checkpoint import Checkpoint
 
     if args.command == "evaluate":
         args.settings = [*args.settings, "epochs=0", "max_steps=0"]
     study = _study(args)
-    if args.export and len(study._jobs) > 1:
+    if args.export and len(study.plan.jobs()) > 1:
         raise InputError("--export takes one run: give --method and --seeds 1.")
     with ranks(args.jobs, args.argv):
         metrics = study.train()
     if args.split:
         metrics = metrics[metrics.split.isin(split_names(args.split, list(metrics.split.unique())))]
     print(metrics.drop(columns=["run", "n_official"]).to_string(index=False, na_rep="-"))
-    for note in dict.fromkeys(note for run in study._runs() for note in run.notes()):
+    by_dataset = [notes for run in study.measurements().runs for notes in run.notes.values()]
+    for note in dict.fromkeys(note for notes in by_dataset for note in notes):
         print(note)
     for path in study.checkpoints():
         print(f"Checkpoint and predictions: {path.parent}")
@@ -90,7 +94,7 @@ def _train(args: argparse.Namespace) -> None:
 
 
 def _ground(args: argparse.Namespace) -> None:
-    from nmtree.api import ground
+    from nmtree.grounding.ground import ground
 
     options = {"masks": args.masks, "weights": args.weights}
     options |= {name: value for name in ("detector", "segmenter") if (value := getattr(args, name))}
@@ -134,13 +138,14 @@ def _parser() -> argparse.ArgumentParser:
                 "--data", default="", metavar="DIR", help="the data root (NMTREE_DATA)"
             )
         if name not in ("ground", "download"):
-            setting = {
-                "dest": "settings",
-                "action": "append",
-                "default": [],
-                "metavar": "NAME=VALUE",
-            }
-            sub.add_argument("--set", help="change a setting", **setting)  # type: ignore[arg-type]
+            sub.add_argument(
+                "--set",
+                dest="settings",
+                action="append",
+                default=[],
+                metavar="NAME=VALUE",
+                help="change a setting",
+            )
         return sub.add_argument
 
     profile = "demo, layout, photos, paper, or a .toml file"
@@ -165,13 +170,9 @@ def _parser() -> argparse.ArgumentParser:
         add("--split", help="show this split only")
         add("--export", metavar="FILE", help="also write the weights here, as .safetensors or .pt")
     for add in (reproduce, train, evaluate):
-        add("--seeds", type=_positive, default=int(add is not reproduce), help="repeat each run")
-        add(
-            "--jobs",
-            type=_positive,
-            default=int(add is not reproduce),
-            help="processes to share the runs",
-        )
+        default = None if add is reproduce else 1  # a profile has its own
+        add("--seeds", type=_positive, default=default, help="repeat each run")
+        add("--jobs", type=_positive, default=default, help="processes to share the runs")
 
     add = command("download", _download, "Fetch annotations, GloVe and photos.")
     add("names", nargs="+", metavar="NAME", help="datasets, or glove")

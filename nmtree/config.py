@@ -42,6 +42,11 @@ class ModelConfig:
     pair_size: int = 32  # of exact Comp's geometry features
     appearance: str = "none"  # whole: the expression at the root; phrases: each noun's as well
 
+    @property
+    def embedding_size(self) -> int:
+        """E: a node's word, tag and dependency label, side by side (NMTree's Eq. 3)."""
+        return self.word_size + 2 * self.tag_size
+
 
 @dataclass(frozen=True)
 class TrainConfig:
@@ -77,19 +82,11 @@ class Settings(NamedTuple):
 
 
 DEFAULTS = {**asdict(DataConfig()), **asdict(ModelConfig()), **asdict(TrainConfig())}
-# CMN's Sections 3.1 to 3.4.
-CMN_RECIPE = {
-    "hidden_size": 1000,
-    "dropout": 0.5,
-    "neighbours": False,
-    "max_steps": 300_000,
-    "images_per_step": 1,
-    "optimizer": "sgd",
-    "momentum": 0.95,
-    "learning_rate": 0.005,
-    "decay": 0.1,
-    "decay_steps": 120_000,
-    "xavier": True,
+NETWORKS = {
+    "res18": "resnet18.a1_in1k",
+    "res50": "resnet50.a1_in1k",
+    "res101": "resnet101.a1_in1k",
+    "vgg16": "vgg16.tv_in1k",
 }
 _CHOICES = {
     "supervision": ("weak", "strong"),
@@ -101,16 +98,9 @@ _CHOICES = {
 _FRACTIONS = {"dropout", "label_noise", "momentum"}
 _MAY_BE_ZERO = _FRACTIONS | {"epochs"} | {name for name, value in DEFAULTS.items() if value == 0}
 
-TABLE1 = ("chain", "nmtree_no_comp", "nmtree_no_sum", "nmtree_rule", "nmtree")
-CMN = ("cmn_loc", "cmn_parser", "cmn")
-METHODS = (*TABLE1, "nmtree_plus", *CMN)
 
-
-def method_name(name: object) -> str:
-    plain = str(name).strip().lower().replace("-", "_").replace("+", "_plus")
-    if plain not in METHODS:
-        raise unknown("method", name, METHODS)
-    return plain
+def is_cnn(features: str) -> bool:
+    return features in NETWORKS or features.startswith(("timm:", "random:"))
 
 
 def checked(values: dict[str, Any], where: str) -> dict[str, Any]:

@@ -78,8 +78,7 @@ def photos_study(root, hub, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def plus_weights(photos_study):
-    runs = photos_study._runs_of("nmtree_plus")
-    return runs[0].folder / "checkpoint.pt"
+    return photos_study.select(["nmtree_plus"]).checkpoints()[0]
 
 
 @pytest.fixture(scope="session")

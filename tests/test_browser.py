@@ -19,7 +19,7 @@ from nmtree.experiment.reproduce import notebooks
 def address(shapes_study, tmp_path):
     notebook = nbformat.read(notebooks() / "explore.ipynb", 4)
     profile = str(shapes_study.results.with_suffix(".toml"))
-    notebook.cells[1].source += f"\nprofile, settings = {profile!r}, {shapes_study._chosen!r}"
+    notebook.cells[1].source += f"\nprofile, settings = {profile!r}, {shapes_study.plan.settings!r}"
     nbformat.write(notebook, tmp_path / "explore.ipynb")
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]

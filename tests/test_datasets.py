@@ -98,7 +98,7 @@ def test_visual_genome(root):
     scenes = Dataset("visual_genome", root).read().scenes
     assert Counter(s.expressions[0].split for s in scenes) == {"train": 7, "val": 2, "test": 3}
     assert re.fullmatch(r"\w+ left of \w+", scenes[0].expressions[0].text)
-    assert scenes[0].regions.labels == ("", "", "")
+    assert scenes[0].regions.categories == ("", "", "")
 
 
 def test_visual7w_shuffles_its_choices(root):

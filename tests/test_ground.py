@@ -9,8 +9,7 @@ import nmtree
 import tiny_data
 import tiny_models
 from nmtree.cli import main
-from nmtree.experiment.checkpoint import SHIPPED, Checkpoint
-from nmtree.report.gallery import Gallery, picture
+from nmtree.training.checkpoint import SHIPPED, Checkpoint
 from nmtree.vision import image_text
 
 BOXES = [[2, 5, 28, 40], [34, 5, 60, 40], [66, 5, 92, 40]]
@@ -47,14 +46,15 @@ def test_a_photo_is_encoded_once(ground, monkeypatch):
 
 @pytest.mark.parametrize("regions", ["gt", "gt_boxes", "det"])
 def test_it_answers_as_the_evaluation_does(ground, photos_study, regions):
-    gallery = Gallery(photos_study, photos_study._runs_of("nmtree_plus")[0], regions, "refcoco")
-    for row in gallery.rows.index[::4]:
-        scene = gallery.scene(row)
-        given = {} if regions == "det" else {"boxes": scene.regions.boxes}
-        labels = scene.regions.labels if regions == "gt" else None
-        found = ground(picture(scene), gallery.rows.expression[row], labels=labels, **given)
-        assert found.index == gallery.rows.prediction[row]
-        assert found.scores == pytest.approx(gallery.trace(row).scores, abs=1e-3)
+    (run,) = photos_study.select(["nmtree_plus"]).runs()
+    rows = run.predictions().query(f"dataset == 'refcoco' and regions == '{regions}'")
+    for row in rows[::4].itertuples():
+        example = run.example(row.example)
+        given = {} if regions == "det" else {"boxes": example.regions.boxes}
+        labels = example.regions.categories if regions == "gt" else None
+        found = ground(example.picture, row.expression, labels=labels, **given)
+        assert found.index == row.prediction
+        assert found.scores == pytest.approx(example.trace.scores, abs=1e-3)
 
 
 def test_masks_json_and_figures(ground, tmp_path):
@@ -111,7 +111,7 @@ def test_refused(ground, options, cause):
 
 @pytest.mark.parametrize("method", ["chain", "nmtree", "cmn"])
 def test_any_checkpoint_can_stand_in(ground, photos_study, method):
-    found = ground(PHOTO, TEXT, boxes=BOXES, weights=photos_study._runs_of(method)[0].folder)
+    found = ground(PHOTO, TEXT, boxes=BOXES, weights=photos_study.select([method]).runs()[0].folder)
     assert found.trace.method == method and found._repr_png_()
 
 
@@ -135,7 +135,7 @@ def test_from_a_shell(plus_weights, tmp_path, capsys):
 
 def test_the_shipped_weights_are_small_and_whole():
     checkpoint = Checkpoint.load("shipped")
-    assert SHIPPED.stat().st_size <= 10e6 and len(checkpoint.labeller.names) == 80
+    assert SHIPPED.stat().st_size <= 10e6 and len(checkpoint.predictor.names) == 80
     assert checkpoint.config.exact_comp and checkpoint.config.appearance == "phrases"
 
 

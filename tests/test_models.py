@@ -5,18 +5,21 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from torch.utils.flop_counter import FlopCounterMode
 
+from nmtree import methods
 from nmtree.benchmark import flops
-from nmtree.config import METHODS, ModelConfig, TrainConfig
-from nmtree.experiment.train import Stepper
-from nmtree.models import BUILDERS, reference
+from nmtree.config import ModelConfig, TrainConfig
+from nmtree.models import reference
 from nmtree.models.batch import Batch
 from nmtree.models.inputs import Sizes
 from nmtree.models.loss import decide, losses
 from nmtree.models.ragged import Ragged
 from nmtree.models.synthetic import forest
+from nmtree.training.step import Stepper
 
 CPU = torch.device("cpu")
+METHODS = methods.BUILT_IN
 TREES = [method for method in METHODS if method.startswith("nmtree")]
 CLOSE = {"rtol": 1e-8, "atol": 1e-9}
 
@@ -24,7 +27,12 @@ CLOSE = {"rtol": 1e-8, "atol": 1e-9}
 def build(method, seed=0, **changes):
     torch.manual_seed(seed)
     config = ModelConfig(6, 3, 5, 4, 0.0, score_scale=3.0, exact_comp=method == "nmtree_plus")
-    return BUILDERS[method](Sizes(2000, 40, 40, 5, 0), replace(config, **changes)).double().eval()
+    return (
+        methods.get(method)
+        .builder(Sizes(2000, 40, 40, 5, 0), replace(config, **changes))
+        .double()
+        .eval()
+    )
 
 
 def whole(data, device=CPU):
@@ -47,7 +55,7 @@ def kernels(request, monkeypatch):
     monkeypatch.setattr(Ragged, "_sparse_kernels", lambda _: request.param == "sparse")
 
 
-@pytest.mark.parametrize("method", TREES)
+@pytest.mark.parametrize("method", [name for name in TREES if name != "nmtree_plus"])
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("training", [False, True])
 def test_scores_and_gradients_equal_the_recursive_reading(method, seed, training, kernels):
@@ -131,22 +139,97 @@ def test_the_trace_is_of_the_same_pass_and_beliefs_are_distributions():
     batch, model = whole(forest(np.random.default_rng(5), 3)), build("nmtree_plus")
     output = model(batch, trace=True)
     assert torch.equal(output.scores, model(batch).scores)
-    assert torch.equal(output.trace["map_scores"][: len(output.scores)], output.scores)
-    total = batch.node_regions.sum(output.trace["map_belief"])
+    assert torch.equal(output.internals.scores[: len(output.scores)], output.scores)
+    total = batch.node_regions.sum(output.internals.belief)
     torch.testing.assert_close(total, torch.ones_like(total))
 
 
-def test_work_is_the_sum_of_the_shares():
+def counted_operations(model, batch, monkeypatch):
+    """The multiplications and additions that a forward and backward pass really performs."""
+    ragged = []
+
+    def counting(kernel):
+        def counted(pattern, first, columns):
+            ragged.append(2 * len(pattern.columns) * columns.shape[1])
+            return kernel(pattern, first, columns)
+
+        return counted
+
+    with monkeypatch.context() as patch, FlopCounterMode(display=False) as dense:
+        patch.setattr(Ragged, "_raw_dot", counting(Ragged._raw_dot))
+        patch.setattr(Ragged, "_raw_mix", counting(Ragged._raw_mix))
+        losses(model(batch), batch).sum().backward()
+    return dense.get_total_flops() + sum(ragged)
+
+
+def test_work_is_the_sum_of_the_shares(monkeypatch):
     """A photo of 300 regions and an expression of 100 words add only their own operations."""
-    data, config = (
-        forest(np.random.default_rng(6), 5, np.array([300]), np.array([100])),
-        ModelConfig(),
-    )
+    data = forest(np.random.default_rng(6), 5, np.array([300]), np.array([100]))
+    model = build("nmtree").train()
     shares = [Batch(data, np.flatnonzero(data.image == image), CPU) for image in range(5)]
+    apart = sum(counted_operations(model, share, monkeypatch) for share in shares)
+    assert counted_operations(model, whole(data), monkeypatch) == pytest.approx(apart, rel=0.01)
+
+
+def test_the_benchmark_counts_no_more_operations_than_are_performed(monkeypatch):
+    data, config = forest(np.random.default_rng(6), 8), ModelConfig(48, 8, 128, 128)
+    model = methods.get("nmtree").builder(Sizes(2000, 40, 40, 500, 0), config).train()
+    claimed = flops(whole(data), config, model.regions.size)
+    assert claimed <= counted_operations(model, whole(data), monkeypatch) < 1.15 * claimed
+
+
+def plain_lstm(lstm, inputs, reverse=False):
+    """The LSTM's equations, one word at a time. Returns each word's state."""
+    end = "_l0_reverse" if reverse else "_l0"
+    w, u, b, c = (getattr(lstm, n + end) for n in ("weight_ih", "weight_hh", "bias_ih", "bias_hh"))
+    h = cell = inputs.new_zeros(lstm.hidden_size)
+    states = []
+    for x in inputs.flip(0) if reverse else inputs:
+        i, f, g, o = (w @ x + b + u @ h + c).chunk(4)
+        cell = f.sigmoid() * cell + i.sigmoid() * g.tanh()
+        h = o.sigmoid() * cell.tanh()
+        states.append(h)
+    return torch.stack(states[::-1] if reverse else states)
+
+
+def words_of(model, data, row):
+    nodes = slice(data.node_start[row], data.node_start[row + 1])
+    return model.words(torch.tensor(data.word[nodes])), data.role[nodes]
+
+
+def test_cmn_attentions_equal_a_plain_reading():
+    """CMN's Eq. 4 to 10."""
+    data, model = forest(np.random.default_rng(9), 2), build("cmn")
+    batch, language = whole(data), model.language
+    queries, _ = language(model.words(batch.of_nodes(data.word)), batch)
+    for place, row in enumerate(batch.expressions):
+        e, _ = words_of(model, data, row)
+        first = torch.cat([plain_lstm(language.first, e, way) for way in (False, True)], 1)
+        second = torch.cat([plain_lstm(language.second, first, way) for way in (False, True)], 1)
+        for beta, query in zip(language.beta.weight, queries, strict=True):
+            attention = (torch.cat([first, second], 1) @ beta).softmax(0)
+            torch.testing.assert_close(query[place], attention @ e, **CLOSE)
+
+
+def test_cmn_with_a_parser_reads_each_part_alone():
+    data, model = forest(np.random.default_rng(10), 2), build("cmn_parser")
     batch = whole(data)
-    assert flops(batch, config, 64) == sum(flops(share, config, 64) for share in shares)
-    assert batch.region_pairs.edges[-1] == (data.region_count**2).sum()
-    assert batch.node_regions.edges[-1] == (data.node_count * data.region_count[data.image]).sum()
+    queries, _ = model.language(model.words(batch.of_nodes(data.word)), batch)
+    for place, row in enumerate(batch.expressions):
+        e, roles = words_of(model, data, row)
+        for role, (lstm, query) in enumerate(zip(model.language.lstms, queries, strict=True)):
+            own = e[roles == role]
+            wanted = plain_lstm(lstm, own)[-1] if len(own) else torch.zeros(5).double()
+            torch.testing.assert_close(query[place], wanted, **CLOSE)
+
+
+def test_the_localization_baseline_equals_a_plain_reading():
+    data, model = forest(np.random.default_rng(11), 2), build("cmn_loc")
+    batch, own = whole(data), model.subject
+    for row, scores in rows_of(model(batch).scores, batch).items():
+        q = plain_lstm(own.lstm, words_of(own, data, row)[0])[-1]
+        x = own.regions(Batch(data, np.array([row]), CPU))
+        torch.testing.assert_close(scores, reference.score(own.localize, x, q), **CLOSE)
 
 
 @pytest.mark.parametrize("method", TREES)

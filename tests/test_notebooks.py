@@ -81,6 +81,7 @@ def test_the_form_of_a_notebook(path):
     ("name", "parameters", "shown"),
     [
         ("00_tour", {}, "image/png"),
+        ("extend", {"seeds": 2, "settings": "scenes=300; epochs=1"}, "verdict"),
         ("benchmark", {"settings": "hidden_size=8", "steps": 1}, "expressions_per_second"),
     ],
 )

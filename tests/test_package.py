@@ -8,43 +8,100 @@ import sys
 import sysconfig
 from pathlib import Path
 
+import nbformat
 import pytest
 
 import nmtree
 import tiny_data
-from nmtree import experiment, report
+from nmtree import experiment, models, report
 
 CHECKOUT = Path(__file__).parents[1]
-BASE = {"errors", "config", "_files", "_parallel", "_store", "_device", "__version__"}
-MAY_IMPORT = {
-    "data": set(),
-    "profiles": {"data"},
-    "language": {"data"},
-    "vision": {"data"},
-    "models": {"language"},
-    "experiment": {"data", "profiles", "language", "vision", "models"},
-    "report": {"data", "profiles", "language", "vision", "experiment"},
-} | dict.fromkeys(BASE, set())
+# In the order in which data passes through them. Each may import only those before it.
+STAGES = [
+    *("errors", "config", "runtime", "data", "language", "vision", "models", "plus", "methods"),
+    *("profiles", "preparation", "training", "evaluation", "explanation", "grounding"),
+    *("experiment", "report", "benchmark", "cli"),
+]
+PUBLIC = {module.__name__: module.__all__ for module in (nmtree, experiment, models, report)}
 
 
 def run(*command, **options):
     return subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
 
 
-@pytest.mark.parametrize("room", sorted(set(MAY_IMPORT) - {"__version__"}))
-def test_imports_go_one_way(room):
-    package, imported = CHECKOUT / "nmtree", set()
-    for path in [*package.glob(f"{room}/*.py"), *package.glob(f"{room}.py")]:
-        for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, ast.ImportFrom) and node.module.startswith("nmtree"):
-                imported |= set(node.module.split(".")[1:2] or [name.name for name in node.names])
-    assert imported <= MAY_IMPORT[room] | {room} | ({"config"} if room == "models" else BASE)
+def syntax_of(stage):
+    package = CHECKOUT / "nmtree"
+    paths = [*package.glob(f"{stage}/*.py"), *package.glob(f"{stage}.py")]
+    return [node for path in paths for node in ast.walk(ast.parse(path.read_text()))]
+
+
+def imports(nodes):
+    """Each name that is imported from nmtree, in full."""
+    found = []
+    for node in nodes:
+        if isinstance(node, ast.ImportFrom):
+            found += [f"{node.module}.{name.name}" for name in node.names]
+        elif isinstance(node, ast.Import):
+            found += [name.name for name in node.names]
+    return [name for name in found if name.startswith("nmtree.")]
+
+
+def private_names(nodes):
+    """Those that the code reaches for: in imports, and as attributes of anything but itself."""
+    used = {part for name in imports(nodes) for part in name.split(".")}
+    for node in nodes:
+        if isinstance(node, ast.Attribute) and ast.unparse(node.value) not in ("self", "cls"):
+            used.add(node.attr)
+    named_tuples = {"_asdict", "_replace", "_fields"}
+    return {name for name in used - named_tuples if name[0] == "_" and not name.endswith("__")}
+
+
+def test_every_module_is_in_a_stage():
+    found = {path.stem for path in (CHECKOUT / "nmtree").iterdir() if path.stem[0] != "_"}
+    assert found == {*STAGES, "weights"}
+
+
+@pytest.mark.parametrize("stage", STAGES)
+def test_imports_go_one_way(stage):
+    imported = {name.split(".")[1] for name in imports(syntax_of(stage))} - {"__version__"}
+    assert imported <= set(STAGES[: STAGES.index(stage) + 1])
+    if stage == "models":
+        assert imported <= {"config", "language", "models"}
+
+
+@pytest.mark.parametrize("stage", STAGES)
+def test_no_package_uses_the_private_names_of_another(stage):
+    nodes = syntax_of(stage)
+    own = {node.name for node in nodes if isinstance(node, ast.FunctionDef)}
+    own |= {
+        n.attr for n in nodes if isinstance(n, ast.Attribute) and ast.unparse(n.value) == "self"
+    }
+    assert private_names(nodes) <= own
+
+
+@pytest.mark.parametrize("path", sorted(CHECKOUT.glob("notebooks/*.ipynb")), ids=lambda p: p.stem)
+def test_notebooks_use_only_public_names(path):
+    cells = [cell.source for cell in nbformat.read(path, 4).cells if cell.cell_type == "code"]
+    lines = [line for cell in cells for line in cell.splitlines() if not line.startswith("%")]
+    nodes = list(ast.walk(ast.parse("\n".join(lines))))
+    public = {*PUBLIC, *(f"{module}.{name}" for module in PUBLIC for name in PUBLIC[module])}
+    assert set(imports(nodes)) <= public | {"nmtree.benchmark.benchmark"}
+    assert not private_names(nodes)
+
+
+def test_grounding_does_not_load_the_code_that_runs_experiments():
+    program = (
+        "import nmtree, sys; nmtree.ground; import nmtree.explanation.figures;"
+        "print([m for m in sys.modules if m.startswith(('nmtree.experiment', 'nmtree.report'))])"
+    )
+    assert run(sys.executable, "-c", program).stdout == "[]\n"
 
 
 def test_every_public_name_is_documented():
     manual = (CHECKOUT / "docs" / "api.md").read_text()
-    members = [name for name in vars(experiment.Study) if not name.startswith("_")]
-    names = [*nmtree.__all__, *experiment.__all__, *report.__all__, *members]
+    members = [name for kind in (experiment.Study, experiment.Run) for name in vars(kind)]
+    members = [name for name in members if not name.startswith("_")]
+    names = [*nmtree.__all__, *experiment.__all__, *report.__all__, *models.__all__, *members]
     assert [name for name in names if name not in manual] == []
 
 

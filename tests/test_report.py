@@ -1,5 +1,8 @@
 import itertools
+import shutil
+import subprocess
 from datetime import datetime
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -9,19 +12,21 @@ from PIL import Image
 
 import tiny_data
 from nmtree import InputError, report
-from nmtree._files import work_dir
+from nmtree.evaluation.statistics import compare
 from nmtree.experiment import Study
-from nmtree.experiment.trace import Node, Trace
+from nmtree.explanation import figures
+from nmtree.explanation.panels import View
+from nmtree.explanation.trace import Node, Trace
 from nmtree.models.synthetic import forest
-from nmtree.report import cells, explanations
-from nmtree.report.panels import View
-from nmtree.report.section import escape
-from nmtree.report.verdicts import judge
+from nmtree.report import markup
+from nmtree.report.layouts import LAYOUTS
+from nmtree.report.markup import escape
+from nmtree.runtime.files import work_dir
 
 
 def test_without_runs_every_table_says_what_to_run(tmp_path, work):
     study = Study("layout", results=tmp_path)
-    for name in cells.LAYOUTS:
+    for name in LAYOUTS:
         section = report.table(study, name)
         ours = section.frame[section.frame.source == "measured"]
         assert len(ours) and ours.value.isna().all() and set(ours.note) == {"not run"}
@@ -58,8 +63,8 @@ def test_tables_of_photos_carry_their_caveats(photos_study):
 
 
 def test_photos_stay_out_of_results(photos_study):
-    figures = report.qualitative(photos_study).figures
-    assert figures and all(path.is_relative_to(work_dir()) for path in figures)
+    paths = report.qualitative(photos_study).figures
+    assert paths and all(path.is_relative_to(work_dir()) for path in paths)
     report.write_report(photos_study)
     for path in filter(lambda p: p.is_file(), photos_study.results.rglob("*")):
         assert str(work_dir().parent).encode() not in path.read_bytes()
@@ -67,8 +72,8 @@ def test_photos_stay_out_of_results(photos_study):
 
 def test_figures_and_the_report(shapes_study):
     for part in (report.qualitative, report.wordclouds, report.cmn_shapes, report.learning_curves):
-        figures = part(shapes_study).figures
-        assert figures and all(path.with_suffix(".pdf").exists() for path in figures)
+        paths = part(shapes_study).figures
+        assert paths and all(path.with_suffix(".pdf").exists() for path in paths)
     report.write_report(shapes_study)
     text = (shapes_study.results / "README.md").read_text()
     assert "Explanations are true" in text and "(figures/wordclouds.png)" in text
@@ -82,11 +87,11 @@ def test_figures_and_the_report(shapes_study):
 def test_verdicts():
     images, rng = pd.Series(np.arange(400) // 2), np.random.default_rng(0)
     good, fair, poor = ([rng.random(400) < p for _ in range(3)] for p in (0.9, 0.5, 0.2))
-    assert judge(images, good, fair)["verdict"] == "holds"
-    assert judge(images, poor, fair)["verdict"] == "fails"
-    assert judge(images, fair, fair[::-1])["verdict"] == "cannot tell"
-    assert judge(images, [good[0], good[1], poor[0]], fair)["verdict"] == "cannot tell"
-    assert judge(images % 19, good, fair)["verdict"] == "cannot tell"
+    assert compare(images, good, fair).verdict == "holds"
+    assert compare(images, poor, fair).verdict == "fails"
+    assert compare(images, fair, fair[::-1]).verdict == "cannot tell"
+    assert compare(images, [good[0], good[1], poor[0]], fair).verdict == "cannot tell"
+    assert compare(images % 19, good, fair).verdict == "cannot tell"
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -96,7 +101,7 @@ def test_no_labels_overlap_on_25_words_and_75_regions(seed):
     scores, corners = rng.dirichlet(np.ones(75)).tolist(), rng.uniform(0, 300, (75, 2))
     nodes = [Node("motorcycle", "NN", "dep", parent, "Sum", scores) for parent in parents]
     view = View(Image.new("RGB", (640, 480)), np.hstack([corners, corners + 80]))
-    figure = explanations.tree(Trace("nmtree", "", nodes, scores, 0), view, "motorcycle " * 25)
+    figure = figures.tree(Trace("nmtree", "", nodes, scores, 0), view, "motorcycle " * 25)
     renderer = FigureCanvasAgg(figure).get_renderer()
     extents = [
         part.get_window_extent(renderer) for part in [*figure.axes[0].texts, *figure.axes[1:]]
@@ -122,7 +127,7 @@ def test_the_explorer(shapes_study, tmp_path):
     assert {name.split()[-1], button.description.split()[-1]} == {"Sum", "Comp"}
     assert page.figure.value != before
     page.errors.value = True
-    rows = page._gallery(page.run.value).rows
+    rows = page._rows(page.run.value)
     assert not rows.correct[[row for _, row in page.example.options]].any()
     page.text.value = " "
     assert "empty" in page.status.value
@@ -132,3 +137,46 @@ def test_the_explorer(shapes_study, tmp_path):
         {"name": "p", "type": "", "size": 1, "content": content, "last_modified": datetime.now()}
     ]
     assert len(page._view.boxes) == 3
+
+
+@pytest.mark.parametrize("profile", ["demo", "layout", "photos"])
+def test_committed_results_are_redrawn_and_never_count_as_training(tmp_path, work, profile):
+    committed = Path(__file__).parents[1] / "results" / profile
+    shutil.copytree(committed, tmp_path / profile, ignore=shutil.ignore_patterns("tables"))
+    study = Study(profile, results=tmp_path)
+    section = report.table(study, "table1")
+    wanted = pd.read_csv(committed / "tables" / "table1.csv").query("n > 0")
+    keys = ["method", "dataset", "split", "regions"]
+    both = wanted.merge(section.frame.query("n > 0"), on=keys, how="left")
+    assert len(both) >= 30 and both.value_y.tolist() == pytest.approx(both.value_x, abs=0.002)
+    assert f"{profile}/metrics.csv: nothing was trained" in section.text
+    report.write_report(study)
+    assert (study.results / "metrics.csv").read_bytes() == (committed / "metrics.csv").read_bytes()
+    assert study.runs() == [] and study.metrics().empty
+
+
+def test_a_redrawn_table_keeps_its_notes(shapes_study, monkeypatch, tmp_path):
+    report.write_metrics(shapes_study)
+    trained = report.table(shapes_study, "table1")
+    monkeypatch.setenv("NMTREE_WORK", str(tmp_path))
+    assert report.table(shapes_study, "table1").text.startswith(trained.text + "\n\nThese figures")
+
+
+def test_the_library_lays_out_the_values_that_it_is_given(shapes_study):
+    measurements = shapes_study.measurements()
+    cells = report.over_seeds(measurements.metrics).assign(value=12.3)
+    assert set(report.lay_out("table1", cells, measurements).frame.query("n > 0").value) == {12.3}
+
+
+def test_every_table_compiles_as_latex(shapes_study, tmp_path):
+    report.write_report(shapes_study)
+    tables = [path.read_text() for path in (shapes_study.results / "tables").glob("*.tex")]
+    odd = markup.Grid("50% & $5", ["[a]", "b_c"], [["\\input{x} ~^ caf\u00e9 \u732b", "*1 (2)"]])
+    tables.append(markup.latex("#1", [odd], ["--data <DIR> | {"]))
+    assert len(tables) == 10 and all(text.isascii() and r"\toprule" in text for text in tables)
+    if not shutil.which("pdflatex"):
+        pytest.skip("needs pdflatex on PATH")
+    start = r"\documentclass{article}\usepackage{booktabs}\begin{document}"
+    (tmp_path / "all.tex").write_text("\\clearpage\n".join([start, *tables, r"\end{document}"]))
+    command = ["pdflatex", "-halt-on-error", "-interaction=batchmode", "all.tex"]
+    assert subprocess.run(command, cwd=tmp_path).returncode == 0

@@ -16,11 +16,17 @@ import pandas as pd
 import pytest
 import torch
 
-from nmtree import InputError, _files, profiles
+from nmtree import InputError, profiles
 from nmtree.config import DEFAULTS
-from nmtree.experiment import Study, runs, train
-from nmtree.experiment.checkpoint import Checkpoint
-from nmtree.experiment.prepared import Prepared
+from nmtree.evaluation.predictions import predict
+from nmtree.experiment import Study
+from nmtree.experiment.cache import load_prepared
+from nmtree.experiment.records import Record
+from nmtree.preparation.prepared import Prepared
+from nmtree.runtime import files
+from nmtree.runtime.frames import read_csv
+from nmtree.training.checkpoint import Checkpoint
+from nmtree.training.step import Stepper
 from tiny_data import SMALL
 
 SETTINGS = SMALL | {"scenes": 40, "epochs": 3, "dropout": 0.3, "images_per_step": 8}
@@ -43,7 +49,7 @@ def test_an_interrupted_run_resumes_to_the_same_weights(work, monkeypatch, chang
     unbroken.train()
     wanted, curve = weights(unbroken), unbroken.curves().train_loss
     shutil.rmtree(work / "runs")
-    steps, real = [], train.Stepper.__call__
+    steps, real = [], Stepper.__call__
 
     def breaking(*arguments):
         steps.append(1)
@@ -51,7 +57,7 @@ def test_an_interrupted_run_resumes_to_the_same_weights(work, monkeypatch, chang
             raise KeyboardInterrupt
         return real(*arguments)
 
-    monkeypatch.setattr(train.Stepper, "__call__", breaking)
+    monkeypatch.setattr(Stepper, "__call__", breaking)
     with pytest.raises(KeyboardInterrupt):
         study(**changes).train()
     for _ in range(2):
@@ -89,7 +95,7 @@ def test_a_full_disk_leaves_work_usable(work, monkeypatch, writes):
             raise OSError(errno.ENOSPC, "full")
 
     with monkeypatch.context() as patch:
-        patch.setattr(_files.os, "fsync", full)
+        patch.setattr(files.os, "fsync", full)
         with pytest.raises(InputError, match="No space left"):
             study("cmn_loc").train()
     assert not list(work.rglob("*.part"))
@@ -100,16 +106,17 @@ def test_a_run_records_itself_and_is_keyed_by_its_settings():
     first, second = study("cmn_loc"), study("cmn_loc", learning_rate=0.001)
     first.train()
     assert second.metrics().empty
-    (run,) = first._runs()
-    assert {"settings", "seed", "commit", "versions", "data_hash", "format"} <= set(run.record)
-    assert set(run.table("nested_shapes", "gt").split) == {"val", "test", "test_deep"}
+    (run,) = first.runs()
+    record = json.loads((run.folder / "run.json").read_text())
+    assert {"settings", "seed", "commit", "versions", "data_hash", "code", "format"} <= set(record)
+    assert set(run.predictions().split) == {"val", "test", "test_deep"}
 
 
 def test_vocabularies_come_from_training_alone(photos_study):
-    prepared = photos_study._load(photos_study._specs(photos_study._jobs[-1])[0])
+    prepared = load_prepared(photos_study.plan.jobs()[-1].training)
     arrays = prepared.arrays
-    prepared.about["symbols"]["word"].append("zebra")
-    arrays["word"][arrays["split"].repeat(arrays["node_count"]) > 0] = len(arrays["vectors"])
+    prepared.about.symbols["word"].append("zebra")
+    arrays.word[arrays.split.repeat(arrays.node_count) > 0] = len(arrays.vectors)
     assert (
         "zebra" not in prepared.vocabularies()["word"] and "dog" in prepared.vocabularies()["word"]
     )
@@ -129,13 +136,11 @@ def test_a_prepared_file_trains_without_the_libraries_that_made_it(work):
 def test_format_1_still_opens_whole():
     """These files are never regenerated. A new format adds its own beside them."""
     folder = STORED / "1"
-    prepared, record = Prepared.load(folder / "prepared.h5"), runs.read_record(folder / "run.json")
-    assert record["data_hash"] == prepared.hash
-    wanted = runs.read_csv(folder / "predictions.csv")
+    prepared, record = Prepared.load(folder / "prepared.h5"), Record.load(folder / "run.json")
+    assert record.data_hash == prepared.hash
+    wanted = read_csv(folder / "predictions.csv")
     for name in ("checkpoint.pt", "checkpoint.safetensors"):
-        found, _ = runs.evaluate.predict(
-            Checkpoint.load(folder / name), prepared, list(wanted.split)
-        )
+        found, _ = predict(Checkpoint.load(folder / name), prepared, list(wanted.split))
         assert found.prediction.tolist() == wanted.prediction.tolist()
 
 
@@ -146,7 +151,7 @@ def test_newer_formats_are_refused(tmp_path):
     torch.save({"format": 99}, tmp_path / "checkpoint.pt")
     (tmp_path / "run.json").write_text(json.dumps({"format": 99}))
     readers = {"prepared.h5": Prepared.load, "checkpoint.pt": Checkpoint.load}
-    for name, read in (readers | {"run.json": runs.read_record}).items():
+    for name, read in (readers | {"run.json": Record.load}).items():
         with pytest.raises(InputError, match="newer release"):
             read(tmp_path / name)
 

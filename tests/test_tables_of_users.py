@@ -20,7 +20,7 @@ from nmtree.experiment import Study
 
 def content(path, candidates=None):
     scenes = table.read(path, candidates).scenes
-    return [(s.id, s.regions.boxes.tolist(), s.regions.labels, s.expressions) for s in scenes]
+    return [(s.id, s.regions.boxes.tolist(), s.regions.categories, s.expressions) for s in scenes]
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 import json
 import shutil
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -15,12 +16,15 @@ from nmtree.config import DataConfig
 from nmtree.data import photos
 from nmtree.data.catalog import Dataset
 from nmtree.data.records import Expression, Regions, Scene, box_iou
-from nmtree.experiment import Study, candidates, evaluate, prepared
-from nmtree.experiment.prepare import prepare
-from nmtree.experiment.prepared import Prepared
-from nmtree.experiment.spec import Spec
+from nmtree.evaluation.metrics import measure
+from nmtree.evaluation.statistics import percentage
+from nmtree.experiment import Study
+from nmtree.preparation import candidates, prepared
+from nmtree.preparation.prepare import prepare
+from nmtree.preparation.prepared import Prepared
+from nmtree.preparation.spec import Spec
 from nmtree.vision import cnn, masks
-from nmtree.vision.cached import Passes
+from nmtree.vision.encoders import Encoders
 
 CONFIG = DataConfig(features="random:resnet10t", photo_side=64, vectors="spacy", segmenter="")
 
@@ -77,8 +81,10 @@ def test_metrics_worked_out_by_hand():
     rows = pd.DataFrame({"split": "val", "image": ["a", "b", "c", "d"]})
     rows["correct"], rows["reachable"] = [True, False, False, True], [True, True, False, True]
     rows["mask_both"], rows["mask_either"] = [50, 1, 0, 0], [100, 10, 90, 0]  # d has no true mask
-    about = {"splits": ["val"], "official": {}, "dataset": "x", "probe": "", "regions": "det"}
-    found = evaluate.measure(rows, about, pooled=False)
+    about = SimpleNamespace(
+        splits=["val"], official={}, dataset="x", perturbation="", regions="det"
+    )
+    found = measure(rows, about, pooled=False)
     assert {row["metric"]: (round(row["value"], 1), row["n"]) for row in found} == {
         "accuracy": (50, 4),
         "candidate_recall": (75, 4),
@@ -90,10 +96,10 @@ def test_metrics_worked_out_by_hand():
 
 def test_intervals_are_over_images():
     hits = pd.Series(np.arange(40) % 2)
-    once = evaluate.ratio(pd.Series(range(40)), hits, hits * 0 + 1)
+    once = percentage(pd.Series(range(40)), hits, hits * 0 + 1)
     repeated = hits.repeat(10)
-    tenfold = evaluate.ratio(pd.Series(repeated.index), repeated, repeated * 0 + 1)
-    assert (once["ci_low"], once["ci_high"]) == (tenfold["ci_low"], tenfold["ci_high"]) == (35, 65)
+    tenfold = percentage(pd.Series(repeated.index), repeated, repeated * 0 + 1)
+    assert (once.ci_low, once.ci_high) == (tenfold.ci_low, tenfold.ci_high) == (35, 65)
 
 
 def test_a_detection_counts_from_half_overlap():
@@ -112,7 +118,7 @@ def test_a_file_of_detections_and_a_photo_with_none(root, tmp_path):
     metrics = study.train().query("regions == 'det' and split == 'val'").set_index("metric")
     assert metrics.value["candidate_recall"] == pytest.approx(200 / 3, abs=0.01)
     assert metrics.n["accuracy"] == metrics.n["pr@0.5"] == 9
-    rows = study._runs()[0].table("refcoco", "det")
+    rows = study.predictions().query("regions == 'det'")
     assert not rows.correct[rows.image == "5"].any() and (rows.mask_either > 0).all()
 
 
@@ -141,12 +147,12 @@ def test_features_are_computed_once_shared_and_resumed(root, work, monkeypatch):
     for name in ("refcoco", "refcoco+"):
         loaded = Prepared.load(prepare(Spec(name, root, CONFIG)))
     assert len(calls) == 20 + 8  # the first shard, of 16, was kept
-    assert "1 were scaled" in loaded.about["notes"][0]
+    assert "1 were scaled" in loaded.about.notes[0]
 
     regions, cpu = np.arange(3, 9), torch.device("cpu")
-    in_memory = loaded._features(cpu)(regions)
+    in_memory = loaded.features(cpu)(regions)
     monkeypatch.setattr(prepared, "_HOST_BYTES", 0)
-    assert torch.equal(loaded._features(cpu)(regions), in_memory)
+    assert torch.equal(loaded.features(cpu)(regions), in_memory)
 
 
 def test_missing_photos(root, tmp_path):
@@ -155,7 +161,7 @@ def test_missing_photos(root, tmp_path):
     with pytest.raises(InputError, match="1 of the 24 photos.*nmtree download refcoco .* --photos"):
         prepare(Spec("refcoco", tmp_path / "data", CONFIG))
     path = prepare(Spec("refcoco", tmp_path / "data", replace(CONFIG, all_photos=False)))
-    assert "23 of 24 photos" in Prepared.load(path).about["notes"][0]
+    assert "23 of 24 photos" in Prepared.load(path).about.notes[0]
 
 
 @pytest.mark.parametrize("regions", ["gt", "det"])
@@ -164,9 +170,9 @@ def test_mattnet_is_preferred_and_matched_by_id(root, tmp_path, regions):
     tiny_data.write_mattnet(tmp_path / "mattnet" / "refcoco_unc")
     config = replace(CONFIG, features="mattnet or res101")
     loaded = Prepared.load(prepare(Spec("refcoco", tmp_path, config, regions)))
-    features = loaded._features(torch.device("cpu"))(np.arange(6))
-    ids = 10 * np.repeat([1, 2], 3) + loaded.arrays["boxes"][:6, 0] // 32
-    assert loaded.about["features"] == "mattnet"
+    features = loaded.features(torch.device("cpu"))(np.arange(6))
+    ids = 10 * np.repeat([1, 2], 3) + loaded.arrays.boxes[:6, 0] // 32
+    assert loaded.about.features == "mattnet"
     np.testing.assert_array_equal(features, ids[:, None].repeat(6, 1))
 
 
@@ -175,10 +181,10 @@ def test_bad_detections(root, tmp_path):
     file.write_text(json.dumps([{"image_id": 1, "bbox": [0.1, 0.1, 0.4, 0.4]}]))
     scenes = Dataset("refcoco", root).read().scenes
     with pytest.raises(InputError, match="image 1.*normalised"):
-        candidates.detect(scenes, replace(CONFIG, detector=str(file)), {}, Passes())
+        candidates.detect(scenes, replace(CONFIG, detector=str(file)), {}, Encoders())
 
 
 def test_shapes_fall_back_to_pixels_and_say_so():
     config = replace(CONFIG, features="timm:no_such_network or pixels", scenes=10)
     about = Prepared.load(prepare(Spec("shapes", None, config))).about
-    assert about["features"] == "pixels" and "could not be loaded" in about["notes"][0]
+    assert about.features == "pixels" and "could not be loaded" in about.notes[-1]

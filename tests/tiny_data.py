@@ -70,7 +70,7 @@ def _write_refer(root):
     for (name, split_by), splits in SPLITS.items():
         refs = [
             {"ann_id": entry["id"], "image_id": n, "split": splits[n % len(splits)]}
-            | {"sentences": [{"sent": text, "raw": text}]}
+            | {"sentences": [{"sent": text, "raw": text, "sent_id": 7 * entry["id"]}]}
             for n in range(1, IMAGES + 1)
             for entry, text, _, _ in sentences(n)
         ]

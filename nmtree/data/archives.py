@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
-from nmtree._files import parse_json
 from nmtree.errors import InputError
+from nmtree.runtime.files import parse_json
 
 
 @contextmanager

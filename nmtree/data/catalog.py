@@ -4,12 +4,12 @@ import functools
 from dataclasses import dataclass
 from pathlib import Path
 
-from nmtree._files import digest, stamp
 from nmtree.data import genome, joint, refer, shapes, table, visual7w
 from nmtree.data.archives import DataFile
 from nmtree.data.names import GENERATED, HELD_OUT, JOINED, JOINT, download_command, is_file, parts
 from nmtree.data.records import Source
 from nmtree.errors import InputError
+from nmtree.runtime.files import digest, stamp
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class Dataset:
         return dict(reader.find_photos(self.root))
 
     def fingerprint(self, with_photos: bool) -> str:
-        """A cheap mark that changes when the files do."""
+        """A cheap hash that changes when the files do."""
         self._require()
         with_photos = with_photos or self.name in (JOINT, "visual7w") or is_file(self.name)
         photos = sorted(self.photos().values()) if with_photos else []

@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
-from nmtree._files import expecting, read_json
 from nmtree.data.records import Regions, Scene, check_region_count, clipped, from_xywh
 from nmtree.errors import InputError
+from nmtree.runtime.files import expecting, read_json
 
 
 def read(path: Path, scenes: Sequence[Scene], categories: dict[int, str]) -> list[Regions]:
@@ -27,7 +27,7 @@ def read(path: Path, scenes: Sequence[Scene], categories: dict[int, str]) -> lis
             masks = tuple(e.get("rle") or e.get("segmentation") for e in found)
             regions = Regions(
                 clipped(boxes, scene.width, scene.height),
-                labels=tuple(name or categories.get(key, str(key)) for name, key in kinds),
+                categories=tuple(name or categories.get(key, str(key)) for name, key in kinds),
                 ids=tuple(e["h5_id"] for e in found if "h5_id" in e),
                 masks=masks if any(masks) else (),
             )

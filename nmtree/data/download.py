@@ -8,13 +8,13 @@ from urllib.parse import quote
 
 from tqdm import tqdm
 
-from nmtree._files import expecting, read_json, write_bytes
 from nmtree.data import genome, names, refer, visual7w
 from nmtree.data.archives import open_zip
 from nmtree.data.catalog import Dataset
 from nmtree.data.fetch import fetch, remote_size
 from nmtree.data.photos import PhotoFile
 from nmtree.errors import InputError
+from nmtree.runtime.files import expecting, read_json, write_bytes
 
 _ARCHIVE = "https://web.archive.org/web/{}/https://bvisionweb1.cs.unc.edu/licheng/referit/data/{}"
 _CAPTURES = {"refcoco": 20220413011718, "refcoco+": 20220413011656, "refcocog": 20220413012904}
@@ -59,9 +59,11 @@ def _annotations(name: str, root: Path) -> list[Item]:
         return [] if any(root.glob("glove.840B.300d.*")) else [glove]
     found = Dataset(name, root).files()
     if name == "visual_genome":
-        files = ("relationships.json", "image_data.json") * (not found)
-        split = [Item(f"{_DENSECAP}/densecap_splits.json", genome.FOLDER)] * (len(found) < 3)
-        return [Item(f"{_GENOME}/{file}.zip", genome.FOLDER, (file,)) for file in files] + split
+        files = () if found else ("relationships.json", "image_data.json")
+        items = [Item(f"{_GENOME}/{file}.zip", genome.FOLDER, (file,)) for file in files]
+        if len(found) < 3:
+            items.append(Item(f"{_DENSECAP}/densecap_splits.json", genome.FOLDER))
+        return items
     if found:
         return []
     if name == "visual7w":
@@ -83,7 +85,7 @@ def _photos(name: str, root: Path) -> list[Item]:
             Item(f"{_COCO}/COCO_train2014_{int(key):012}.jpg", "coco/train2014") for key in absent
         ]
     if name == "visual7w":
-        return [Item(_VISUAL7W_PHOTOS, visual7w.FOLDER, (".jpg",))] * bool(absent)
+        return [Item(_VISUAL7W_PHOTOS, visual7w.FOLDER, (".jpg",))] if absent else []
     with expecting("Visual Genome's image data", file := dataset.files()[1]):
         urls = {genome.image_id(image): image["url"] for image in file.json()}
         folders = {key: "VG_100K_2" if "/VG_100K_2/" in urls[key] else "VG_100K" for key in absent}
@@ -130,7 +132,7 @@ def _get(items: list[Item], root: Path, mirror: str, dry_run: bool) -> None:
         finally:
             pool.shutdown(cancel_futures=True)
     if failures:
-        more = f" ({len(failures) - 1} more failed.)" * (len(failures) > 1)
+        more = f" ({len(failures) - 1} more failed.)" if len(failures) > 1 else ""
         raise InputError(f"{failures[0]}{more} What arrived is kept.") from failures[0]
 
 

@@ -6,8 +6,8 @@ from time import sleep
 
 import requests
 
-from nmtree._parallel import lock
 from nmtree.errors import InputError
+from nmtree.runtime.parallel import lock
 
 ATTEMPTS = 6  # in a row without a new byte
 _TIMEOUT, _LONGEST_WAIT = 60, 120
@@ -42,16 +42,11 @@ def _download(url: str, part: Path, advance: Callable[[int], object]) -> None:
         except requests.RequestException as error:
             size = part.stat().st_size if part.exists() else 0
             failures, reached = 1 if size > reached else failures + 1, max(reached, size)
-            wait, cause, hopeless = (
-                0.5 * 2**failures,
-                type(error).__name__,
-                isinstance(error, ValueError),
-            )
+            wait, cause = 0.5 * 2**failures, type(error).__name__
+            hopeless = isinstance(error, ValueError)  # such as a malformed address
             if error.response is not None:
-                status, asked = (
-                    error.response.status_code,
-                    error.response.headers.get("Retry-After", ""),
-                )
+                status = error.response.status_code
+                asked = error.response.headers.get("Retry-After", "")
                 cause, hopeless = f"HTTP {status}", status < 500 and status not in (408, 429)
                 wait = int(asked) if asked.isdigit() else wait
             if hopeless or failures >= ATTEMPTS:

@@ -3,7 +3,6 @@
 from pathlib import Path
 from typing import Any
 
-from nmtree._files import expecting
 from nmtree.data.archives import DataFile, find
 from nmtree.data.photos import PhotoFile
 from nmtree.data.records import (
@@ -15,6 +14,7 @@ from nmtree.data.records import (
     from_xywh,
     split_images,
 )
+from nmtree.runtime.files import expecting
 
 FOLDER = "visual_genome"
 
@@ -41,18 +41,19 @@ def image_id(entry: dict[str, Any]) -> str:
 
 def _scene(entry: dict[str, Any], size: tuple[int, int], split: str, photo: Path | None) -> Scene:
     boxes: dict[tuple[float, ...], int] = {}  # one box under several object ids is one region
-    said = []
+    expressions = []
     for relationship in entry["relationships"]:
         ends = relationship["subject"], relationship["object"]
         target, other = (boxes.setdefault(tuple(e[k] for k in "xywh"), len(boxes)) for e in ends)
         first, last = (end.get("name") or (end.get("names") or [""])[0] for end in ends)
         start = " ".join(f"{first} {relationship['predicate']}".split())
         text = f"{start} {last}".strip().lower() or "?"
-        said.append(Expression(text, split, target, (other,)))
+        number = relationship.get("relationship_id", "")
+        expressions.append(Expression(text, split, target, (other,), id=number))
     # The names are in the expression, so a region that carried its name would give it away.
     regions = Regions(clipped(from_xywh(list(boxes)), *size), ("",) * len(boxes))
     picture = PhotoFile(photo, upright=False) if photo else None
-    return Scene(image_id(entry), *size, regions, tuple(said), picture)
+    return Scene(image_id(entry), *size, regions, tuple(expressions), picture)
 
 
 def read(files: list[DataFile], root: Path) -> Source:

@@ -5,8 +5,8 @@ from random import Random
 
 import numpy as np
 
-from nmtree._files import digest
 from nmtree.data.records import Expression, Scene, Source
+from nmtree.runtime.files import digest
 
 _TEMPLATES = 3  # an image, beside its fourteen or so real expressions
 
@@ -28,14 +28,19 @@ def _with_templates(scene: Scene) -> Scene:
     RefCOCO's referents are large and have a rival of their kind. A model that meets no others
     passes over the one small cup that a user asks for.
     """
-    rng, labels, boxes = Random(scene.id), scene.regions.labels, scene.regions.boxes
-    alone, said = [n for n, label in enumerate(labels) if labels.count(label) == 1], []
+    rng, categories, boxes = Random(scene.id), scene.regions.categories, scene.regions.boxes
+    alone, expressions = (
+        [n for n, label in enumerate(categories) if categories.count(label) == 1],
+        [],
+    )
     for target in rng.sample(alone, min(_TEMPLATES, len(alone))):
-        text, other = f"the {labels[target]}", rng.randrange(len(labels))
+        text, other = f"the {categories[target]}", rng.randrange(len(categories))
         if other != target and rng.random() < 0.7:
-            text += f" {rng.choice(_relations(boxes[target], boxes[other]))} the {labels[other]}"
-        said.append(Expression(text, "train", target))
-    return replace(scene, expressions=(*scene.expressions, *said))
+            text += (
+                f" {rng.choice(_relations(boxes[target], boxes[other]))} the {categories[other]}"
+            )
+        expressions.append(Expression(text, "train", target))
+    return replace(scene, expressions=(*scene.expressions, *expressions))
 
 
 def join(sources: list[Source], held_out_photos: int) -> Source:

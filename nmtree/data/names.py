@@ -15,7 +15,7 @@ JOINT, HELD_OUT, JOINED = "refcoco_joint", "refcoco_held_out", ("refcoco", "refc
 # The splits that are not reported. Where there is a dev, it chooses the epoch in place of val.
 LEARNING = ("train", "dev")
 _SUFFIXES = (".csv", ".tsv", ".txt", ".jsonl", ".ndjson", ".h5", ".xlsx", ".xls", ".ods")
-TITLES = {
+_TITLES = {
     "refcoco": "RefCOCO",
     "refcoco+": "RefCOCO+",
     "refcocog": "RefCOCOg",
@@ -60,6 +60,11 @@ def short(name: str) -> str:
     return Path(name).name
 
 
+def title(name: str) -> str:
+    """The name as tables and figures spell it."""
+    return _TITLES.get(name, short(name))
+
+
 def split_names(name: str, existing: list[str]) -> list[str]:
     """The splits that `name` means: `testa` is testA, and on RefCOCO `test` is testA and testB."""
     wanted = re.sub(r"[\W_]", "", name.lower())
@@ -73,4 +78,5 @@ def split_names(name: str, existing: list[str]) -> list[str]:
 
 def download_command(names: tuple[str, ...], root: Path | None, photos: bool) -> str:
     where = shlex.quote(str(root)) if root else "DIR"
-    return f"nmtree download {' '.join(names)} --data {where}{' --photos' * photos}"
+    command = f"nmtree download {' '.join(names)} --data {where}"
+    return f"{command} --photos" if photos else command

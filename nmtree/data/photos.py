@@ -10,9 +10,9 @@ from pathlib import Path
 import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
-from nmtree._files import digest, file_digest
 from nmtree.data.records import Scene
 from nmtree.errors import MAX_PIXELS, InputError
+from nmtree.runtime.files import digest, file_digest
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
-from nmtree._files import digest
 from nmtree.errors import MAX_REGIONS, MAX_WORDS, InputError
+from nmtree.runtime.files import digest
 
 if TYPE_CHECKING:
     from PIL import Image
@@ -26,10 +26,10 @@ class Picture(Protocol):
 
 @dataclass(frozen=True)
 class Regions:
-    """The K candidates of one picture. An empty label is an unknown category."""
+    """The K candidates of one picture. An empty category is an unknown one."""
 
     boxes: np.ndarray  # (K, 4)
-    labels: tuple[str, ...]
+    categories: tuple[str, ...]
     ids: tuple[int, ...] = ()
     masks: tuple[Mask, ...] = ()
 
@@ -45,6 +45,7 @@ class Expression:
     context: tuple[int, ...] = ()  # the other regions it mentions, where the source knows them
     context_at: tuple[int, ...] = ()  # where in `text` the noun of each one starts
     choices: tuple[int, ...] = ()  # if given, the answer is among these, and contexts are not
+    id: int | str = ""  # the dataset's own, where it has one
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,9 @@ class Scene:
     regions: Regions
     expressions: tuple[Expression, ...] = ()
     picture: Picture | None = None
+
+    def without_categories(self) -> "Scene":
+        return replace(self, regions=replace(self.regions, categories=("",) * len(self.regions)))
 
     def moved(self, split: str) -> "Scene":
         return replace(self, expressions=tuple(replace(e, split=split) for e in self.expressions))

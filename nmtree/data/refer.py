@@ -7,11 +7,11 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
-from nmtree._files import expecting
 from nmtree.data.archives import DataFile, find
 from nmtree.data.photos import PhotoFile
 from nmtree.data.records import Expression, Regions, Scene, Source, clipped, from_xywh, split_images
 from nmtree.errors import InputError
+from nmtree.runtime.files import expecting
 
 # dataset: its archive, and who split it
 ARCHIVES = {
@@ -84,7 +84,7 @@ def read_instances(file: DataFile) -> Instances:
             found = sorted(by_image[image["id"]], key=lambda annotation: annotation["id"])
             regions = Regions(
                 clipped(from_xywh([a["bbox"] for a in found]), image["width"], image["height"]),
-                labels=tuple(names.get(a.get("category_id"), "") for a in found),
+                categories=tuple(names.get(a.get("category_id"), "") for a in found),
                 ids=tuple(a["id"] for a in found),
                 masks=tuple(a.get("segmentation") or None for a in found),
             )
@@ -104,14 +104,15 @@ def read(name: str, files: list[DataFile], root: Path) -> Source:
                 raise InputError(f"{instances_file} lacks annotation {ref['ann_id']} of the refs.")
             for sentence in ref["sentences"]:
                 text = sentence["sent"].strip() or sentence["raw"].strip() or "?"
-                expressions[key].append(Expression(text, ref["split"], ids.index(ref["ann_id"])))
+                target, number = ids.index(ref["ann_id"]), sentence.get("sent_id", "")
+                expressions[key].append(Expression(text, ref["split"], target, id=number))
     photos = find_photos(root)
     scenes = []
     for key in sorted(expressions, key=int):
         image, regions = images[key]
         photo = PhotoFile(photos[key], upright=False) if key in photos else None
-        said = tuple(expressions[key])
-        scenes.append(Scene(key, image["width"], image["height"], regions, said, photo))
+        own = tuple(expressions[key])
+        scenes.append(Scene(key, image["width"], image["height"], regions, own, photo))
     if name != "refcocog_google":
         return Source(scenes, OFFICIAL[name], categories=categories)
     # Its val is all that it has to report on, so the epoch must be chosen on something else.

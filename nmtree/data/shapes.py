@@ -64,7 +64,7 @@ def _chain(
         while cell is not None and cell not in chain.cells and (shape := picture.cells[cell]):
             named = rng.random() < sized, rng.random() < coloured, True
             chain.cells.append(cell)
-            chain.phrases.append(tuple(w for w, said in zip(shape, named, strict=True) if said))
+            chain.phrases.append(tuple(w for w, kept in zip(shape, named, strict=True) if kept))
             fitting = _fitting(picture, chain.phrases, chain.relations)
             if len(chain.relations) == depth and fitting == 1:
                 return chain
@@ -90,25 +90,27 @@ def _seeded(name: str, count: int, shares: dict[str, float]) -> Iterator[tuple[s
             yield f"{split}-{number}", split, Random(f"{name}/{split}/{number}")
 
 
-def cmn_shapes(count: int, shares: dict[str, float] = _SHARES) -> Source:
+def cmn_shapes(count: int) -> Source:
     """One "[subject] [relation] [object]" a scene. All 25 cells are candidates."""
     cells = list(range(_CELLS))
     regions = Regions(np.array([drawing.cell_box(c) for c in cells], np.float32), ("",) * _CELLS)
     scenes = []
-    for key, split, rng in _seeded("shapes", count, shares):
+    for key, split, rng in _seeded("shapes", count, _SHARES):
         chain = None
         while chain is None:
             picture = _draw(rng, list(COLOURS))
             chain = _chain(rng, picture, 1, sized=0.3, coloured=1.0)
-        said = _say(chain, [_WORDINGS[chain.relations[0]][0]], split, cells)
-        scenes.append(Scene(key, SIDE, SIDE, regions, (said,), picture))
-    return Source(scenes)
+        expression = _say(chain, [_WORDINGS[chain.relations[0]][0]], split, cells)
+        scenes.append(Scene(key, SIDE, SIDE, regions, (expression,), picture))
+    rate = _guessing_rate([scene for scene in scenes if scene.expressions[0].split == "test"])
+    note = f"Guessing among the cells that match the subject scores {rate:.2f} on test."
+    return Source(scenes, notes=[note])
 
 
-def guessing_rate(count: int) -> float:
-    """The accuracy, on the test split of `shapes`, of a guess among the subject's matches."""
+def _guessing_rate(scenes: list[Scene]) -> float:
+    """The accuracy of a guess among the cells that match the subject."""
     chances = []
-    for scene in cmn_shapes(count, {"test": _SHARES["test"]}).scenes:
+    for scene in scenes:
         assert isinstance(scene.picture, Drawing)
         words = scene.expressions[0].text.split()
         noun = next(number for number, word in enumerate(words) if word in SHAPES)
@@ -128,15 +130,15 @@ def nested_shapes(count: int) -> Source:
             found = [_chain(rng, picture, depth, sized=0.0, coloured=0.6) for depth in depths]
             chains = [c for number, c in enumerate(found) if c and c not in found[:number]]
         shapes = {cell: shape for cell, shape in enumerate(picture.cells) if shape}
-        said = []
+        expressions = []
         for chain in chains:
             links = [
                 rng.choice(_CLAUSES if number else _FIRST_LINKS) + rng.choice(_WORDINGS[relation])
                 for number, relation in enumerate(chain.relations)
             ]
-            said.append(_say(chain, links, split, list(shapes)))
+            expressions.append(_say(chain, links, split, list(shapes)))
         outlines = [drawing.outline(cell, s.kind, s.size) for cell, s in shapes.items()]
         boxes, masks = zip(*outlines, strict=True)
         regions = Regions(np.array(boxes, np.float32), ("",) * len(boxes), masks=masks)
-        scenes.append(Scene(key, SIDE, SIDE, regions, tuple(said), picture))
+        scenes.append(Scene(key, SIDE, SIDE, regions, tuple(expressions), picture))
     return Source(scenes)

@@ -7,8 +7,8 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from nmtree._files import decode_text, read_bytes
 from nmtree.errors import InputError
+from nmtree.runtime.files import decode_text, read_bytes
 
 _DELIMITERS = ",;\t|"
 

@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nmtree._files import expecting
 from nmtree.data.archives import DataFile
 from nmtree.data.photos import PhotoFile
 from nmtree.data.records import (
@@ -25,6 +24,7 @@ from nmtree.data.records import (
 from nmtree.data.refer import read_instances
 from nmtree.data.spreadsheet import Row, read_numbers, read_rows
 from nmtree.errors import InputError, unknown
+from nmtree.runtime.files import expecting
 
 _XYWH, _CORNERS = ("x", "y", "w", "h"), ("x1", "y1", "x2", "y2")
 _SPLITS = {"train": "train", "training": "train", "test": "test", "testing": "test"}
@@ -35,8 +35,9 @@ _SPLITS |= {"testa": "testA", "testb": "testB"}
 class _Entry(NamedTuple):
     text: str
     box: np.ndarray
-    label: str
+    category: str
     split: str
+    id: int | str
 
 
 def _rows(path: Path) -> list[Row]:
@@ -99,14 +100,14 @@ def _listed_regions(path: Path) -> dict[str, Regions]:
     return {name: found[0] for name, found in last.items() if len(found) == 1} | named
 
 
-def _place(entry: _Entry, boxes: list[np.ndarray], labels: list[str], least_iou: float) -> int:
+def _place(entry: _Entry, boxes: list[np.ndarray], categories: list[str], least_iou: float) -> int:
     """The region that the row refers to, added if it is new."""
     overlap = box_iou(entry.box[None], np.array(boxes).reshape(-1, 4))[0]
     if overlap.max(initial=0) < least_iou:
         boxes.append(entry.box)
-        labels.append(entry.label)
+        categories.append(entry.category)
         return len(boxes) - 1
-    labels[overlap.argmax()] = labels[overlap.argmax()] or entry.label
+    categories[overlap.argmax()] = categories[overlap.argmax()] or entry.category
     return int(overlap.argmax())
 
 
@@ -116,15 +117,21 @@ def read(path: Path, candidates: Path | None) -> Source:
     has_splits = any(row.cells.get("split") for row in rows)
     photos: dict[str, list[_Entry]] = defaultdict(list)
     files: dict[str, tuple[PhotoFile, tuple[int, int]]] = {}
-    for row, box in zip(rows, _boxes(path, rows), strict=True):
+    for number, (row, box) in enumerate(zip(rows, _boxes(path, rows), strict=True)):
         photo = PhotoFile(_photo(row, path.parent))
         key = Path(os.path.relpath(photo.path, path.parent)).as_posix()
         if key not in files:
             files[key] = photo, photo.size()
         text = check_expression(row.cells.get("expression", ""), f"{row.where}: the expression")
         inside = checked_boxes(box, *files[key][1], row.where)[0]
-        label = row.cells.get("label", "").lower()
-        photos[key].append(_Entry(text, inside, label, _split(row) if has_splits else ""))
+        entry = _Entry(
+            text=text,
+            box=inside,
+            category=row.cells.get("label", "").lower(),
+            split=_split(row) if has_splits else "",
+            id=row.cells.get("expressionid") or row.cells.get("id") or number,
+        )
+        photos[key].append(entry)
 
     notes: list[str] = []
     moved = _assign_splits(photos, notes)
@@ -135,13 +142,13 @@ def read(path: Path, candidates: Path | None) -> Source:
         if candidates and others is None:
             raise InputError(f"{candidates} lists no image called {key!r}.")
         boxes = list(others.boxes) if others else []
-        labels = [label.lower() for label in others.labels] if others else []
-        said = []
+        categories = [name.lower() for name in others.categories] if others else []
+        expressions = []
         for entry in entries:
-            target = _place(entry, boxes, labels, least_iou=0.7 if candidates else 0.95)
+            target = _place(entry, boxes, categories, least_iou=0.7 if candidates else 0.95)
             split = moved.get(key, entry.split) if entry.split in ("", "train") else entry.split
-            said.append(Expression(entry.text, split, target))
+            expressions.append(Expression(entry.text, split, target, id=entry.id))
         check_region_count(len(boxes), f"{path}, photo {key}")
-        regions = Regions(np.array(boxes, np.float32), tuple(labels))
-        scenes.append(Scene(key, *files[key][1], regions, tuple(said), files[key][0]))
+        regions = Regions(np.array(boxes, np.float32), tuple(categories))
+        scenes.append(Scene(key, *files[key][1], regions, tuple(expressions), files[key][0]))
     return Source(scenes, notes=notes)

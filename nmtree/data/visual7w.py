@@ -3,10 +3,10 @@
 from pathlib import Path
 from random import Random
 
-from nmtree._files import expecting
 from nmtree.data.archives import DataFile, find
 from nmtree.data.photos import PhotoFile
 from nmtree.data.records import Expression, Regions, Scene, Source, clipped, from_xywh
+from nmtree.runtime.files import expecting
 
 FOLDER, FILE = "visual7w", "dataset_v7w_pointing"
 
@@ -32,16 +32,21 @@ def read(files: list[DataFile], root: Path) -> Source:
                 continue
             ids = sorted({box for four in options for box in four})
             Random(image["image_id"]).shuffle(ids)  # so that a tie does not favour the answer
-            said = []
+            expressions = []
             for qa, four in zip(image["qa_pairs"], options, strict=True):
                 choices = tuple(sorted(map(ids.index, four)))
                 target = ids.index(qa["answer"])
-                said.append(Expression(qa["question"], image["split"], target, choices=choices))
+                text, number = qa["question"], qa.get("qa_id", "")
+                expressions.append(
+                    Expression(text, image["split"], target, choices=choices, id=number)
+                )
             corners = from_xywh([boxes[box] for box in ids])
             path = photos.get(image["filename"])
             photo = PhotoFile(path, upright=False) if path else None
             # The file has no image sizes; without the photo, the boxes' extent stands in.
             width, height = photo.size() if photo else map(int, corners[:, 2:].max(0) + 1)
             regions = Regions(clipped(corners, width, height), ("",) * len(ids))
-            scenes.append(Scene(str(image["image_id"]), width, height, regions, tuple(said), photo))
+            scenes.append(
+                Scene(str(image["image_id"]), width, height, regions, tuple(expressions), photo)
+            )
     return Source(scenes)

@@ -1,6 +1,8 @@
-"""Preparing, training and evaluating."""
+"""Studies: planning runs, making those that are missing, and reading the finished ones."""
 
+from nmtree.experiment.measurements import Measurements
 from nmtree.experiment.parameters import check_parameters
+from nmtree.experiment.run import Run
 from nmtree.experiment.study import Study
 
-__all__ = ["Study", "check_parameters"]
+__all__ = ["Measurements", "Run", "Study", "check_parameters"]

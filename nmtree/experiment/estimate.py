@@ -1,11 +1,12 @@
 """`--dry-run`: the runs of a study, and the data and disk that they need."""
 
-from copy import copy
+from dataclasses import replace
 
 from nmtree.data import names
 from nmtree.data.download import PHOTO_BYTES
-from nmtree.experiment import prepare
-from nmtree.experiment.study import Study
+from nmtree.experiment.cache import RunCache
+from nmtree.experiment.plan import Job, Plan
+from nmtree.preparation import sources
 
 # Photos, and regions a photo, of the complete datasets. The RefCOCO datasets share 30,956 photos.
 _SIZES = {"coco": (30_956, 10), "visual_genome": (87_398, 35), "visual7w": (25_733, 30)}
@@ -13,43 +14,53 @@ _FEATURE_SIZES = {"vgg16": 4608, "siglip": 768, "layout": 0, "pixels": 0}
 _GLOVE_BYTES = 2.2e9
 
 
-def dry_run(study: Study) -> str:
-    absent = [] if study._dataset else sorted(set(study._profile.optional) - set(study._datasets))
-    study = copy(study)
-    study._datasets = [*study._datasets, *absent]
-    vars(study).pop("_jobs", None)
-    lines, checkpoints, features = [], 0.0, {}
-    for job in study._jobs:
-        data, model, train = job.settings
-        length = f"{train.max_steps:,} steps" if train.max_steps else f"{train.epochs} epochs"
-        state = "finished" if study._finished(job) else "to run"
-        state = "skipped" if job.dataset in absent else state
-        lines.append(f"  {job.label:<58} {data.features:<18} {length:<14} {state}")
-        checkpoints += 4 * (10_000 * model.word_size + 30 * model.hidden_size**2)
-        family = "coco" if names.parts(job.dataset)[0] in names.REFER else job.dataset
-        features[family, data.features.split()[-1]] = _SIZES.get(family, (0, 0))
+def _line(job: Job, state: str) -> str:
+    data, _, train = job.settings
+    length = f"{train.max_steps:,} steps" if train.max_steps else f"{train.epochs} epochs"
+    return f"  {job.label:<58} {data.features:<18} {length:<14} {state}"
 
-    specs = study._all_specs()
-    wanted, with_photos = prepare.missing(specs)
-    pictured = any(map(prepare.uses_photos, specs))
-    photos = (
-        sum({family: count for (family, _), (count, _) in features.items()}.values()) * pictured
-    )
+
+def _family(job: Job) -> str:
+    return "coco" if names.parts(job.dataset)[0] in names.REFER else job.dataset
+
+
+def _needs(jobs: list[Job]) -> list[str]:
+    specs = [spec for job in jobs for spec in job.specs]
+    pictured = {_family(job) for job in jobs if any(map(sources.uses_photos, job.specs))}
+    photos = sum(_SIZES[family][0] for family in pictured & set(_SIZES))
+    features = {(_family(job), job.settings.data.features.split()[-1]) for job in jobs}
     stored = sum(
-        2 * n * k * _FEATURE_SIZES.get(name, 3072) for (_, name), (n, k) in features.items()
+        2 * _SIZES[family][0] * _SIZES[family][1] * _FEATURE_SIZES.get(name, 3072)
+        for family, name in features
+        if family in _SIZES
     )
-    glove = any(spec.config.vectors == "glove" for spec in specs)
-    needs = sorted({part for spec in specs for part in names.parts(names.short(spec.dataset))})
-    command = names.download_command(tuple(wanted), study._root, with_photos)
-    return "\n".join(
-        [
-            f"{study}",
-            *lines,
-            f"Data: {', '.join(needs + ['GloVe'] * glove + [f'{photos:,} photos'] * pictured)}",
-            f"Missing. Get it with: {command}" if wanted else "The annotations are all there.",
-            *[f"Optional, and skipped while missing: {', '.join(absent)}"] * bool(absent),
-            "Disk, roughly, beside the annotations: "
-            f"{(photos * PHOTO_BYTES + glove * _GLOVE_BYTES) / 1e9:.1f} GB of photos and vectors, "
-            f"{stored / 1e9:.1f} GB of features and {checkpoints / 1e9:.1f} GB of checkpoints.",
-        ]
-    )
+    models = [job.settings.model for job in jobs]
+    checkpoints = sum(4 * (10_000 * m.word_size + 30 * m.hidden_size**2) for m in models)
+    data = sorted({part for spec in specs for part in names.parts(names.short(spec.dataset))})
+    downloads = float(photos * PHOTO_BYTES)
+    if any(spec.config.vectors == "glove" for spec in specs):
+        data.append("GloVe")
+        downloads += _GLOVE_BYTES
+    if photos:
+        data.append(f"{photos:,} photos")
+    return [
+        f"Data: {', '.join(data)}",
+        f"Disk, roughly, beside the annotations: {downloads / 1e9:.1f} GB of photos and vectors, "
+        f"{stored / 1e9:.1f} GB of features and {checkpoints / 1e9:.1f} GB of checkpoints.",
+    ]
+
+
+def dry_run(plan: Plan) -> str:
+    jobs, cache = plan.jobs(), RunCache()
+    lines = [_line(job, "finished" if cache.finished(job) else "to run") for job in jobs]
+    absent = [name for name in plan.profile.optional if name not in plan.datasets]
+    if absent and plan.named_datasets is None:
+        lines += [_line(job, "skipped") for job in replace(plan, named_datasets=(*absent,)).jobs()]
+        lines.append(f"Optional, and skipped while missing: {', '.join(absent)}")
+    wanted, with_photos = sources.missing(spec for job in jobs for spec in job.specs)
+    if wanted:
+        command = names.download_command(tuple(wanted), plan.root, with_photos)
+        lines.append(f"Missing. Get it with: {command}")
+    else:
+        lines.append("The annotations are all there.")
+    return "\n".join([*lines, *_needs(jobs)])

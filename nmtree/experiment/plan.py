@@ -4,10 +4,15 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from nmtree import methods
 from nmtree.config import Settings
-from nmtree.data.names import GENERATED, HELD_OUT, JOINED, JOINT, REFER, short
-from nmtree.experiment.spec import PROBES, Spec
+from nmtree.data import names
+from nmtree.errors import InputError
+from nmtree.plus import recipe
+from nmtree.preparation.prepared import Prepared
+from nmtree.preparation.spec import PERTURBATIONS, Spec
 from nmtree.profiles import Profile
+from nmtree.training.checkpoint import Checkpoint
 
 # CMN's own datasets have the rows of its tables; every other dataset has the profile's methods.
 _CMN_ROWS = {
@@ -15,41 +20,33 @@ _CMN_ROWS = {
     "visual_genome": [(m, v) for m in ("cmn_loc", "cmn") for v in ("weak", "strong")],
     "visual7w": [("cmn_loc", ""), ("cmn_parser", ""), ("cmn", "")],
 }
-# method, variant: the variant that learned its structure, or None if it is that one
-_ABLATIONS = {
-    ("nmtree_plus", "no_appearance"): None,
-    ("nmtree_plus", "no_switches"): None,
-    ("chain", "no_appearance"): None,
-    ("nmtree_plus", ""): "no_appearance",
-    ("nmtree_plus", "whole_only"): "no_appearance",
-    ("nmtree_plus", "no_exact_comp"): "no_switches",
-    ("chain", "appearance"): "no_appearance",
-    ("siglip", ""): None,
-}
-_VARIANTS: dict[str, dict[str, Any]] = {
-    "weak": {"supervision": "weak"},
-    "strong": {"supervision": "strong"},
-    "no_appearance": {"appearance": "none"},
-    "no_switches": {"appearance": "none", "exact_comp": False},
-    "whole_only": {"appearance": "whole"},
-    "no_exact_comp": {"exact_comp": False},
-    "appearance": {"appearance": "phrases"},
-}
-_PROBED = ("chain", "nmtree", "nmtree_plus", "cmn")
+_PERTURBED = ("chain", "nmtree", "nmtree_plus", "cmn")
 
 
 @dataclass(frozen=True)
 class Job:
+    """A run that is yet to be made, or found."""
+
     method: str
     variant: str
-    dataset: str  # what it trains on
     seed: int
     settings: Settings
+    training: Spec
+    evaluations: tuple[Spec, ...]
     start: "Job | Path | None" = None  # the weights it begins from
+    backbone: bool = False  # it repeats another job with other features, for Table 2
+
+    @property
+    def dataset(self) -> str:
+        return self.training.dataset
+
+    @property
+    def specs(self) -> tuple[Spec, ...]:
+        return self.training, *self.evaluations
 
     @property
     def joint(self) -> bool:
-        return self.dataset in (JOINT, HELD_OUT)
+        return self.dataset in (names.JOINT, names.HELD_OUT)
 
     @property
     def trains(self) -> bool:
@@ -57,63 +54,147 @@ class Job:
 
     @property
     def label(self) -> str:
-        parts = short(self.dataset), self.method, self.variant, f"seed{self.seed}"
+        parts = names.short(self.dataset), self.method, self.variant, f"seed{self.seed}"
         return "-".join(part for part in parts if part)
 
 
-def jobs(
-    profile: Profile, datasets: list[str], methods: list[str], seeds: int, chosen: dict[str, Any]
-) -> list[Job]:
-    """Seed by seed, so that an interrupted profile has whole tables. `chosen` settings win."""
-
-    def job(method: str, variant: str, dataset: str, seed: int, **extra: Any) -> Job:
-        switch = {"exact_comp": True} if method == "nmtree_plus" else {}
-        values = profile.values(method, dataset) | switch | _VARIANTS.get(variant, {})
-        return Job(method, variant, dataset, seed, Settings.of(values | chosen | extra))
-
-    def ablation(method: str, variant: str, seed: int) -> Job:
-        if method == "siglip":
-            return job(method, variant, HELD_OUT, seed, epochs=0)
-        if (base := _ABLATIONS[method, variant]) is None:
-            return job(method, variant, JOINT, seed)
-        return replace(job(method, variant, HELD_OUT, seed), start=ablation(method, base, seed))
-
-    planned = []
-    joint = profile.joint and "nmtree_plus" in methods and set(datasets) & set(JOINED)
-    for seed in range(seeds):
-        if joint:
-            rows = _ABLATIONS if len(methods) > 1 else [("nmtree_plus", "")]
-            planned += [ablation(method, variant, seed) for method, variant in rows]
-        for dataset in datasets:
-            rows = [row for row in _CMN_ROWS.get(dataset, []) if row[0] in methods]
-            if dataset not in _CMN_ROWS or (not rows and len(methods) == 1):
-                rows = [(method, "") for method in methods]
-            for method, variant in rows:
-                if not (method == "nmtree_plus" and profile.joint and dataset in REFER):
-                    planned.append(job(method, variant, dataset, seed))
-                if method == "nmtree" and dataset in REFER:
-                    planned += [
-                        job(method, "", dataset, seed, features=b) for b in profile.backbones
-                    ]
-    return list(dict.fromkeys(planned))
+def default_profile(dataset: str) -> str:
+    """The smallest profile that suits a dataset."""
+    if names.is_prepared(dataset):
+        about = Prepared.load(Path(dataset)).about
+        if about.dataset in names.REFER:
+            return {"layout": "layout", "res50": "photos"}.get(about.features, "paper")
+        return default_profile(about.dataset) if about.dataset in names.NAMES else "photos"
+    if not dataset or dataset in names.GENERATED:
+        return "demo"
+    if dataset in names.REFER:
+        return "layout"
+    return "photos" if names.is_file(dataset) else "paper"
 
 
-def training_spec(job: Job, root: Path | None) -> Spec:
-    regions = "choices" if job.dataset == "visual7w" else "gt"
-    appearance = job.settings.model.appearance != "none" or job.method == "siglip"
-    return Spec(job.dataset, root, job.settings.data, regions, appearance)
+@dataclass(frozen=True)
+class Plan:
+    """A profile, and what was chosen of it. None stands for the profile's own choice."""
 
+    profile: Profile
+    root: Path | None
+    named_datasets: tuple[str, ...] | None
+    named_methods: tuple[str, ...] | None
+    named_seeds: int | None
+    weights: Path | None
+    settings: dict[str, Any]  # they win over the profile's
+    # Whether one named method also runs on CMN's datasets, whose tables have no row for it.
+    everywhere: bool = True
 
-def evaluation_specs(job: Job, root: Path | None, detected: bool) -> list[Spec]:
-    """True boxes first. A joint model meets all three datasets, on the photos that are there."""
-    spec = training_spec(job, root)
-    if job.joint:
-        spec = replace(spec, training=False, appearance=True)
-        kinds = ("gt", "gt_boxes", "det") if detected else ("gt", "gt_boxes")
-        return [replace(spec, dataset=name, regions=kind) for name in JOINED for kind in kinds]
-    specs, further = [spec], replace(spec, training=False)
-    if job.dataset in (*REFER, GENERATED[0]):
-        specs += [replace(further, regions="det")] * detected
-        if job.method in _PROBED and not spec.appearance:
-            specs += [replace(further, probe=probe) for probe in PROBES]
-    return specs
+    @property
+    def datasets(self) -> list[str]:
+        if self.named_datasets is not None:
+            return list(self.named_datasets)
+        from nmtree.data.catalog import Dataset  # a prepared file trains without the readers
+
+        present = [name for name in self.profile.optional if Dataset(name, self.root).present()]
+        return [*self.profile.datasets, *present]
+
+    @property
+    def methods(self) -> list[str]:
+        if self.named_methods is not None:
+            return list(self.named_methods)
+        return [Checkpoint.load(self.weights).method] if self.weights else self.profile.methods
+
+    def jobs(self) -> list[Job]:
+        """Seed by seed, so that an interrupted profile has whole tables."""
+        planned, datasets = [], self.datasets
+        for seed in range(self.named_seeds or self.profile.seeds):
+            if self.weights:
+                planned += [job for name in datasets for job in self._tuning(name, seed)]
+            else:
+                planned += self._joint(datasets, seed)
+                planned += [job for name in datasets for job in self._separate(name, seed)]
+        return list(dict.fromkeys(planned))
+
+    def _settings(self, method: str, dataset: str, variant: dict[str, Any]) -> Settings:
+        values = self.profile.values(method, dataset) | methods.get(method).settings
+        return Settings.of(values | variant | self.settings)
+
+    def _job(self, method: str, variant: str, dataset: str, seed: int, settings: Settings) -> Job:
+        """Evaluated on its own dataset: true boxes first, then detections and perturbations."""
+        regions = "choices" if dataset == "visual7w" else "gt"
+        spec = Spec(dataset, self.root, settings.data, regions, settings.model.appearance != "none")
+        evaluations, further = [spec], replace(spec, training=False)
+        if dataset in (*names.REFER, "nested_shapes"):
+            if self.profile.detected:
+                evaluations.append(replace(further, regions="det"))
+            if method in _PERTURBED and not spec.appearance:
+                evaluations += [replace(further, perturbation=name) for name in PERTURBATIONS]
+        return Job(method, variant, seed, settings, spec, tuple(evaluations))
+
+    def _rows(self, dataset: str) -> list[tuple[str, str]]:
+        """The methods and variants that are trained on one dataset."""
+        rows = [(method, "") for method in self.methods]
+        if dataset not in _CMN_ROWS:
+            return rows
+        own = [row for row in _CMN_ROWS[dataset] if row[0] in self.methods]
+        return rows if not own and len(rows) == 1 and self.everywhere else own
+
+    def _separate(self, dataset: str, seed: int) -> list[Job]:
+        known_as = dataset
+        if names.is_prepared(dataset):
+            content = Prepared.load(Path(dataset)).about.dataset
+            known_as = content if content in names.NAMES else dataset
+        planned = []
+        for method, variant in self._rows(known_as):
+            if method == "nmtree_plus" and self.profile.joint and dataset in names.REFER:
+                continue
+            settings = self._settings(method, known_as, {"supervision": variant} if variant else {})
+            planned.append(self._job(method, variant, dataset, seed, settings))
+            if method == "nmtree" and dataset in names.REFER:
+                for features in self.profile.backbones:
+                    other = settings._replace(data=replace(settings.data, features=features))
+                    if other != settings:
+                        job = self._job(method, variant, dataset, seed, other)
+                        planned.append(replace(job, backbone=True))
+        return planned
+
+    def _joint(self, datasets: list[str], seed: int) -> list[Job]:
+        """NMTree+ on the RefCOCO datasets together; beside other methods, with its ablations."""
+        chosen = self.methods
+        if not (self.profile.joint and "nmtree_plus" in chosen and {*datasets} & {*names.JOINED}):
+            return []
+        rows = recipe.ABLATIONS if len(chosen) > 1 else (recipe.MAIN,)
+        return [self._ablation(row, seed) for row in rows]
+
+    def _ablation(self, row: recipe.Ablation, seed: int) -> Job:
+        """It is evaluated on all three datasets, on the photos that are there."""
+        on_photos = row.structure is not None or row.method == "siglip"
+        dataset = names.HELD_OUT if on_photos else names.JOINT
+        settings = self._settings(row.method, dataset, row.settings)
+        if row.method == "siglip":  # it has no weights
+            settings = settings._replace(train=replace(settings.train, epochs=0))
+        training = Spec(dataset, self.root, settings.data, appearance=on_photos)
+        held_out = replace(training, dataset=names.HELD_OUT, appearance=True)
+        tested = replace(held_out, training=False, predictor=held_out)
+        kinds = ("gt", "gt_boxes", "det") if self.profile.detected else ("gt", "gt_boxes")
+        evaluations = tuple(
+            replace(tested, dataset=name, regions=kind) for name in names.JOINED for kind in kinds
+        )
+        start = self._ablation(row.structure, seed) if row.structure else None
+        return Job(row.method, row.variant, seed, settings, training, evaluations, start)
+
+    def _tuning(self, dataset: str, seed: int) -> list[Job]:
+        """The given weights, fine-tuned or only evaluated."""
+        assert self.weights is not None
+        start = Checkpoint.load(self.weights)
+        if not self.methods:
+            return []
+        if others := set(self.methods) - {start.method}:
+            raise InputError(f"{self.weights} holds {start.method}, not {min(others)}.")
+        if fixed := set(self.settings) & {*vars(start.config), *start.data} - {"appearance"}:
+            raise InputError(f"{min(fixed)} cannot be changed: it is fixed by {self.weights}.")
+        values = self.profile.values(start.method, dataset, tuning=True)
+        settings = Settings.of(values | vars(start.config) | start.data | self.settings)
+        variant = "tuned" if settings.train.epochs else "given"
+        job = self._job(start.method, variant, dataset, seed, settings)
+        specs = [replace(spec, predictor=start.predictor) for spec in job.specs]
+        if not job.trains and not names.is_file(dataset):
+            specs = [replace(spec, training=False) for spec in specs]
+        return [replace(job, training=specs[0], evaluations=tuple(specs[1:]), start=self.weights)]

@@ -10,16 +10,16 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from nmtree._files import work_dir
-from nmtree._parallel import rank
 from nmtree.errors import InputError
-from nmtree.experiment.study import Study
+from nmtree.experiment.plan import Job
+from nmtree.runtime.files import work_dir
+from nmtree.runtime.parallel import rank
 
 _SHARED = ("01_prepare", "02_train")  # every rank runs these; rank 0 goes on to the rest
 _REPORTS = (
     *("03_table1", "04_table2", "05_table3", "06_wordclouds", "07_qualitative"),
     *("08_cmn_shapes", "09_cmn_visual_genome", "10_cmn_google_ref", "11_cmn_visual7w"),
-    *("12_nmtree_plus", "13_claims", "14_report"),
+    *("12_nmtree_plus", "13_claims", "14_report", "15_errors"),
 )
 
 
@@ -71,10 +71,10 @@ def _this_python() -> Iterator[str]:
             os.environ["JUPYTER_PATH"] = before or ""
 
 
-def default_jobs(study: Study) -> int:
+def default_jobs(jobs: list[Job]) -> int:
     """Two, where a run keeps to one core. More would be faster, but each needs its own memory."""
-    narrow = all(job.settings.train.threads == 1 for job in study._jobs)
-    return min(2, os.cpu_count() or 1, len(study._jobs)) if narrow else 1
+    narrow = all(job.settings.train.threads == 1 for job in jobs)
+    return min(2, os.cpu_count() or 1, len(jobs)) if narrow else 1
 
 
 @contextmanager
@@ -101,8 +101,7 @@ def reproduce(name: Path, parameters: dict[str, Any]) -> list[str]:
     for step in steps:
         if not rank():
             print(f"== {step}", flush=True)
-        executed = (
-            work_dir() / "notebooks" / name / f"{step}{f'.rank{rank()}' * bool(rank())}.ipynb"
-        )
+        suffix = f".rank{rank()}.ipynb" if rank() else ".ipynb"
+        executed = work_dir() / "notebooks" / name / f"{step}{suffix}"
         execute(notebooks() / f"{step}.ipynb", executed, parameters)
     return steps

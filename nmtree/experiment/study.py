@@ -1,49 +1,40 @@
 """A profile at work: the one object that notebooks and commands drive."""
 
+import copy
+import numbers
 import os
+import warnings
+from collections.abc import Iterable
 from dataclasses import replace
-from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from nmtree import config, profiles
-from nmtree._files import digest, file_digest, project_dir, work_dir
-from nmtree._parallel import rank, share
+from nmtree import methods as registry
+from nmtree import profiles
 from nmtree.data import names
 from nmtree.errors import InputError
-from nmtree.experiment import plan, runs
-from nmtree.experiment.checkpoint import Checkpoint, locate
-from nmtree.experiment.plan import Job
-from nmtree.experiment.prepared import Prepared
-from nmtree.experiment.runs import Run
-from nmtree.experiment.spec import Spec
+from nmtree.experiment import runner
+from nmtree.experiment.cache import RunCache
+from nmtree.experiment.measurements import Measurements
+from nmtree.experiment.plan import Job, Plan, default_profile
+from nmtree.experiment.run import ASSEMBLY, PREDICTIONS, Run, joined
+from nmtree.runtime.files import project_dir, work_dir
+from nmtree.training.checkpoint import locate
 
-COLUMNS = [
-    *("method", "variant", "dataset", "split", "regions", "features", "metric", "value"),
-    *("ci_low", "ci_high", "n", "n_images", "seed", "run", "n_official"),
-]
-
-
-def _preparing() -> Any:
-    """Imported on demand: a prepared file trains without the libraries that prepared it."""
-    from nmtree.experiment import prepare
-
-    return prepare
+if TYPE_CHECKING:
+    from nmtree.explanation.example import Example
 
 
-def _default_profile(dataset: str) -> str:
-    if names.is_prepared(dataset):
-        about = Prepared.load(Path(dataset)).about
-        if about["dataset"] not in names.REFER:
-            return (
-                _default_profile(about["dataset"]) if about["dataset"] in names.NAMES else "photos"
-            )
-        return {"layout": "layout", "res50": "photos"}.get(about["features"], "paper")
-    if not dataset or dataset in names.GENERATED:
-        return "demo"
-    return "layout" if dataset in names.REFER else "photos" if names.is_file(dataset) else "paper"
+def _seed_count(seeds: object) -> int | None:
+    if isinstance(seeds, bool) or not isinstance(seeds, numbers.Integral) or int(seeds) < 0:
+        raise InputError(f"seeds must be a whole number, not {seeds!r}.")
+    return int(seeds) or None
+
+
+def _listed(given: Any) -> list[Any]:
+    return [given] if isinstance(given, str | Path) else list(given)
 
 
 class Study:
@@ -72,185 +63,150 @@ class Study:
         settings: dict[str, Any] | list[str] | str = "",
         results: str | Path = "",
     ) -> None:
-        self._dataset = names.canonical(dataset) if dataset else ""
-        self._profile = profiles.load(profile or _default_profile(self._dataset))
-        self._methods = [config.method_name(method)] if method else []
+        dataset = names.canonical(dataset) if dataset else ""
+        method = registry.get(method).name if method else ""
         root = data or os.environ.get("NMTREE_DATA")
-        self._root = Path(str(root)).expanduser().absolute() if root else None
-        if type(seeds) is not int or seeds < 0:
-            raise InputError(f"seeds must be a whole number, not {seeds!r}.")
-        self._seeds = seeds or self._profile.seeds
-        self._weights = locate(weights) if weights else None
-        self._chosen = profiles.parse_settings(settings or "")
-        self._marks: dict[str, str] = {}
-        if self._weights and not self._dataset:
+        self.plan = Plan(
+            profile=profiles.load(profile or default_profile(dataset)),
+            root=Path(str(root)).expanduser().absolute() if root else None,
+            named_datasets=(dataset,) if dataset else None,
+            named_methods=(method,) if method else None,
+            named_seeds=_seed_count(seeds),
+            weights=locate(weights) if weights else None,
+            settings=profiles.parse_settings(settings or ""),
+        )
+        if weights and not dataset:
             raise InputError("Name the dataset to use these weights on.")
-        if not (self._dataset or self._profile.datasets):
-            raise InputError(f"The profile {self._profile.name} names no datasets.")
+        if not (dataset or self.plan.profile.datasets):
+            raise InputError(f"The profile {self.plan.profile.name} names no datasets.")
+        self._selected = False
 
-        part = "-".join([Path(self._dataset).stem, *self._methods]).strip("-")
-        self._name = Path(self._profile.name, part)
+        part = "-".join(filter(None, [Path(dataset).stem, method]))
+        self.name = Path(self.plan.profile.name, part)
         #: Where tables and figures go. A part of a profile gets a folder of its own.
-        self.results = Path(results or project_dir() / "results").expanduser().absolute()
-        self.results /= self._name
+        self.results = (
+            Path(results or project_dir() / "results").expanduser().absolute() / self.name
+        )
 
     def __repr__(self) -> str:
-        datasets = ", ".join(map(names.short, self._datasets))
-        return f"Study of {self._profile.name} on {datasets}: {len(self._jobs)} runs"
+        datasets = ", ".join(map(names.short, self.datasets)) or "no dataset"
+        return f"Study of {self.plan.profile.name} on {datasets}: {len(self._jobs())} runs"
+
+    @property
+    def methods(self) -> list[str]:
+        return self.plan.methods
+
+    @property
+    def datasets(self) -> list[str]:
+        return self.plan.datasets
+
+    def select(
+        self,
+        methods: Iterable[str] | None = None,
+        datasets: Iterable[str | Path] | None = None,
+        seeds: int | None = None,
+    ) -> "Study":
+        """A study of these methods, datasets and first seeds, with the same results folder.
+
+        It shares its runs with this one. A method need not be among the profile's.
+        """
+        plan = self.plan
+        if methods is not None:
+            chosen = dict.fromkeys(registry.get(name).name for name in _listed(methods))
+            named = plan.named_datasets is not None or datasets is not None
+            everywhere = named or (plan.everywhere and list(chosen) == plan.methods)
+            plan = replace(plan, named_methods=tuple(chosen), everywhere=everywhere)
+        if datasets is not None:
+            chosen = dict.fromkeys(map(names.canonical, _listed(datasets)))
+            plan = replace(plan, named_datasets=tuple(chosen))
+        if seeds is not None:
+            plan = replace(plan, named_seeds=_seed_count(seeds))
+        part = copy.copy(self)
+        part.plan, part._selected = plan, True
+        return part
+
+    def _jobs(self) -> list[Job]:
+        """NMTree+'s ablations bring baselines of their own, which a selection has to name."""
+        jobs, chosen = self.plan.jobs(), self.methods
+        return [job for job in jobs if job.method in chosen] if self._selected else jobs
 
     def has_data(self) -> bool:
         """Whether all that the runs read is there. If not, `train` says how to get it."""
-        return names.is_prepared(self._dataset) or not _preparing().missing(self._all_specs())[0]
+        return runner.has_data(self._jobs())
 
     def prepare(self) -> pd.DataFrame:
         """Prepare all that the runs need and is missing. Returns each split's size."""
-        self._check()
-        specs = {s.digest(): s for job in self._jobs for s in self._specs(job, labelled=True)}
-        ordered, summary = list(specs.values()), []
-        turn = rank() * len(ordered) // int(os.environ.get("WORLD_SIZE", "1"))
-        for spec in ordered[turn:] + ordered[:turn]:  # ranks start on different files
-            path = self._path(spec)
-            if not spec.probe:
-                summary += [row | {"file": path.name} for row in Prepared.load(path).summary()]
-        return pd.DataFrame(summary)
+        return runner.prepare(self._jobs())
 
-    def train(self) -> pd.DataFrame:
-        """Train and evaluate every run that is not finished. Returns their `metrics`."""
-        self._check()
-        for job in share(self._jobs, lambda job: self._pointer(job).with_suffix(".lock")):
-            if self._finished(job) is None:
-                print(f"Running {job.label}", flush=True)
-                self._execute(job)
+    def example(self, i: int = 0) -> "Example":
+        """The first dataset's `i`th expression, as models meet it: picture, regions and tree."""
+        from nmtree.experiment.gallery import Gallery  # training does without its libraries
+
+        jobs = sorted(self._jobs(), key=lambda job: job.joint)[:1]
+        runner.require_data(jobs)
+        gallery = Gallery(jobs[0].evaluations[0]) if jobs else None
+        if gallery is None or not 0 <= i < len(gallery.prepared.about.texts):
+            raise InputError(f"This study has no expression {i}.")
+        return gallery.example(i)
+
+    def train(self, force: bool = False) -> pd.DataFrame:
+        """Train and evaluate every run that is not finished, or with `force` every run.
+
+        A run whose model's code has changed since is not finished. Returns their `metrics`.
+        """
+        runner.train(self._jobs(), force)
         return self.metrics()
+
+    def runs(self) -> list[Run]:
+        """The finished runs."""
+        cache, finished, left_out = RunCache(), [], []
+        for job in self._jobs():
+            if pointer := cache.finished(job):
+                finished.append(Run(pointer.folder, pointer.evaluations, job))
+            elif cache.is_outdated(job):
+                left_out.append(f"{job.label} (made by other model code)")
+            elif cache.is_damaged(job):
+                left_out.append(f"{job.label} (a file is missing or cut short)")
+        if left_out:
+            warnings.warn(
+                f"Left out until train() remakes them: {', '.join(left_out)}.", stacklevel=2
+            )
+        return finished
+
+    def _own(self, frame: pd.DataFrame) -> pd.DataFrame:
+        """A joint run is evaluated on three datasets, of which a selection may want fewer."""
+        if not self._selected or any(map(names.is_file, self.datasets)):
+            return frame
+        return frame[frame.dataset.isin(self.datasets)].reset_index(drop=True)
+
+    def predictions(self, perturbed: bool = False) -> pd.DataFrame:
+        """A row for each finished run, expression and kind of regions; see `Run.predictions`."""
+        columns = [*PREDICTIONS, "perturbation"] if perturbed else PREDICTIONS
+        return self._own(joined([run.predictions(perturbed) for run in self.runs()], columns))
+
+    def assembly(self) -> pd.DataFrame:
+        """A row for each finished run and inner node: its word, its tag, and Sum or Comp."""
+        return self._own(joined([run.assembly() for run in self.runs()], ASSEMBLY))
+
+    def measurements(self) -> Measurements:
+        """The finished runs' metrics, with the notes that a table prints under them."""
+        found = Measurements.of(self.runs())
+        return replace(found, metrics=self._own(found.metrics))
 
     def metrics(self) -> pd.DataFrame:
         """A row for each finished run and measurement, as in `metrics.csv`."""
-        frame = pd.DataFrame([row for run in self._runs() for row in run.metrics()], None, COLUMNS)
-        return frame.astype({"ci_low": float, "ci_high": float, "n_official": "Int64"}).round(3)
+        return self.measurements().metrics
 
     def curves(self) -> pd.DataFrame:
         """Loss and validation accuracy after each epoch of each finished run."""
-        rows = [
-            {
-                name: run.record[name]
-                for name in ("dataset", "method", "variant", "features", "seed")
-            }
-            | epoch
-            for run in self._runs()
-            for epoch in run.record["history"]
-        ]
-        return pd.DataFrame(rows)
+        return joined([run.curve() for run in self.runs()], [])
 
     def checkpoints(self) -> list[Path]:
         """Of each finished run, for `weights=` here and in `nmtree.ground`."""
-        return [run.folder / "checkpoint.pt" for run in self._runs()]
+        return [run.folder / "checkpoint.pt" for run in self.runs()]
 
-    @cached_property
-    def _datasets(self) -> list[str]:
-        if self._dataset:
-            return [self._dataset]
-        optional = self._profile.optional
-        present = [d for d in optional if _preparing().Dataset(d, self._root).present()]
-        return [*self._profile.datasets, *present]
-
-    @cached_property
-    def _jobs(self) -> list[Job]:
-        if self._weights:
-            return [self._tuning(self._weights, seed) for seed in range(self._seeds)]
-        methods, profile = self._methods or self._profile.methods, self._profile
-        if not names.is_prepared(self._dataset):
-            return plan.jobs(profile, self._datasets, methods, self._seeds, self._chosen)
-        about = Prepared.load(Path(self._dataset)).about
-        named = about["dataset"] if about["dataset"] in names.NAMES else self._dataset
-        plain = replace(profile, joint=False, backbones=[])
-        jobs = plan.jobs(plain, [named], methods, self._seeds, self._chosen)
-        return [replace(job, dataset=self._dataset) for job in jobs]
-
-    def _tuning(self, weights: Path, seed: int) -> Job:
-        start = Checkpoint.load(weights)
-        if self._methods not in ([], [start.method]):
-            raise InputError(f"{weights} holds {start.method}, not {self._methods[0]}.")
-        if fixed := set(self._chosen) & {*vars(start.config), *start.data} - {"appearance"}:
-            raise InputError(f"{min(fixed)} cannot be changed: it is fixed by {weights}.")
-        values = self._profile.values(start.method, self._dataset, tuning=True)
-        settings = config.Settings.of(values | vars(start.config) | start.data | self._chosen)
-        variant = "tuned" if settings.train.epochs else "given"
-        return Job(start.method, variant, self._dataset, seed, settings, weights)
-
-    def _specs(self, job: Job, labelled: bool = False) -> list[Spec]:
-        """What the job trains on, then what it is evaluated on."""
-        first = plan.training_spec(job, self._root)
-        rest = plan.evaluation_specs(job, self._root, self._profile.detected)
-        if isinstance(job.start, Path) and not job.trains and not names.is_file(job.dataset):
-            first, *rest = (replace(spec, training=False) for spec in [first, *rest])
-        if labelled and job.joint:
-            held_out = replace(first, dataset=names.HELD_OUT, appearance=True)
-            labeller = _preparing().labeller(held_out)
-            rest = [replace(spec, labeller=labeller) for spec in rest]
-        elif labelled and isinstance(job.start, Path):
-            labeller = Checkpoint.load(job.start).labeller
-            first, *rest = (replace(spec, labeller=labeller) for spec in [first, *rest])
-        return [first, *rest]
-
-    def _all_specs(self) -> list[Spec]:
-        return [spec for job in self._jobs for spec in self._specs(job)]
-
-    def _mark(self, spec: Spec) -> str:
-        if names.is_prepared(spec.dataset):
-            return Prepared.load(Path(spec.dataset)).hash
-        if spec.digest() not in self._marks:
-            self._marks[spec.digest()] = _preparing().fingerprint(spec)
-        return self._marks[spec.digest()]
-
-    def _check(self) -> None:
-        """Fail before any work is done, with one command that gets all that is missing."""
-        if not names.is_prepared(self._dataset):
-            _preparing().require(self._all_specs())
-
-    def _path(self, spec: Spec) -> Path:
-        if names.is_prepared(spec.dataset):
-            return Path(spec.dataset)
-        return _preparing().prepare(spec)
-
-    def _load(self, spec: Spec) -> Prepared:
-        return Prepared.load(self._path(spec))
-
-    def _pointer(self, job: Job) -> Path:
-        """A small file that names the job's run, so that finding it needs no prepared data."""
-        start: object = job.start and (
-            self._pointer(job.start).name if isinstance(job.start, Job) else file_digest(job.start)
-        )
-        marks = [self._mark(spec) for spec in self._specs(job)]
-        settings = config.changed(*job.settings)
-        key = digest(runs.VERSION, runs.EVALUATION_VERSION, job.label, settings, marks, start)
-        return work_dir() / "jobs" / f"{key}.json"
-
-    def _finished(self, job: Job) -> Run | None:
-        try:
-            pointer = self._pointer(job)
-        except InputError:  # its data is missing
-            return None
-        if not pointer.exists():
-            return None
-        record = runs.read_record(pointer)
-        run = Run(job, work_dir() / "runs" / record["run"], tuple(record["evaluations"]))
-        files = ["run.json", "checkpoint.pt", *(f"{name}.json" for name in run.names)]
-        return run if all((run.folder / file).exists() for file in files) else None
-
-    def _runs(self) -> list[Run]:
-        return [run for job in self._jobs if (run := self._finished(job))]
-
-    def _runs_of(self, *methods: str) -> list[Run]:
-        """Their main forms, in the order of `methods`."""
-        runs = [run for run in self._runs() if run.job.variant in ("", "weak", "given", "tuned")]
-        return [run for method in methods for run in runs if run.job.method == method]
-
-    def _fit(self, job: Job) -> Path:
-        start = self._fit(job.start) / "checkpoint.pt" if isinstance(job.start, Job) else job.start
-        first, evaluated, *_ = self._specs(job, labelled=True)
-        return runs.fit(job, self._load(first), start, evaluated.labeller)
-
-    def _execute(self, job: Job) -> None:
-        folder, specs = self._fit(job), self._specs(job, labelled=True)[1:]
-        evaluations = [runs.assess(job, folder, self._load(spec)) for spec in specs]
-        runs.write_record(self._pointer(job), {"run": folder.name, "evaluations": evaluations})
+    def figure_folder(self, dataset: str = "") -> Path:
+        """Where figures go. Those of a dataset's own photos and words stay out of `results`."""
+        if not dataset or dataset in names.GENERATED:
+            return self.results / "figures"
+        return work_dir() / "figures" / self.name

@@ -7,10 +7,10 @@ from collections.abc import Iterator, Sequence
 from importlib import metadata
 from typing import Any
 
-from nmtree._store import Store, pack, unpack
 from nmtree.data.records import check_expression
 from nmtree.errors import InputError
 from nmtree.language.tree import Tree
+from nmtree.runtime.store import Store, pack, unpack
 
 MODEL = "en_core_web_md"
 _VERSION = 1
@@ -62,13 +62,13 @@ def build_tree(doc: Any) -> Tree:
     kept = [token for token in doc if _is_content(token)] or list(doc)
     node = {token.i: number for number, token in enumerate(kept)}
     parents = [next((node[a.i] for a in token.ancestors if a.i in node), -1) for token in kept]
-    labels = [token.dep_ for token in kept]
+    dependencies = [token.dep_ for token in kept]
     root, *others = [number for number, parent in enumerate(parents) if parent < 0]
-    labels[root] = "ROOT"
+    dependencies[root] = "ROOT"
     for number in others:
-        parents[number], labels[number] = root, "parataxis"
+        parents[number], dependencies[number] = root, "parataxis"
     words, tags = [token.text for token in kept], [token.tag_ for token in kept]
-    return Tree(words, tags, labels, parents, [token.idx for token in kept])
+    return Tree(words, tags, dependencies, parents, [token.idx for token in kept])
 
 
 def parse(texts: Sequence[str]) -> Iterator[Tree]:

@@ -12,7 +12,7 @@ class Tree(NamedTuple):
 
     words: Sequence[str]
     tags: Sequence[str]  # Penn Treebank
-    labels: Sequence[str]  # of the edge to the parent
+    dependencies: Sequence[str]  # of the edge to the parent
     parents: Sequence[int]  # -1 at the root
     starts: Sequence[int]  # where the word starts in the normalised text
 
@@ -31,7 +31,7 @@ def noun_phrases(tree: Tree) -> list[str]:
     """For each noun, itself and the modifiers before it ("red car"); "" for every other node."""
     owner = list(range(len(tree.words)))
     for node in reversed(owner):
-        if tree.labels[node] in _MODIFIERS and tree.parents[node] > node:
+        if tree.dependencies[node] in _MODIFIERS and tree.parents[node] > node:
             owner[node] = owner[tree.parents[node]]
     return [
         " ".join(word for word, its in zip(tree.words, owner, strict=True) if its == node)
@@ -49,7 +49,7 @@ def triplet_roles(tree: Tree) -> list[int]:
     (chair, on, left of table), the very fault that the paper reports of its parser.
     """
     nodes = range(len(tree.words))
-    head = next((n for n in nodes if n > 0 and tree.labels[n] in ("pobj", "dobj")), None)
+    head = next((n for n in nodes if n > 0 and tree.dependencies[n] in ("pobj", "dobj")), None)
     if head is None:
         return [SUBJECT] * len(nodes)
     relation = set()
@@ -58,7 +58,9 @@ def triplet_roles(tree: Tree) -> list[int]:
             break
         relation.add(node)
     helpers = ("aux", "auxpass", "prt", "neg")
-    relation |= {n for n in nodes if tree.parents[n] in relation and tree.labels[n] in helpers}
+    relation |= {
+        n for n in nodes if tree.parents[n] in relation and tree.dependencies[n] in helpers
+    }
     return [
         OBJECT if head in (n, *tree.ancestors(n)) else RELATION if n in relation else SUBJECT
         for n in nodes

@@ -1,28 +1,13 @@
-"""The models. They know nothing of files or datasets: each maps a `Batch` to an `Output`."""
-
-from collections.abc import Callable
-from functools import partial
-
-from torch import nn
+"""The papers' models. They know no files or datasets: each maps a `Batch` to an `Output`."""
 
 from nmtree.config import ModelConfig
+from nmtree.models.batch import Batch
 from nmtree.models.chain import Chain
-from nmtree.models.cmn import CMN, Localization
+from nmtree.models.cmn import CMN
+from nmtree.models.comp import Comp
 from nmtree.models.inputs import Sizes
 from nmtree.models.nmtree import NMTree
-from nmtree.models.plus import Likeness
+from nmtree.models.output import Output
+from nmtree.models.ragged import Ragged
 
-__all__: list[str] = []
-
-BUILDERS: dict[str, Callable[[Sizes, ModelConfig], nn.Module]] = {
-    "chain": Chain,
-    "nmtree": NMTree,
-    "nmtree_no_comp": partial(NMTree, policy="sum"),
-    "nmtree_no_sum": partial(NMTree, policy="comp"),
-    "nmtree_rule": partial(NMTree, policy="rule"),
-    "nmtree_plus": NMTree,  # its switches are settings
-    "cmn": CMN,
-    "cmn_loc": Localization,
-    "cmn_parser": partial(CMN, parser=True),
-    "siglip": lambda sizes, config: Likeness(),
-}
+__all__ = ["CMN", "Batch", "Chain", "Comp", "ModelConfig", "NMTree", "Output", "Ragged", "Sizes"]

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from nmtree.models.batch import Batch
 
-RULE_LABELS = ("acl", "prep")  # what the paper's hand-crafted rule makes a Comp
+RULE_DEPENDENCIES = ("acl", "prep")  # what the paper's hand-crafted rule makes a Comp
 
 
 def gumbel_noise(like: Tensor) -> Tensor:
@@ -22,13 +22,13 @@ class Assembler(nn.Module):
             self.fc = nn.Linear(input_size, 2)
 
     def forward(self, e: Tensor, h: Tensor, batch: Batch) -> Tensor:
-        """For each of `batch.middle`, 1 for Comp and 0 for Sum."""
-        middle = batch.send(batch.middle)
+        """For each of `batch.inner`, 1 for Comp and 0 for Sum."""
+        inner = batch.send(batch.inner)
         if self.policy == "rule":
-            return batch.of_nodes(batch.data.rule).index_select(0, middle).to(e.dtype)
+            return batch.of_nodes(batch.data.rule).index_select(0, inner).to(e.dtype)
         if self.policy != "learned":
-            return e.new_full((len(middle),), float(self.policy == "comp"))
-        inputs = torch.cat([e.index_select(0, middle), h.index_select(0, middle)], dim=1)
+            return e.new_full((len(inner),), float(self.policy == "comp"))
+        inputs = torch.cat([e.index_select(0, inner), h.index_select(0, inner)], dim=1)
         logits = self.fc(inputs).to(e.dtype)
         if not self.training:
             return logits.argmax(1).to(e.dtype)  # Eq. 6

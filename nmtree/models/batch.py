@@ -1,13 +1,13 @@
-"""What every model takes and returns.
+"""What every model takes.
 
 Letters: I images, B expressions, N nodes, K regions (of one image, or R in all), D features.
-Nothing is padded. A batch's nodes are ordered by depth, inner nodes before leaves, so that each
+Nothing is padded. A batch's nodes are ordered by depth, leaves last, so that each
 level is a slice that talks only to the level above it. Level 0 holds the roots, in the order of
 the batch's expressions.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
@@ -17,9 +17,6 @@ from torch import Tensor
 from torch.nn.utils.rnn import PackedSequence
 
 from nmtree.models.ragged import Ragged, offsets, spans, upload
-
-SINGLE, SUM, COMP = 0, 1, 2
-MODULES = ("Single", "Sum", "Comp")
 
 
 @dataclass
@@ -42,7 +39,7 @@ class Examples:
     # nodes, in the order of the words
     word: np.ndarray
     tag: np.ndarray
-    label: np.ndarray
+    dependency: np.ndarray
     parent: np.ndarray  # within the expression; -1 at the root
     role: np.ndarray  # subject, relation or object, by the parser
     rule: np.ndarray  # whether the paper's rule makes it a Comp
@@ -67,7 +64,7 @@ class Examples:
 
 class Level(NamedTuple):
     size: int
-    inner: int  # its first `inner` nodes have children
+    non_leaves: int  # they come first
     parent: Tensor  # (size,) places in the level above
 
 
@@ -90,10 +87,12 @@ class Batch:
         self.regions = spans(data.region_start[self._images], self._region_counts)
 
         lengths = data.node_count[self.expressions]
-        self._spoken = spans(data.node_start[self.expressions], lengths)
-        order = np.argsort(2 * data.depth[self._spoken] + data.is_leaf[self._spoken], kind="stable")
+        self._in_word_order = spans(data.node_start[self.expressions], lengths)
+        order = np.argsort(
+            2 * data.depth[self._in_word_order] + data.is_leaf[self._in_word_order], kind="stable"
+        )
         self.place = np.argsort(order)  # of each word, expression by expression
-        self.nodes = self._spoken[order]  # their numbers in `data`
+        self.nodes = self._in_word_order[order]  # their numbers in `data`
         self.words = Ragged(lengths, self.place, len(order), device)  # (B, N)
         self._owner = self.words.rows[order]
         above = self.words.edges[self._owner] + data.parent[self.nodes].clip(0)
@@ -148,23 +147,29 @@ class Batch:
     @cached_property
     def levels(self) -> list[Level]:
         depth = self.data.depth[self.nodes]
-        inner = np.bincount(depth, ~self.data.is_leaf[self.nodes]).astype(int).tolist()
+        non_leaves = np.bincount(depth, ~self.data.is_leaf[self.nodes]).astype(int).tolist()
         sizes = self._level_sizes.tolist()
         parents = self.send(self._parent - self._level_starts[depth - 1]).split(sizes)
-        return [Level(*level) for level in zip(sizes, inner, parents, strict=True)]
+        return [Level(*level) for level in zip(sizes, non_leaves, parents, strict=True)]
 
     @cached_property
-    def inner(self) -> np.ndarray:
-        """The nodes that have children."""
+    def non_leaves(self) -> np.ndarray:
         return np.flatnonzero(~self.data.is_leaf[self.nodes])
 
     @cached_property
-    def middle(self) -> np.ndarray:
+    def inner(self) -> np.ndarray:
         """The nodes that are Sum or Comp: neither leaf nor root."""
-        return self.inner[self.inner >= len(self)]
+        return self.non_leaves[self.non_leaves >= len(self)]
 
-    def middle_of(self, depth: int) -> np.ndarray:
-        return self._level_starts[depth] + np.arange(self.levels[depth].inner)
+    @cached_property
+    def inner_counts(self) -> list[int]:
+        """How many of `inner` each level has."""
+        return [0] + [level.non_leaves for level in self.levels[1:]]
+
+    @cached_property
+    def inner_regions(self) -> Ragged:
+        """A row for each of `inner`, over the regions of its image."""
+        return self.with_regions(self.inner)
 
     def subtrees(self, nodes: np.ndarray) -> Ragged:
         """A row for each of `nodes` (in rising order), over itself and everything below it."""
@@ -219,11 +224,11 @@ class Batch:
 
     # Appearance
 
-    def whole_likeness(self) -> Tensor:
+    def whole_similarity(self) -> Tensor:
         entries = spans(self.data.whole_start[self.expressions], self.candidates.counts)
         return self.send(self.data.whole[entries])
 
-    def phrase_likeness(self) -> Tensor:
+    def phrase_similarity(self) -> Tensor:
         entries = spans(self.data.phrase_start[self.nodes], self.node_regions.counts)
         return self.send(self.data.phrase[entries])
 
@@ -236,7 +241,7 @@ class Batch:
 
     def sequences(self, role: int | None = None) -> "Sequences":
         """Each expression's words, or only those of one role, laid out for an LSTM."""
-        keep = slice(None) if role is None else self.data.role[self._spoken] == role
+        keep = slice(None) if role is None else self.data.role[self._in_word_order] == role
         return Sequences(self.place[keep], self.words.rows[keep], self)
 
 
@@ -254,16 +259,3 @@ class Sequences:
 
     def pack(self, values: Tensor) -> PackedSequence:
         return PackedSequence(values.index_select(0, self.nodes), self._sizes)
-
-
-@dataclass
-class Output:
-    """Scores on `batch.candidates`, and how they came about.
-
-    `trace` is filled on request, by the same pass. Its "node_" values have one entry a node, its
-    "map_" values lie on `batch.node_regions`, and its "root_" values on `batch.candidates`.
-    """
-
-    scores: Tensor
-    pair_scores: Tensor | None = None  # on `batch.subject_object`
-    trace: dict[str, Tensor] = field(default_factory=dict)

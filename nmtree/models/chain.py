@@ -3,9 +3,9 @@
 from torch import nn
 
 from nmtree.config import ModelConfig
-from nmtree.models.batch import Batch, Output
+from nmtree.models.batch import Batch
 from nmtree.models.inputs import RegionEncoder, Sizes, attention
-from nmtree.models.plus import Appearance
+from nmtree.models.output import Internals, Output
 from nmtree.models.scores import SingleScore
 
 
@@ -18,7 +18,6 @@ class Chain(nn.Module):
         self.lstm = nn.LSTM(config.word_size, config.hidden_size, bidirectional=True)
         self.attend = attention(2 * config.hidden_size, config.attention_size)
         self.single = SingleScore(self.regions.size, config.word_size, config.score_scale)
-        self.appearance = Appearance(config.appearance) if config.appearance != "none" else None
 
     def forward(self, batch: Batch, trace: bool = False) -> Output:
         e, sequences = self.dropout(self.words(batch.of_nodes(batch.data.word))), batch.sequences()
@@ -26,11 +25,9 @@ class Chain(nn.Module):
         logits = self.attend(h)[:, 0].index_select(0, sequences.position)  # (N,)
         alpha = batch.words.softmax(batch.words.by_column(logits))
         y = batch.words.mix(alpha, e)  # (B, E)
-        output = Output(self.single(self.regions(batch), y, batch.candidates))
+        x = self.regions(batch)
+        output = Output(self.single(x, y, batch.candidates))
         if trace:
-            output.trace["node_attention"] = batch.words.sum_columns(alpha)
-        if self.appearance:  # the tree's evidence, but with no relation to pass it through
-            phrases = batch.sum_over_nodes(self.appearance.at_nodes(batch))
-            whole = self.appearance.at_root(batch)
-            output.scores = self.appearance.structure * (output.scores + phrases) + whole
+            weights = batch.words.sum_columns(alpha)
+            output.internals = Internals(x=x, e=e, attention={"attention": weights})
         return output

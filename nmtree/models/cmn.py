@@ -5,8 +5,9 @@ from torch import Tensor, nn
 
 from nmtree.config import ModelConfig
 from nmtree.language.tree import OBJECT, RELATION, SUBJECT
-from nmtree.models.batch import Batch, Output
+from nmtree.models.batch import Batch
 from nmtree.models.inputs import RegionEncoder, Sizes
+from nmtree.models.output import Internals, Output
 from nmtree.models.scores import RelationScore, SingleScore
 
 PARTS = ("subject", "relation", "object")
@@ -69,15 +70,20 @@ class CMN(nn.Module):
     def forward(self, batch: Batch, trace: bool = False) -> Output:
         e = self.words(batch.of_nodes(batch.data.word))
         (q_subject, q_relation, q_object), attentions = self.language(e, batch)
-        p, pairs = self.localize.embed(self.regions(batch)), batch.subject_object
+        x, pairs = self.regions(batch), batch.subject_object
+        p = self.localize.embed(x)
         subject = self.localize.match(p, q_subject, batch.candidates)
         other = self.localize.match(p, q_object, batch.candidates)
         relation = self.relate(batch.location[:, :5].to(e.dtype), q_relation, batch)
         pair_scores = pairs.by_row(subject) + pairs.by_column(other) + relation  # Eq. 1
         output = Output(pairs.max(pair_scores), pair_scores)  # Eq. 2
         if trace:
-            output.trace = {f"node_{part}": a for part, a in zip(PARTS, attentions, strict=True)}
-            output.trace |= {"root_subject": subject, "root_object": other}
+            output.internals = Internals(
+                x=x,
+                e=e,
+                attention=dict(zip(PARTS, attentions, strict=True)),
+                terms={"subject": subject, "object": other},
+            )
         return output
 
 

@@ -7,12 +7,13 @@ from torch import Tensor, nn
 
 from nmtree.config import ModelConfig
 from nmtree.models.batch import Batch
+from nmtree.models.ragged import Ragged
 
 
 class Sizes(NamedTuple):
     words: int
     tags: int
-    labels: int
+    dependencies: int
     categories: int  # 0 if the model does not see them
     features: int  # 0 if it sees no pixels
 
@@ -66,3 +67,8 @@ def attention(input_size: int, hidden_size: int) -> nn.Module:
     return nn.Sequential(
         nn.Linear(input_size, hidden_size), nn.Tanh(), nn.Linear(hidden_size, 1, bias=False)
     )
+
+
+def attend(logits: Tensor, e: Tensor, groups: Ragged) -> Tensor:
+    """Eq. 7: for each group of nodes, their embeddings (N, E) weighted by a softmax of `logits`."""
+    return groups.mix(groups.softmax(groups.by_column(logits)), e)

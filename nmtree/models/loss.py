@@ -4,11 +4,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from nmtree.models.batch import Batch, Output
+from nmtree.models.batch import Batch
+from nmtree.models.output import Output
 from nmtree.models.ragged import Ragged
 
 
-def _answers(output: Output, batch: Batch) -> Tensor:
+def answer_scores(output: Output, batch: Batch) -> Tensor:
+    """The scores, with minus infinity for a region that is no choice."""
     if not batch.data.choices.size:
         return output.scores
     return output.scores.where(batch.send(batch.is_choice), -torch.inf)
@@ -19,7 +21,9 @@ def losses(output: Output, batch: Batch, strong: bool = False) -> Tensor:
     entries, data = batch.candidates, batch.data
     subject = entries.edges[:-1] + data.target[batch.expressions].clip(0)
     if not strong or output.pair_scores is None:
-        return -entries.log_softmax(_answers(output, batch)).index_select(0, batch.send(subject))
+        return -entries.log_softmax(answer_scores(output, batch)).index_select(
+            0, batch.send(subject)
+        )
     pairs = batch.subject_object
     all_pairs = Ragged(
         np.diff(pairs.edges[entries.edges]), pairs.columns, pairs.width, batch.device
@@ -38,7 +42,7 @@ def argmax(values: np.ndarray, edges: np.ndarray) -> np.ndarray:
 def decide(output: Output, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
     """Each expression's best region, and that region's best object (-1 if the model has none)."""
     edges = batch.candidates.edges
-    best = argmax(_answers(output, batch).detach().float().cpu().numpy(), edges)
+    best = argmax(answer_scores(output, batch).detach().float().cpu().numpy(), edges)
     if output.pair_scores is None:
         return best, np.full_like(best, -1)
     pairs, scores = batch.subject_object, output.pair_scores.detach().float().cpu().numpy()

@@ -1,6 +1,7 @@
 """Rows of unequal length, stored end to end, so that no work is spent on padding."""
 
 from functools import cached_property
+from itertools import pairwise
 from typing import Any
 from warnings import catch_warnings
 
@@ -116,6 +117,19 @@ class Ragged:
     def split(self, values: Tensor) -> list[np.ndarray]:
         """One array a row, on the host."""
         return np.split(values.detach().float().cpu().numpy(), self.edges[1:-1])
+
+    def parts(self, row_counts: list[int]) -> list["Ragged"]:
+        """The pattern cut into runs of rows."""
+        rows = offsets(np.array(row_counts))
+        return [
+            Ragged(
+                self.counts[first:last],
+                self.columns[self.edges[first] : self.edges[last]],
+                self.width,
+                self.device,
+            )
+            for first, last in pairwise(rows)
+        ]
 
     def _sparse_kernels(self) -> bool:
         """A CPU cannot afford the (P, D) tensor in between; a GPU can, and needs no extra index."""

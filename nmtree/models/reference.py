@@ -14,7 +14,6 @@ from torch.nn.functional import normalize
 
 from nmtree.models.assembler import gumbel_noise
 from nmtree.models.batch import Batch
-from nmtree.models.plus import pair_geometry
 
 type State = tuple[Tensor, Tensor]
 
@@ -36,19 +35,18 @@ def score(function: Any, x: Tensor, y: Tensor) -> Tensor:
 def ground(
     model: Any,
     x: Tensor,
-    boxes: Tensor,
     ids: Tensor,
     parents: list[int],
     rule: list[bool],
     noise: Tensor | None = None,
 ) -> Tensor:
-    """Scores (K,) for regions `x` (K, D) and one tree, whose word, tag and label `ids` are (N, 3).
+    """Scores (K,) for regions `x` (K, D) and one tree, whose nodes' three `ids` are (N, 3).
 
     With Gumbel `noise` (N, 2) the assembly is the one of training.
     """
     nodes, root = range(len(parents)), parents.index(-1)
     children = [[j for j in nodes if parents[j] == t] for t in nodes]
-    e = torch.cat([model.words(ids[:, 0]), model.tags(ids[:, 1]), model.labels(ids[:, 2])], 1)
+    e = torch.cat([model.words(ids[:, 0]), model.tags(ids[:, 1]), model.dependencies(ids[:, 2])], 1)
     one_hot = torch.eye(2).to(e)
     up: dict[int, State] = {}
     down: dict[int, State] = {}
@@ -84,12 +82,8 @@ def ground(
             return single
         if model.assembler.policy == "sum":
             return total
-        beta, y = single.softmax(0), language(model.attend_pair, t)  # Eq. 12
-        comp = score(model.pair, torch.cat([x, (beta @ x).expand_as(x)], 1), y)  # Eq. 13
-        if model.exact:
-            geometry = torch.stack([pair_geometry(box.expand_as(boxes), boxes) for box in boxes])
-            pair = model.exact.geometry(geometry.to(y)) @ model.exact.relation(y)
-            comp = comp + (pair + beta.log()).logsumexp(1)
+        beta, y = single.softmax(0), language(model.comp.attend, t)  # Eq. 12
+        comp = score(model.comp.pair, torch.cat([x, (beta @ x).expand_as(x)], 1), y)  # Eq. 13
         z = assemble(t)
         return z[0] * total + z[1] * comp
 
@@ -101,11 +95,13 @@ def ground_batch(model: Any, batch: Batch, sample: bool = False) -> Iterator[Ten
     data, noise = batch.data, None
     if sample:
         noise = model.words.weight.new_zeros(len(data.word), 2)
-        noise[batch.nodes[batch.middle]] = gumbel_noise(noise[: len(batch.middle)])
+        noise[batch.nodes[batch.inner]] = gumbel_noise(noise[: len(batch.inner)])
     for row in batch.expressions:
         alone = Batch(data, np.array([row]), batch.device)
         nodes = slice(data.node_start[row], data.node_start[row + 1])
-        ids = batch.send(np.stack([data.word[nodes], data.tag[nodes], data.label[nodes]], axis=1))
+        ids = batch.send(
+            np.stack([data.word[nodes], data.tag[nodes], data.dependency[nodes]], axis=1)
+        )
         x, tree = model.regions(alone), (data.parent[nodes].tolist(), data.rule[nodes].tolist())
         own_noise = None if noise is None else noise[nodes]
-        yield ground(model, x, alone.location[:, :4], ids, *tree, own_noise)
+        yield ground(model, x, ids, *tree, own_noise)

@@ -5,6 +5,8 @@ tensor of nodes x regions x features is never formed. The bias b shifts all regi
 softmax sees it, so it is left out.
 """
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor, nn
 
@@ -39,26 +41,48 @@ class SingleScore(_Score):
         return _ratio(pattern.dot(self.w * y, p), pattern.dot(y * y, p * p))
 
 
+class PairTerms(NamedTuple):
+    """The parts of Eq. 9 that do not depend on the context, for some nodes."""
+
+    regions: Ragged  # a row for each node
+    p: Tensor  # (R, E): the projection of a region as x1
+    q: Tensor  # (R, E): and as x2
+    wy: Tensor  # (rows, E)
+    yy: Tensor  # (rows, E)
+    p_wy: Tensor  # on `regions`
+    pp_yy: Tensor  # on `regions`
+
+    def parts(self, row_counts: list[int]) -> list["PairTerms"]:
+        """The same, cut into runs of rows."""
+        patterns = self.regions.parts(row_counts)
+        entries = [len(pattern.columns) for pattern in patterns]
+        by_row = self.wy.split(row_counts), self.yy.split(row_counts)
+        by_entry = self.p_wy.split(entries), self.pp_yy.split(entries)
+        return [
+            PairTerms(pattern, self.p, self.q, *terms)
+            for pattern, *terms in zip(patterns, *by_row, *by_entry, strict=True)
+        ]
+
+
 class PairScore(_Score):
     """NMTree's Eq. 9 against the average region of Eq. 12. fc([x1; x2]) is p(x1) + q(x2)."""
 
-    def project(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """(R, D) to p, [p^2, p] and q, once a batch."""
+    def terms(self, x: Tensor, y: Tensor, regions: Ragged) -> PairTerms:
+        """From regions (R, D) and language (rows, E)."""
         first, second = self.embed.weight.chunk(2, dim=1)
         p = nn.functional.linear(x, first, self.embed.bias).to(first.dtype)
-        return p, torch.cat([p * p, p], dim=1), nn.functional.linear(x, second)
-
-    def forward(
-        self, projected: tuple[Tensor, Tensor, Tensor], beta: Tensor, y: Tensor, pattern: Ragged
-    ) -> Tensor:
-        """`beta` lies on `pattern` and sums to one in each row; `y` is (rows, E)."""
-        p, powers, q = projected
-        q = pattern.mix(beta, q)  # the projection of the average is the average projection
+        q = nn.functional.linear(x, second).to(first.dtype)
         wy, yy = self.w * y, y * y
-        qyy = q * yy
-        projection = pattern.dot(wy, p) + pattern.by_row((q * wy).sum(1))
-        cross = pattern.dot(torch.cat([yy, 2 * qyy], dim=1), powers)
-        return _ratio(projection, cross + pattern.by_row((q * qyy).sum(1)))
+        return PairTerms(regions, p, q, wy, yy, regions.dot(wy, p), regions.dot(yy, p * p))
+
+    def forward(self, beta: Tensor, terms: PairTerms) -> Tensor:
+        """`beta` lies on `terms.regions`, and sums to one in each row."""
+        regions = terms.regions
+        q = regions.mix(beta, terms.q)  # the projection of the average is the average projection
+        qyy = q * terms.yy
+        projection = terms.p_wy + regions.by_row((q * terms.wy).sum(1))
+        cross = 2 * regions.dot(qyy, terms.p) + regions.by_row((q * qyy).sum(1))
+        return _ratio(projection, terms.pp_yy + cross)
 
 
 class RelationScore(_Score):

@@ -44,7 +44,7 @@ def forest(
         choices=np.zeros((len(image), 0), int),
         word=rng.integers(2000, size=nodes),
         tag=rng.integers(40, size=nodes),
-        label=rng.integers(40, size=nodes),
+        dependency=rng.integers(40, size=nodes),
         parent=np.concatenate([_parents(rng, length) for length in node_count]),
         role=rng.integers(3, size=nodes),
         rule=rng.random(nodes) < 0.5,

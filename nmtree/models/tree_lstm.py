@@ -37,9 +37,9 @@ class TreeLSTM(nn.Module):
 
     def _bottom_up(self, e: Tensor, batch: Batch) -> Tensor:
         gates, levels = self.up, batch.levels
-        sizes = [n for level in levels for n in (level.inner, level.size - level.inner)]
+        sizes = [n for level in levels for n in (level.non_leaves, level.size - level.non_leaves)]
         w_iou = gates.w_iou(e).split(sizes)
-        w_f = gates.w_f(e.index_select(0, batch.send(batch.inner))).split(sizes[::2])
+        w_f = gates.w_f(e.index_select(0, batch.send(batch.non_leaves))).split(sizes[::2])
         c, h = _cell(w_iou[-1], None)
         hidden = [h]
         for depth in reversed(range(len(levels) - 1)):
@@ -47,9 +47,9 @@ class TreeLSTM(nn.Module):
             f = (gates.u_f(h) + w_f[depth].index_select(0, parent)).sigmoid()  # Eq. 22
             h_sum = zeros.index_add(0, parent, h)  # Eq. 18
             kept = zeros.index_add(0, parent, f * c)
-            c_inner, h_inner = _cell(w_iou[2 * depth] + gates.u_iou(h_sum), kept)
+            c_parents, h_parents = _cell(w_iou[2 * depth] + gates.u_iou(h_sum), kept)
             c_leaf, h_leaf = _cell(w_iou[2 * depth + 1], None)
-            c, h = torch.cat([c_inner, c_leaf]), torch.cat([h_inner, h_leaf])
+            c, h = torch.cat([c_parents, c_leaf]), torch.cat([h_parents, h_leaf])
             hidden.append(h)
         return torch.cat(hidden[::-1])
 
@@ -62,9 +62,9 @@ class TreeLSTM(nn.Module):
         c, h = _cell(w_iou[0], None)
         hidden = [h]
         for depth in range(1, len(levels)):
-            parent, h_inner = levels[depth].parent, h[: levels[depth - 1].inner]
-            f = (w_f[depth] + gates.u_f(h_inner).index_select(0, parent)).sigmoid()
-            iou = w_iou[depth] + gates.u_iou(h_inner).index_select(0, parent)
+            parent, h_parents = levels[depth].parent, h[: levels[depth - 1].non_leaves]
+            f = (w_f[depth] + gates.u_f(h_parents).index_select(0, parent)).sigmoid()
+            iou = w_iou[depth] + gates.u_iou(h_parents).index_select(0, parent)
             c, h = _cell(iou, f * c.index_select(0, parent))
             hidden.append(h)
         return torch.cat(hidden)

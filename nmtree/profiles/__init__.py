@@ -5,10 +5,10 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
-from nmtree import config
-from nmtree._files import decode_text, read_bytes
+from nmtree import config, methods
 from nmtree.data import names
 from nmtree.errors import InputError, unknown
+from nmtree.runtime.files import decode_text, read_bytes
 
 __all__: list[str] = []
 
@@ -25,7 +25,7 @@ class Profile:
     next: str = ""  # the profile to suggest afterwards
     datasets: list[str] = field(default_factory=list)
     optional: list[str] = field(default_factory=list)  # datasets that run where they are present
-    methods: list[str] = field(default_factory=lambda: list(config.METHODS))
+    methods: list[str] = field(default_factory=lambda: list(methods.BUILT_IN))
     backbones: list[str] = field(default_factory=list)  # further features for NMTree's Table 2
     detected: bool = False  # evaluate on detected boxes and masks too
     joint: bool = False  # train nmtree_plus on all RefCOCO datasets together, with its ablations
@@ -35,7 +35,7 @@ class Profile:
 
     def values(self, method: str, dataset: str, tuning: bool = False) -> dict[str, Any]:
         """The paper's settings, then the profile's, then each override that selects this run."""
-        values = paper_values(method) | self.settings
+        values = methods.get(method).paper_values | self.settings
         group = "table" if names.is_file(dataset) else dataset
         for override in self.overrides:
             chosen = (
@@ -46,10 +46,6 @@ class Profile:
             if chosen:
                 values |= {k: v for k, v in override.items() if k not in _SELECTORS}
         return values
-
-
-def paper_values(method: str) -> dict[str, Any]:
-    return config.DEFAULTS | (config.CMN_RECIPE if method in config.CMN else {})
 
 
 def parse_settings(given: dict[str, Any] | list[str] | str) -> dict[str, Any]:
@@ -104,7 +100,7 @@ def load(name: str | Path, _seen: tuple[Path, ...] = ()) -> Profile:
         raise InputError(f"{path}: seeds must be 1 or more.")
     for key in ("datasets", "optional"):
         values[key] = [_dataset(str(dataset), path.parent) for dataset in values[key]]
-    values["methods"] = [config.method_name(method) for method in values["methods"]]
+    values["methods"] = [methods.get(method).name for method in values["methods"]]
     # A profile's own settings come after all that it inherits, overrides included.
     own = [
         _override(item, path)
@@ -127,7 +123,7 @@ def _override(item: object, path: Path) -> dict[str, Any]:
     settings = {key: value for key, value in item.items() if key not in _SELECTORS}
     result = item | _anchored(config.checked(settings, str(path)), path.parent)
     if "methods" in item:
-        result["methods"] = [config.method_name(method) for method in item["methods"]]
+        result["methods"] = [methods.get(method).name for method in item["methods"]]
     if "datasets" in item:
         result["datasets"] = [d if d in _GROUPS else names.canonical(d) for d in item["datasets"]]
     return result

@@ -1,13 +1,27 @@
-"""Tables, figures and verdicts. Each function writes under `study.results`, and shows itself."""
+"""Tables, verdicts and figures: from plain data, or for a whole study in one call."""
 
-from nmtree.report.curves import learning_curves
-from nmtree.report.examples import cmn_examples, cmn_shapes, qualitative
+from nmtree.report.cells import over_seeds
+from nmtree.report.curves import plot_curves
+from nmtree.report.examples import plot_attentions, plot_cell_scores, plot_comp, sample
 from nmtree.report.explorer import explore
-from nmtree.report.section import Section
-from nmtree.report.summary import write_metrics, write_report
-from nmtree.report.tables import table
-from nmtree.report.verdicts import claims
-from nmtree.report.words import wordclouds
+from nmtree.report.layouts import published
+from nmtree.report.section import Section, save_figure, save_table
+from nmtree.report.studies import (
+    claims,
+    cmn_examples,
+    cmn_shapes,
+    learning_curves,
+    qualitative,
+    showcase,
+    table,
+    wordclouds,
+    write_metrics,
+    write_report,
+)
+from nmtree.report.summary import gather
+from nmtree.report.tables import lay_out
+from nmtree.report.verdicts import judge_claims, lay_out_claims, paired_difference
+from nmtree.report.words import plot_wordclouds
 
 __all__ = [
     "Section",
@@ -15,8 +29,24 @@ __all__ = [
     "cmn_examples",
     "cmn_shapes",
     "explore",
+    "gather",
+    "judge_claims",
+    "lay_out",
+    "lay_out_claims",
     "learning_curves",
+    "over_seeds",
+    "paired_difference",
+    "plot_attentions",
+    "plot_cell_scores",
+    "plot_comp",
+    "plot_curves",
+    "plot_wordclouds",
+    "published",
     "qualitative",
+    "sample",
+    "save_figure",
+    "save_table",
+    "showcase",
     "table",
     "wordclouds",
     "write_metrics",

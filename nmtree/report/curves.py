@@ -5,17 +5,19 @@ import seaborn
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from nmtree.data.names import TITLES
-from nmtree.experiment.study import Study
-from nmtree.report.cells import label
-from nmtree.report.section import Section
-from nmtree.report.style import save_both, styled
+from nmtree import methods
+from nmtree.data import names
+from nmtree.explanation.style import styled
 
 _MEASURES = {"train_loss": "training loss", "val_accuracy": "validation accuracy (%)"}
 
 
 @styled
-def _draw(curves: pd.DataFrame) -> Figure:
+def plot_curves(curves: pd.DataFrame) -> Figure:
+    """Loss and accuracy by epoch, as means over seeds, from what `Study.curves` gives."""
+    curves = curves.assign(model=list(map(methods.label, curves.method, curves.variant)))
+    if curves.groupby(["dataset", "model"]).features.nunique().max() > 1:
+        curves["model"] += " (" + curves.features + ")"
     datasets, models = list(curves.dataset.unique()), list(curves.model.unique())
     figure = Figure(figsize=(3.2 * len(datasets) + 2.4, 5.2), layout="constrained")
     grid = figure.subplots(2, len(datasets), squeeze=False)
@@ -29,18 +31,6 @@ def _draw(curves: pd.DataFrame) -> Figure:
                 axes.plot(line.index, line, label=model, markersize=4, linewidth=1.2, **look)
             axes.set(xlabel="epoch", ylabel=title)
             axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-        column[0].set_title(TITLES.get(dataset, dataset))
+        column[0].set_title(names.title(dataset))
     figure.legend(*grid[0, 0].get_legend_handles_labels(), loc="outside right center")
     return figure
-
-
-def learning_curves(study: Study) -> Section:
-    """Write `figures/learning_curves.png`."""
-    curves = study.curves()
-    if curves.empty:
-        return Section("Nothing was trained, so there are no learning curves.")
-    curves["model"] = list(map(label, curves.method, curves.variant))
-    if curves.groupby(["dataset", "model"]).features.nunique().max() > 1:
-        curves["model"] += " (" + curves.features + ")"
-    path = save_both(_draw(curves), study.results / "figures", "learning_curves")
-    return Section("Means over seeds. Each run keeps its best epoch on validation.", [path], curves)

@@ -12,18 +12,17 @@ import numpy as np
 from PIL import Image
 
 from nmtree.config import DataConfig
-from nmtree.data.names import GENERATED, is_prepared
+from nmtree.data.names import GENERATED
 from nmtree.data.photos import Loaded, read_photo
 from nmtree.data.records import Regions, Scene, check_expression
 from nmtree.errors import InputError
-from nmtree.experiment import inference
-from nmtree.experiment.checkpoint import Checkpoint
 from nmtree.experiment.study import Study
-from nmtree.experiment.trace import Trace
-from nmtree.report import explanations
-from nmtree.report.gallery import Gallery, picture
-from nmtree.report.panels import View
-from nmtree.report.style import png
+from nmtree.explanation import figures
+from nmtree.explanation.panels import View
+from nmtree.explanation.sketch import picture
+from nmtree.explanation.style import png
+from nmtree.grounding import inference
+from nmtree.training.checkpoint import Checkpoint
 from nmtree.vision.detectors import find_shapes
 
 _LISTED = 300  # examples in the menu
@@ -31,13 +30,11 @@ _LISTED = 300  # examples in the menu
 
 class _Explorer(widgets.VBox):
     def __init__(self, study: Study) -> None:
-        self._study = study
-        runs = [run for run in study._runs() if not is_prepared(run.job.dataset)]
-        runs.sort(key=lambda run: run.job.method != "nmtree_plus")
-        self._runs = {run.folder.name: run for run in runs if run.job.method != "siglip"}
-        self._gallery = functools.cache(lambda name: Gallery(study, self._runs[name]))
+        runs = sorted(study.runs(), key=lambda run: run.method != "nmtree_plus")
+        self._runs = {run.folder.name: run for run in runs if run.method != "siglip"}
+        self._rows = functools.cache(lambda name: self._runs[name].predictions())
         self._photo: Image.Image | None = None
-        self._trace: Callable[[list[int]], Trace] | None = None
+        self._trace: Callable[[list[int]], Any] | None = None
         self._busy = False
 
         wide = widgets.Layout(width="46em")
@@ -82,7 +79,7 @@ class _Explorer(widgets.VBox):
         if self.run.value == "shipped":
             self.example.options = []
             return self._ask()
-        rows = self._gallery(self.run.value).rows
+        rows = self._rows(self.run.value)
         rows = rows[~rows.correct] if self.errors.value else rows
         texts = rows.expression[:_LISTED].items()
         self.example.options = [(f"{row}: {text}", row) for row, text in texts]
@@ -93,7 +90,7 @@ class _Explorer(widgets.VBox):
         if self.example.value is None:
             raise InputError("This run has no errors.")
         self._photo = None
-        self.text.value = self._gallery(self.run.value).rows.expression[self.example.value]
+        self.text.value = self._rows(self.run.value).expression[self.example.value]
         self._ask()
 
     def _open(self) -> None:
@@ -102,31 +99,35 @@ class _Explorer(widgets.VBox):
             self._ask()
 
     def _ask(self) -> None:
-        gallery = None if self.run.value == "shipped" else self._gallery(self.run.value)
+        run = self._runs.get(self.run.value)
         row, text = self.example.value, self.text.value
         if self._photo is not None:
             scene = Scene(
                 "photo", *self._photo.size, Regions(np.zeros((0, 4)), ()), (), Loaded(self._photo)
             )
-            if gallery and gallery.dataset in GENERATED:
+            if run and run.dataset in GENERATED:
                 found = find_shapes(self._photo)
             else:
                 found = inference.detect(scene, DataConfig.detector)
             scene = replace(scene, regions=found)
-        elif gallery and row is not None:
-            scene = gallery.scene(row)
+        elif run and row is not None:
+            scene = run.scene(row)
         else:
             raise InputError("Upload a photo, and type an expression.")
         if not len(scene.regions):
             raise InputError("No region was found in this picture.")
-        if gallery and self._photo is None and text == gallery.rows.expression[row]:
-            self._trace, self._view = functools.partial(gallery.trace, row), gallery.view(row)
+        if run and self._photo is None and text == self._rows(self.run.value).expression[row]:
+            self._trace, self._view = (
+                lambda flip: run.example(row, flip).trace,
+                run.example(row).view,
+            )
         else:
-            checkpoint = gallery.checkpoint if gallery else Checkpoint.load("shipped")
-            reading = inference.read(checkpoint, inference.asking(scene, [check_expression(text)]))
-            self._trace = functools.partial(reading.trace, 0)
+            checkpoint = run.checkpoint if run else Checkpoint.load("shipped")
+            encoded = inference.encode(checkpoint, scene, [check_expression(text)])
+            self._trace = functools.partial(encoded.tracer.trace, 0)
             self._view = View(picture(scene), scene.regions.boxes)
-        trace, self._flips = self._trace([]), {}
+        self._flips = {}
+        trace: Any = self._trace([])
         for number, node in enumerate(trace.nodes):
             if node.module in ("Sum", "Comp") and trace.method != "nmtree_no_comp":
                 button = widgets.ToggleButton(tooltip="Flip between Sum and Comp")
@@ -141,7 +142,7 @@ class _Explorer(widgets.VBox):
         for number, button in self._flips.items():
             button.description = f"{trace.nodes[number].word}: {trace.nodes[number].module}"
             button.button_style = "warning" if button.value else ""
-        self.figure.value = png(explanations.draw(trace, self._view, trace.text))
+        self.figure.value = png(figures.draw(trace, self._view, trace.text))
         self.figure.layout.display = None
         self._say(
             f"\u201c{trace.text}\u201d: region {trace.index}, p = {trace.scores[trace.index]:.3f}"

@@ -1,14 +1,15 @@
-"""What every part of a report returns, and the Markdown that it is made of."""
+"""What every part of a report returns."""
 
-import re
-from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import pandas as pd
+from matplotlib.figure import Figure
 
-from nmtree._files import write_text
-from nmtree.experiment.runs import write_csv
+from nmtree.errors import InputError
+from nmtree.explanation import style
+from nmtree.runtime.files import write_text
+from nmtree.runtime.frames import write_csv
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,7 @@ class Section:
     text: str
     figures: list[Path] = field(default_factory=list)
     frame: pd.DataFrame | None = field(default=None, repr=False, compare=False)
+    latex: str = field(default="", repr=False)
 
     def _ipython_display_(self) -> None:
         from IPython.display import Image, Markdown, display
@@ -25,18 +27,20 @@ class Section:
         display(Markdown(self.text), *(Image(filename=path) for path in self.figures))
 
 
-def escape(text: object) -> str:
-    """Text that Markdown, HTML and MathJax all leave as it is."""
-    marks = r"[\\`*\[\]<>&|$~]|(?<![a-zA-Z0-9])_"
-    return re.sub(marks, lambda mark: f"&#{ord(mark[0])};", " ".join(str(text).split()))
+def save_table(table: Section, name: str, results: str | Path) -> Section:
+    """Write `tables/NAME.csv`, `.md` and `.tex` in a results folder."""
+    if table.frame is None:
+        raise InputError("This section holds no table.")
+    folder = Path(results).expanduser() / "tables"
+    write_csv(table.frame, folder / f"{name}.csv")
+    write_text(folder / f"{name}.md", table.text + "\n")
+    write_text(folder / f"{name}.tex", table.latex)
+    return table
 
 
-def grid(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    lines = [map(escape, header), ["---"] * len(header), *(map(escape, row) for row in rows)]
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
-
-
-def save_table(results: Path, name: str, text: str, frame: pd.DataFrame) -> Section:
-    write_csv(frame, results / "tables" / f"{name}.csv")
-    write_text(results / "tables" / f"{name}.md", text + "\n")
-    return Section(text, frame=frame)
+def save_figure(figure: Figure, name: str, folder: str | Path, caption: str = "") -> Section:
+    """Write `NAME.png` and `.pdf` in a folder."""
+    path = Path(folder).expanduser() / f"{name}.png"
+    style.save_figure(figure, path.with_suffix(".pdf"))
+    style.save_figure(figure, path)
+    return Section(caption, [path])

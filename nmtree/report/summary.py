@@ -1,15 +1,17 @@
-"""`metrics.csv`, and the README of a results folder."""
+"""The README of a results folder, gathered from the tables and figures that are saved there."""
 
-from nmtree._files import write_text
-from nmtree.data.names import TITLES, short
-from nmtree.experiment.runs import write_csv
-from nmtree.experiment.study import Study
-from nmtree.report.cells import LAYOUTS
-from nmtree.report.section import Section, escape
-from nmtree.report.tables import table
-from nmtree.report.verdicts import claims
+from pathlib import Path
+
+from nmtree.data import names
+from nmtree.experiment.measurements import Measurements
+from nmtree.report.layouts import LAYOUTS
+from nmtree.report.markup import escape
+from nmtree.report.section import Section
+from nmtree.runtime.files import write_text
+from nmtree.runtime.frames import read_csv
 
 _FIGURES = {
+    "table1": "NMTree's Table 1: each point is a seed",
     "qualitative_plus_top_down_1": "NMTree+, top-down: the region that each word stands for",
     "qualitative_tree_1": "NMTree: each node's scores, from the leaves to the root",
     "qualitative_comp": "Inside Comp: its context, and its output",
@@ -19,38 +21,40 @@ _FIGURES = {
 }
 
 
-def write_metrics(study: Study) -> Section:
-    """Write `metrics.csv`: a row for each finished run and measurement."""
-    metrics = study.metrics()
-    write_csv(metrics, study.results / "metrics.csv")
-    text = f"`metrics.csv` has {len(metrics):,} measurements of {metrics.run.nunique()} runs."
-    return Section(text, frame=metrics)
+def _verdicts(path: Path) -> list[str]:
+    if not path.exists():
+        return []
+    whole, _, split_up = path.read_text("utf-8").strip().partition("\n\n**By ")
+    if split_up:
+        whole += "\n\n[By expression length and tree depth](tables/claims.md)"
+    return [whole]
 
 
-def write_report(study: Study) -> Section:
-    """Write `README.md`: the verdicts, the figures that are there, and the measured tables."""
-    datasets = ", ".join(TITLES.get(name, short(name)) for name in study._datasets)
+def gather(results: str | Path, title: str, description: str = "") -> Section:
+    """Write `README.md`: the verdicts, the figures, and the tables that have a measured cell."""
+    folder = Path(results).expanduser()
+    metrics = Measurements.load(folder).metrics
+    datasets = ", ".join(map(names.title, metrics.dataset.unique())) or "none"
     parts = [
-        f"# Results: {escape(study._profile.name)}",
-        f"{escape(study._profile.description)} Datasets: {escape(datasets)}. "
-        f"{write_metrics(study).text} `nmtree reproduce` writes this folder.",
+        f"# Results: {escape(title)}",
+        f"{escape(description)} Datasets: {escape(datasets)}. `metrics.csv` has {len(metrics):,} "
+        f"measurements of {metrics.run.nunique()} runs. `nmtree reproduce` writes this folder.",
+        *_verdicts(folder / "tables" / "claims.md"),
     ]
-    verdicts, _, split_up = claims(study).text.partition("\n\n### ")
-    more = " ([by expression length and tree depth](tables/claims.md))" * bool(split_up)
-    parts.append(verdicts.replace("\n", f"{more}\n", 1))
-    shown = [name for name in _FIGURES if (study.results / "figures" / f"{name}.png").exists()]
+    shown = [name for name in _FIGURES if (folder / "figures" / f"{name}.png").exists()]
     if shown:
         parts += ["## Figures", "[figures/](figures/) has them all, as PNG and PDF."]
         parts += [f"{_FIGURES[name]}.\n\n![{_FIGURES[name]}](figures/{name}.png)" for name in shown]
     absent = []
     for name, layout in LAYOUTS.items():
-        section = table(study, name)
-        assert section.frame is not None
-        if section.frame.n.notna().any():
-            parts.append(section.text)
+        path = folder / "tables" / f"{name}.md"
+        if not path.exists():
+            absent.append(f"- {layout.title}")
+        elif read_csv(path.with_suffix(".csv")).n.notna().any():
+            parts.append(path.read_text("utf-8").strip())
         else:
             absent.append(f"- [{layout.title}](tables/{name}.md)")
     absent.append("- NMTree's Figure 7 is a study with human raters, which code cannot reproduce.")
     text = "\n\n".join([*parts, "## Not run here", "\n".join(absent)])
-    write_text(study.results / "README.md", text + "\n")
+    write_text(folder / "README.md", text + "\n")
     return Section("\n\n".join(part for part in text.split("\n\n") if not part.startswith("![")))

@@ -1,29 +1,29 @@
-"""The papers' claims, each put to a paired test."""
+"""The papers' claims, each put to a paired test on predictions."""
 
 from collections.abc import Iterator
-from typing import Any
+from dataclasses import asdict, fields
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import stats
 
-from nmtree.data.names import TITLES
-from nmtree.experiment.evaluate import LEAST_IMAGES, bootstrap
-from nmtree.experiment.spec import PROBES
-from nmtree.experiment.study import Study
-from nmtree.report.cells import LABELS
-from nmtree.report.section import Section, grid, save_table
+from nmtree import methods
+from nmtree.data import names
+from nmtree.errors import InputError
+from nmtree.evaluation.statistics import LEAST_IMAGES, Comparison, compare
+from nmtree.report import markup
+from nmtree.report.markup import Grid
+from nmtree.report.section import Section
 
+CLAIM_METHODS = ("chain", "nmtree_rule", "nmtree", "nmtree_plus", "cmn")
 _BINS = {"words": (0, 2, 5, 9, np.inf), "depth": (0, 2, 4, 8, np.inf)}
 _RIVALS = {"chain": "The tree beats the chain", "nmtree_rule": "Learned assembly beats the rule"}
-_SPOILT = {
+_PERTURBED = {
     "shuffled_words": "Word order matters",
     "random_trees": "The parse matters",
     "no_expression": "The expression matters",
 }
 _TRUE = 0.9  # the share of contexts found at which we call explanations true
-_COLUMNS = ["claim", "method", "dataset", "subset", "value", "against", "difference"]
-_COLUMNS += ["ci_low", "ci_high", "seed_low", "seed_high", "n", "n_images", "seeds", "verdict"]
 _METHOD = f"""\
 Each claim compares a value with a rival's, or with a threshold, on the same test expressions (val
 where there are none) and true boxes.
@@ -31,50 +31,58 @@ It **holds** if the 95% interval of the difference lies above zero and **fails**
 lies below; otherwise, or under {LEAST_IMAGES} images, we **cannot tell**. One interval comes from
 a bootstrap over images. Where there are several seeds a second comes from a paired t-test over
 them, and the two must agree. The intervals are not corrected for the number of claims.
-Spoilt expressions are given to the model that was trained on intact ones."""
+Perturbed expressions are given to the model that was trained on intact ones."""
 _EXPLANATIONS = f"""\
 An explanation is true where the node of a context's noun puts its top score on the object that the
 generator meant: after the top-down pass for NMTree+, and for CMN its one object against the first
 context. NMTree has no such pass, and bottom-up "a triangle" fits several objects, so it cannot come
 near the threshold of {100 * _TRUE:.0f}: read it against NMTree+ without the pass."""
 
-
-def judge(images: pd.Series, ours: Any, theirs: Any, out_of: Any = 1) -> dict[str, Any]:
-    """Is `ours` above `theirs`? Both hold, for each seed, a count for each of `images`' rows."""
-    total = np.broadcast_to(np.asarray(out_of, float), len(images))
-    first, second = np.array(ours, float), np.array(theirs, float)
-    by_seed = 100 * (first - second).sum(1) / total.sum()
-    result = {"n": len(images), "n_images": images.nunique(), "seeds": len(by_seed)}
-    result |= {"difference": by_seed.mean(), "verdict": "cannot tell"}
-    for name, counts in (("value", first), ("against", second)):
-        result[name] = 100 * counts.mean(0).sum() / total.sum()
-    if images.nunique() < LEAST_IMAGES:
-        return result
-    sums = bootstrap(images, pd.Series((first - second).mean(0)), pd.Series(total))
-    ends = np.percentile(100 * sums[:, 0] / sums[:, 1], [2.5, 97.5]).tolist()
-    if len(by_seed) > 1:
-        reach = stats.t.ppf(0.975, len(by_seed) - 1) * stats.sem(by_seed)
-        ends += [by_seed.mean() - reach, by_seed.mean() + reach]
-    result |= zip(("ci_low", "ci_high", "seed_low", "seed_high"), ends, strict=False)
-    result["verdict"] = "holds" if min(ends) > 0 else "fails" if max(ends) < 0 else "cannot tell"
-    return result
+type _BySeed = dict[int, pd.DataFrame]
 
 
-class _Evidence:
-    """The predictions of a study's runs on one dataset's test splits, by method and seed."""
+class _Finding(NamedTuple):
+    claim: str
+    method: str
+    comparison: Comparison
+    subset: str = "all"
 
-    def __init__(self, study: Study, dataset: str) -> None:
-        self.dataset = dataset
-        self._runs = [run for run in study._runs_of(*LABELS) if run.record["dataset"] == dataset]
 
-    def of(self, method: str, kind: str = "", part: str = "") -> dict[int, pd.DataFrame]:
-        found: dict[int, pd.DataFrame] = {}
-        for run in self._runs:
-            wanted = run.job.method == method and run.job.seed not in found
-            if wanted and (rows := run.table(self.dataset, kind, part)) is not None:
-                test = rows.split.isin(["test", "testA", "testB"])
-                found[run.job.seed] = rows[test] if test.any() else rows
-        return found
+def _by_seed(rows: pd.DataFrame) -> _BySeed:
+    """Each seed's first run, on its first kind of regions."""
+    found = {}
+    for seed in rows.seed.unique():
+        own = rows[rows.seed == seed]
+        for column in {"run", "regions"} & set(own):
+            own = own[own[column] == own[column].iloc[0]]
+        found[int(seed)] = own
+    return found
+
+
+def _paired(ours: _BySeed, theirs: _BySeed, inside: np.ndarray | slice = slice(None)) -> Comparison:
+    seeds = sorted(set(ours) & set(theirs))
+    first, second = ([side[seed].correct[inside] for seed in seeds] for side in (ours, theirs))
+    return compare(ours[seeds[0]].image[inside], first, second)
+
+
+def paired_difference(predictions: pd.DataFrame, method: str, against: str) -> Comparison:
+    """One method's accuracy less another's, on the same expressions and seeds.
+
+    `predictions` are rows of `Study.predictions()`, for one dataset and one kind of regions.
+    """
+    if len(predictions[["dataset", "regions"]].drop_duplicates()) > 1:
+        raise InputError("Keep the predictions of one dataset and one kind of regions.")
+    sides = []
+    for name in (method, against):
+        own = predictions[predictions.method == name]
+        if own.empty or own.groupby("seed").run.nunique().max() > 1:
+            raise InputError(f"The predictions must hold one run of {name} for each seed.")
+        sides.append(_by_seed(own.sort_values(["split", "example"], kind="stable")))
+    ours, theirs = sides
+    asked = {tuple(side[seed].expression_id) for side in sides for seed in {*ours} & {*theirs}}
+    if len(asked) != 1:
+        raise InputError(f"{method} and {against} need the same seeds and the same expressions.")
+    return _paired(ours, theirs)
 
 
 def _subsets(rows: pd.DataFrame) -> Iterator[tuple[str, np.ndarray]]:
@@ -86,17 +94,15 @@ def _subsets(rows: pd.DataFrame) -> Iterator[tuple[str, np.ndarray]]:
                 yield f"{column} {span}", inside
 
 
-def _compare(
-    ours: dict[int, pd.DataFrame], theirs: dict[int, pd.DataFrame], split_up: bool = False
-) -> Iterator[dict[str, Any]]:
-    if seeds := sorted(set(ours) & set(theirs)):
-        rows = ours[seeds[0]]
-        for subset, inside in list(_subsets(rows))[: None if split_up else 1]:
-            first, second = ([side[s].correct[inside] for s in seeds] for side in (ours, theirs))
-            yield {"subset": subset} | judge(rows.image[inside], first, second)
+def _on_rivals(intact: dict[str, _BySeed]) -> Iterator[_Finding]:
+    for rival, claim in _RIVALS.items():
+        if seeds := sorted(set(intact["nmtree"]) & set(intact[rival])):
+            for subset, inside in _subsets(intact["nmtree"][seeds[0]]):
+                comparison = _paired(intact["nmtree"], intact[rival], inside)
+                yield _Finding(claim, "nmtree", comparison, subset)
 
 
-def _assembly(nodes: list[pd.DataFrame]) -> Iterator[tuple[str, dict[str, Any]]]:
+def _on_assembly(nodes: list[pd.DataFrame]) -> Iterator[_Finding]:
     """An assembler that always picks one module passes one of the first two, but not the third."""
     images, tags = nodes[0].image, nodes[0].tag.str
     things, links = (tags.startswith(t).to_numpy() for t in (("NN", "JJ"), ("VB", "IN", "TO")))
@@ -106,37 +112,70 @@ def _assembly(nodes: list[pd.DataFrame]) -> Iterator[tuple[str, dict[str, Any]]]
         ("Verbs and prepositions go to Comp", links, comp),
     ):
         if inside.any():
-            yield claim, judge(images[inside], chosen[:, inside], 0.5 + 0 * chosen[:, inside])
+            half = np.full(chosen[:, inside].shape, 0.5)
+            yield _Finding(claim, "nmtree", compare(images[inside], chosen[:, inside], half))
     if things.any() and links.any():
         shares = (comp * inside / inside.mean() for inside in (links, things))
-        yield "They go to Comp more than nouns and adjectives do", judge(images, *shares)
+        claim = "They go to Comp more than nouns and adjectives do"
+        yield _Finding(claim, "nmtree", compare(images, *shares))
 
 
-def _tests(evidence: _Evidence) -> Iterator[tuple[str, str, dict[str, Any]]]:
-    for rival, claim in _RIVALS.items():
-        for result in _compare(evidence.of("nmtree"), evidence.of(rival), split_up=True):
-            yield claim, "nmtree", result
-    if nodes := list(evidence.of("nmtree", part=".modules").values()):
-        for claim, result in _assembly(nodes):
-            yield claim, "nmtree", result
-    for probe in PROBES:
-        for method in ("chain", "nmtree", "nmtree_plus", "cmn"):
-            if probe != "random_trees" or method.startswith("nmtree"):
-                for result in _compare(evidence.of(method), evidence.of(method, probe)):
-                    yield _SPOILT[probe], method, result
-    for method in ("nmtree", "nmtree_plus", "cmn") * (evidence.dataset == "nested_shapes"):
-        if seeds := list(evidence.of(method).values()):
-            counts = seeds[0].get("contexts", pd.Series(1, seeds[0].index))
-            found = [rows.get("contexts_found", rows.get("object_correct")) for rows in seeds]
-            result = judge(seeds[0].image, found, [_TRUE * counts] * len(seeds), counts)
-            yield "Explanations are true", method, result
-            if method == "nmtree_plus":
-                found = [rows.contexts_bottom_up for rows in seeds]
-                result = judge(seeds[0].image, found, [_TRUE * counts] * len(seeds), counts)
-                yield "Explanations are true without the top-down pass", method, result
+def _on_perturbations(rows: pd.DataFrame, intact: dict[str, _BySeed]) -> Iterator[_Finding]:
+    for perturbation, claim in _PERTURBED.items():
+        damaged = rows[rows.perturbation == perturbation]
+        for method in CLAIM_METHODS:
+            theirs = _by_seed(damaged[damaged.method == method])
+            if theirs and (perturbation != "random_trees" or method.startswith("nmtree")):
+                yield _Finding(claim, method, _paired(intact[method], theirs))
 
 
-def _grid(frame: pd.DataFrame, third: str) -> str:
+def _on_explanations(intact: dict[str, _BySeed]) -> Iterator[_Finding]:
+    claim = "Explanations are true"
+    for method, column, words in (
+        ("nmtree", "contexts_found", claim),
+        ("nmtree_plus", "contexts_found", claim),
+        ("nmtree_plus", "contexts_bottom_up", f"{claim} without the top-down pass"),
+        ("cmn", "object_correct", claim),
+    ):
+        seeds = list(intact[method].values())
+        if seeds and column in seeds[0] and (known := seeds[0][column].notna()).any():
+            counts = np.ones(known.sum()) if method == "cmn" else seeds[0].contexts[known]
+            found = [rows[column][known.to_numpy()] for rows in seeds]
+            threshold = [_TRUE * counts] * len(seeds)
+            yield _Finding(words, method, compare(seeds[0].image[known], found, threshold, counts))
+
+
+def _tested(rows: pd.DataFrame, dataset: str) -> pd.DataFrame:
+    """The main forms of the methods, on the dataset's test splits if it has any."""
+    rows = rows[(rows.dataset == dataset) & rows.variant.isin(methods.MAIN_VARIANTS)]
+    test = rows.split.isin(["test", "testA", "testB"])
+    return rows[test] if test.any() else rows
+
+
+def judge_claims(predictions: pd.DataFrame, assembly: pd.DataFrame) -> pd.DataFrame:
+    """A row for each claim that `Study.predictions(perturbed=True)` and `assembly()` can test."""
+    if "perturbation" not in predictions:
+        predictions = predictions.assign(perturbation="")
+    rows = []
+    for dataset in predictions.dataset.unique():
+        own, nodes = _tested(predictions, dataset), _tested(assembly, dataset)
+        plain = own[own.perturbation == ""]
+        intact = {method: _by_seed(plain[plain.method == method]) for method in CLAIM_METHODS}
+        findings = list(_on_rivals(intact))
+        if by_seed := _by_seed(nodes[nodes.method == "nmtree"]):
+            findings += _on_assembly(list(by_seed.values()))
+        findings += _on_perturbations(own, intact)
+        if dataset == "nested_shapes":
+            findings += _on_explanations(intact)
+        for claim, method, comparison, subset in findings:
+            where = {"claim": claim, "method": method, "dataset": dataset, "subset": subset}
+            rows.append(where | asdict(comparison))
+    columns = ["claim", "method", "dataset", "subset", *(f.name for f in fields(Comparison))]
+    frame = pd.DataFrame(rows, columns=columns).round(2)
+    return frame.iloc[np.argsort(pd.factorize(frame.claim)[0], kind="stable")]
+
+
+def _grid(title: str, frame: pd.DataFrame, third: str) -> Grid:
     def span(low: float, high: float) -> str:
         return "" if pd.isna(low) else f"{low:+.1f} to {high:+.1f}"
 
@@ -144,8 +183,7 @@ def _grid(frame: pd.DataFrame, third: str) -> str:
     header += ["Difference, over images", "over seeds", "n", "Verdict"]
     rows = [
         [
-            *(row["claim"], TITLES.get(row["dataset"], row["dataset"])),
-            LABELS.get(row[third], row[third]),
+            *(row["claim"], names.title(row["dataset"]), methods.label(row[third])),
             *(f"{row['value']:.1f}", f"{row['against']:.1f}"),
             *(span(row["ci_low"], row["ci_high"]), span(row["seed_low"], row["seed_high"])),
             *(f"{row['n']:,}", row["verdict"]),
@@ -153,23 +191,19 @@ def _grid(frame: pd.DataFrame, third: str) -> str:
         for row in frame.to_dict("records")
     ]
     kept = [n for n in range(len(header)) if any(row[n] for row in rows)]
-    return grid([header[n] for n in kept], ([row[n] for n in kept] for row in rows))
+    return Grid(title, [header[n] for n in kept], [[row[n] for n in kept] for row in rows], 3)
 
 
-def claims(study: Study) -> Section:
-    """Write `tables/claims.csv` and `.md`, with a verdict on each claim that the runs can test."""
-    datasets = dict.fromkeys(run.record["dataset"] for run in study._runs() if not run.job.joint)
-    rows = [
-        {"claim": claim, "method": method, "dataset": dataset, "subset": "all"} | result
-        for dataset in datasets
-        for claim, method, result in _tests(_Evidence(study, dataset))
-    ]
-    frame = pd.DataFrame(rows, columns=_COLUMNS).round(2)
-    frame = frame.iloc[np.argsort(pd.factorize(frame.claim)[0], kind="stable")]
-    parts = ["## The papers' claims", "This study has no runs that could test one."]
-    if rows:
-        explained = [_EXPLANATIONS] * ("nested_shapes" in datasets)
-        parts[1:] = [_METHOD, *explained, _grid(frame[frame.subset == "all"], "method")]
-    if len(split_up := frame[frame.subset != "all"]):
-        parts += ["### By expression length and tree depth", _grid(split_up, "subset")]
-    return save_table(study.results, "claims", "\n\n".join(parts), frame)
+def lay_out_claims(verdicts: pd.DataFrame) -> Section:
+    """The table of what `judge_claims` found."""
+    title, grids = "The papers' claims", []
+    remarks = [_METHOD] if len(verdicts) else ["This study has no runs that could test one."]
+    if verdicts.claim.astype(str).str.startswith("Explanations").any():
+        remarks.append(_EXPLANATIONS)
+    if len(whole := verdicts[verdicts.subset == "all"]):
+        grids.append(_grid("", whole, "method"))
+    if len(parts := verdicts[verdicts.subset != "all"]):
+        grids.append(_grid("By expression length and tree depth", parts, "subset"))
+    text = "\n\n".join([f"## {title}", *remarks, *map(markup.markdown, grids)])
+    latex = markup.latex(title, grids, [remark.replace("**", "") for remark in remarks])
+    return Section(text, frame=verdicts, latex=latex)

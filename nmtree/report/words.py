@@ -4,10 +4,8 @@ import pandas as pd
 from matplotlib.figure import Figure
 from wordcloud import WordCloud
 
-from nmtree.data.names import TITLES
-from nmtree.experiment.study import Study
-from nmtree.report.section import Section
-from nmtree.report.style import MODULE_COLOURS, save_both, styled
+from nmtree.data import names
+from nmtree.explanation.style import MODULE_COLOURS, styled
 
 
 def _cloud(counts: dict[str, int], colour: str) -> WordCloud:
@@ -18,7 +16,8 @@ def _cloud(counts: dict[str, int], colour: str) -> WordCloud:
 
 
 @styled
-def _draw(counts: pd.DataFrame) -> Figure:
+def plot_wordclouds(counts: pd.DataFrame) -> Figure:
+    """Two clouds for each dataset, from the columns `dataset`, `module`, `word` and `nodes`."""
     datasets = list(counts.dataset.unique())
     figure = Figure(figsize=(9, 2.4 * len(datasets)), layout="constrained")
     for row, dataset in zip(
@@ -29,22 +28,6 @@ def _draw(counts: pd.DataFrame) -> Figure:
             if len(own):
                 frequencies = dict(zip(own.word, own.nodes, strict=True))
                 axes.imshow(_cloud(frequencies, MODULE_COLOURS[module]).to_array())
-            title = f"{TITLES.get(dataset, dataset)}: {module}, {own.nodes.sum():,} nodes"
+            title = f"{names.title(dataset)}: {module}, {own.nodes.sum():,} nodes"
             axes.set(title=title, xticks=[], yticks=[], box_aspect=300 / 640)
     return figure
-
-
-def wordclouds(study: Study) -> Section:
-    """Write `figures/wordclouds.png`, from the evaluation splits of each dataset's first run."""
-    found: dict[str, pd.DataFrame] = {}
-    for run in study._runs_of("nmtree", "nmtree_plus"):
-        dataset = run.record["dataset"]
-        if dataset not in found and (nodes := run.table(dataset, part=".modules")) is not None:
-            found[dataset] = nodes.assign(dataset=dataset)
-    if not found:
-        return Section("No run of this study has a learned assembly, so there are no word clouds.")
-    groups = pd.concat(found.values()).groupby(["dataset", "module", "word"], sort=False)
-    counts = groups.size().rename("nodes").reset_index()
-    path = save_both(_draw(counts), study.results / "figures", "wordclouds")
-    text = "A word's size is how often it became that module. Leaves and roots are always Single."
-    return Section(text, [path], counts)

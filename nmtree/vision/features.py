@@ -7,21 +7,15 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from nmtree._store import Store
-from nmtree.config import DataConfig
+from nmtree.config import NETWORKS, DataConfig, is_cnn
 from nmtree.data.drawing import Drawing
 from nmtree.data.photos import pixels
 from nmtree.data.records import Scene
 from nmtree.errors import unknown
+from nmtree.runtime.store import Store
 from nmtree.vision import cnn
-from nmtree.vision.cached import Passes
+from nmtree.vision.encoders import Encoders
 
-NETWORKS = {
-    "res18": "resnet18.a1_in1k",
-    "res50": "resnet50.a1_in1k",
-    "res101": "resnet101.a1_in1k",
-    "vgg16": "vgg16.tv_in1k",
-}
 _THUMBNAIL = 10, 10
 
 
@@ -33,10 +27,6 @@ class Table(NamedTuple):
 
 
 type Features = Table | tuple[Store, list[str]] | None
-
-
-def is_cnn(name: str) -> bool:
-    return name in NETWORKS or name.startswith(("timm:", "random:"))
 
 
 def _distinct_crops(scenes: Sequence[Scene], shrink: bool) -> tuple[list[Image.Image], np.ndarray]:
@@ -57,7 +47,9 @@ def _distinct_crops(scenes: Sequence[Scene], shrink: bool) -> tuple[list[Image.I
     return crops, np.array(rows, np.int32)
 
 
-def describe(name: str, config: DataConfig, scenes: Sequence[Scene], passes: Passes) -> Features:
+def describe(
+    name: str, config: DataConfig, scenes: Sequence[Scene], encoders: Encoders
+) -> Features:
     """`layout` has none. A CNN sees a photo once, and a drawing's distinct crops once each."""
     if name == "layout":
         return None
@@ -66,13 +58,13 @@ def describe(name: str, config: DataConfig, scenes: Sequence[Scene], passes: Pas
         ink = 1 - np.array(crops, np.float32).reshape(-1, 3 * np.prod(_THUMBNAIL)) / 255
         return Table(ink, rows)
     if name == "siglip" or name.startswith("hf:"):
-        return passes.crops(config.image_text if name == "siglip" else name[3:], scenes)
+        return encoders.crops(config.image_text if name == "siglip" else name[3:], scenes)
     if not is_cnn(name):
         known = ["layout", "pixels", "mattnet", "siglip", *NETWORKS, "timm:NAME", "hf:NAME"]
         raise unknown("features", name, known)
     network = NETWORKS.get(name, name.removeprefix("timm:"))
     if not isinstance(scenes[0].picture, Drawing):
-        return passes.cnn(network, config.photo_side, scenes)
+        return encoders.cnn(network, config.photo_side, scenes)
     crops, rows = _distinct_crops(scenes, shrink=False)
     parts = [cnn.crop_features(network, list(part)) for part in batched(crops, 8)]
     return Table(np.concatenate(parts), rows)

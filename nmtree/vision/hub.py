@@ -7,8 +7,8 @@ from typing import Any
 
 import torch
 
-from nmtree._device import default_device
 from nmtree.errors import InputError
+from nmtree.runtime.device import default_device
 
 
 @contextmanager

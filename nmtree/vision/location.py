@@ -9,7 +9,7 @@ _NEIGHBOURS = 5
 
 def location_features(regions: Regions, width: int, height: int) -> np.ndarray:
     """(K, 30). Corners lie in [-1, 1]; offsets and area ratios are log-compressed."""
-    boxes, labels = regions.boxes, np.array(regions.labels)
+    boxes, categories = regions.boxes, np.array(regions.categories)
     sides = np.maximum(boxes[:, 2:] - boxes[:, :2], 1)
     areas = sides.prod(1)
     features = np.zeros((len(boxes), 1 + _NEIGHBOURS, 5), np.float32)
@@ -18,7 +18,7 @@ def location_features(regions: Regions, width: int, height: int) -> np.ndarray:
 
     centres = boxes[:, :2] + boxes[:, 2:]
     distance = np.square(centres[:, None] - centres).sum(2)
-    distance[labels[:, None] != labels] = np.inf
+    distance[categories[:, None] != categories] = np.inf
     np.fill_diagonal(distance, np.inf)
     by_place = np.lexsort(boxes.T)  # so that ties do not depend on the order of the regions
     nearest = by_place[np.argsort(distance[:, by_place], axis=1, kind="stable")[:, :_NEIGHBOURS]]

@@ -1,0 +1,65 @@
+"""From one evaluation's predictions to its rows of `metrics.csv`."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import pandas as pd
+
+from nmtree.evaluation.statistics import percentage
+from nmtree.preparation.prepared import Description
+
+COLUMNS = [
+    *("method", "variant", "dataset", "split", "regions", "features", "metric", "value"),
+    *("ci_low", "ci_high", "n", "n_images", "seed", "run", "n_official"),
+]
+
+
+def _terms(rows: pd.DataFrame, dataset: str) -> Iterator[tuple[str, pd.Series, pd.Series]]:
+    """Each metric that the predictions allow, as what it counts and what that is out of."""
+    ones = pd.Series(1, rows.index)
+    if dataset == "visual_genome":
+        yield "p@1_subj", rows.correct, ones
+        if "object_correct" in rows:
+            yield "p@1_pair", rows.correct & rows.object_correct, ones
+        return
+    yield "accuracy", rows.correct, ones
+    if "reachable" in rows:
+        yield "candidate_recall", rows.reachable, ones
+        if len(masked := rows[rows.mask_either > 0]):
+            yield "pr@0.5", 2 * masked.mask_both >= masked.mask_either, ones[masked.index]
+            yield "overall_iou", masked.mask_both, masked.mask_either
+    if "contexts" in rows:
+        yield "context_accuracy", rows.contexts_found, rows.contexts
+        yield "context_accuracy_bottom_up", rows.contexts_bottom_up, rows.contexts
+    elif "object_correct" in rows:  # CMN has one object, which stands for the first context
+        yield "context_accuracy", rows.object_correct, ones
+
+
+def measure(predictions: pd.DataFrame, about: Description, pooled: bool) -> list[dict[str, Any]]:
+    """The columns that do not depend on the run. `pooled` adds all splits together."""
+    groups = dict(list(predictions.groupby("split", sort=False)))
+    splits = {name: groups[name] for name in about.splits if name in groups}
+    official = dict(about.official)
+    if pooled and len(splits) > 1:
+        official["pooled"] = sum(official.get(name, 0) for name in splits)
+        splits["pooled"] = predictions
+    result = []
+    for split, rows in splits.items():
+        for metric, hits, out_of in _terms(rows, about.dataset):
+            if about.perturbation and metric != "accuracy":
+                continue
+            row = {
+                "dataset": about.dataset,
+                "split": split,
+                "regions": about.regions,
+                "metric": f"{metric}_{about.perturbation}" if about.perturbation else metric,
+                "n_official": official.get(split) or None,
+            }
+            result.append(row | percentage(rows.image[hits.index], hits, out_of)._asdict())
+    return result
+
+
+def as_frame(rows: Any) -> pd.DataFrame:
+    """Rows of `metrics.csv`, with its columns and their types."""
+    types = dict.fromkeys(("value", "ci_low", "ci_high"), "float") | {"n_official": "Int64"}
+    return pd.DataFrame(rows, columns=COLUMNS).astype(types).round(3)

@@ -1,0 +1,104 @@
+"""Finding what `work/` already holds for a job: its prepared files, and its finished run."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from nmtree import config, methods
+from nmtree.data import names
+from nmtree.errors import InputError
+from nmtree.experiment.plan import Job
+from nmtree.experiment.records import Evaluation, Record, Stored, is_whole
+from nmtree.models.batch import Batch, Examples
+from nmtree.models.loss import losses
+from nmtree.preparation.prepared import Prepared
+from nmtree.preparation.spec import Spec
+from nmtree.runtime.files import digest, file_digest, work_dir
+from nmtree.training.fingerprint import code_fingerprint
+
+TRAINING_VERSION = 1  # raise it when the same model and settings would give other weights
+EVALUATION_VERSION = 2
+
+
+def prepared_path(spec: Spec) -> Path:
+    """The spec's prepared file, made if it is missing."""
+    if names.is_prepared(spec.dataset):
+        return Path(spec.dataset)
+    from nmtree.preparation.prepare import prepare  # a prepared file trains without its libraries
+
+    return prepare(spec)
+
+
+def _data_fingerprint(spec: Spec) -> str:
+    if names.is_prepared(spec.dataset):
+        return file_digest(Path(spec.dataset))
+    from nmtree.preparation.sources import fingerprint
+
+    return fingerprint(spec)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pointer(Stored):
+    """Names a job's run, so that finding it needs no prepared data."""
+
+    run: str
+    evaluations: list[str]
+    code: str = ""
+
+    @property
+    def folder(self) -> Path:
+        return work_dir() / "runs" / self.run
+
+
+class RunCache:
+    """It looks at each input file and each model's code once, so make a new one for each task."""
+
+    def __init__(self) -> None:
+        self._data: dict[Spec, str] = {}
+        self._code: dict[str, str] = {}
+
+    def code(self, method: str) -> str:
+        if method not in self._code:
+            builder = methods.get(method).builder
+            self._code[method] = code_fingerprint(builder, Batch, Examples, losses)
+        return self._code[method]
+
+    def pointer_path(self, job: Job) -> Path:
+        start = None
+        if isinstance(job.start, Job):
+            start = self.pointer_path(job.start).name
+        elif job.start:
+            start = file_digest(job.start)
+        for spec in job.specs:
+            if spec not in self._data:
+                self._data[spec] = _data_fingerprint(spec)
+        data, settings = [self._data[spec] for spec in job.specs], config.changed(*job.settings)
+        key = digest(TRAINING_VERSION, EVALUATION_VERSION, job.label, settings, data, start)
+        return work_dir() / "jobs" / f"{key}.json"
+
+    def _pointer(self, job: Job) -> Pointer | None:
+        try:
+            path = self.pointer_path(job)
+        except InputError:  # its data is missing
+            return None
+        return Pointer.load(path) if is_whole(Pointer, path) else None
+
+    def is_outdated(self, job: Job) -> bool:
+        """Whether the job has a run, but one that other code of its model made."""
+        pointer = self._pointer(job)
+        return pointer is not None and pointer.code != self.code(job.method)
+
+    def is_damaged(self, job: Job) -> bool:
+        """Whether the job had a run, of which a file was deleted or cut short since."""
+        pointer = self._pointer(job)
+        if pointer is None:
+            return False
+        paths = [pointer.folder / f"{name}.json" for name in pointer.evaluations]
+        evaluated = all(is_whole(Evaluation, path) for path in paths)
+        return not (evaluated and is_whole(Record, pointer.folder / "run.json"))
+
+    def finished(self, job: Job) -> Pointer | None:
+        return None if self.is_outdated(job) or self.is_damaged(job) else self._pointer(job)
+
+
+def load_prepared(spec: Spec) -> Prepared:
+    return Prepared.load(prepared_path(spec))

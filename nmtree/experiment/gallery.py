@@ -1,0 +1,65 @@
+"""The examples of one prepared file, with the pictures and masks that its dataset has."""
+
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from nmtree.data import names
+from nmtree.data.records import Regions, Scene
+from nmtree.experiment.cache import load_prepared
+from nmtree.explanation.example import Example
+from nmtree.explanation.sketch import picture
+from nmtree.preparation.selection import Selection, select
+from nmtree.preparation.spec import Spec
+from nmtree.vision import masks
+from nmtree.vision.encoders import Encoders
+
+
+class Gallery:
+    """A `row` is an expression's number in the prepared file."""
+
+    def __init__(self, spec: Spec) -> None:
+        self._spec, self.prepared = spec, load_prepared(spec)
+
+    @cached_property
+    def _selection(self) -> Selection | None:
+        """None for a file that came without its dataset."""
+        return None if names.is_prepared(self._spec.dataset) else select(self._spec, Encoders())
+
+    def scene(self, row: int) -> Scene:
+        """As the model met it."""
+        arrays, image = self.prepared.arrays, self.prepared.arrays.image[row]
+        if self._selection:
+            return self._selection.scenes[image]
+        first = arrays.region_count[:image].sum()
+        own = slice(first, first + arrays.region_count[image])
+        regions = Regions(arrays.boxes[own], tuple(self.prepared.spelt("category", own)))
+        width, height = arrays.image_size[image].tolist()
+        return Scene(self.prepared.about.images[image], width, height, regions)
+
+    def images_with_pictures(self) -> set[str]:
+        return {s.id for s in self._selection.scenes if s.picture} if self._selection else set()
+
+    def example(self, row: int, with_masks: bool = False) -> Example:
+        """Without an answer."""
+        scene, target = self.scene(row), int(self.prepared.arrays.target[row])
+        example = Example(
+            expression=self.prepared.about.texts[row],
+            picture=picture(scene),
+            regions=scene.regions,
+            tree=self.prepared.tree(row),
+            truth=target if target >= 0 else None,
+            true_box=self.prepared.arrays.true_box[row],
+        )
+        if not (with_masks and self._selection and scene.regions.masks):
+            return example
+        images = self.prepared.arrays.image
+        annotated = self._selection.annotated[images[row]]
+        expression = annotated.expressions[row - np.searchsorted(images, images[row])]
+        true = annotated.regions.masks[expression.target] if annotated.regions.masks else None
+        *found, true_mask = (
+            masks.decode(masks.run_lengths(mask, scene.width, scene.height))
+            for mask in (*scene.regions.masks, true)
+        )
+        return replace(example, masks=found, true_mask=true_mask)

@@ -1,0 +1,185 @@
+"""Doing a plan's work: preparing its data, then training and evaluating each job.
+
+A run's folder is named by a hash of its data's content, its model's code, its settings and its
+seed. The commit is recorded, but is no part of that key.
+"""
+
+import os
+import time
+from dataclasses import asdict
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import torch
+
+from nmtree.config import changed
+from nmtree.data import names
+from nmtree.evaluation.metrics import measure
+from nmtree.evaluation.predictions import predict
+from nmtree.experiment import records
+from nmtree.experiment.cache import (
+    EVALUATION_VERSION,
+    TRAINING_VERSION,
+    Pointer,
+    RunCache,
+    load_prepared,
+    prepared_path,
+)
+from nmtree.experiment.plan import Job
+from nmtree.experiment.records import Evaluation, Record, is_whole, sizes_of
+from nmtree.preparation.prepared import Prepared
+from nmtree.preparation.spec import Spec
+from nmtree.runtime.device import default_device, threads
+from nmtree.runtime.files import digest, file_digest, work_dir
+from nmtree.runtime.frames import write_csv
+from nmtree.runtime.parallel import lock, rank, share
+from nmtree.training import loop
+from nmtree.training.checkpoint import Checkpoint
+
+_POOR_PERCENTILE = 5
+
+
+def _source_specs(jobs: list[Job]) -> list[Spec]:
+    return [spec for job in jobs for spec in job.specs if not names.is_prepared(spec.dataset)]
+
+
+def has_data(jobs: list[Job]) -> bool:
+    if not (specs := _source_specs(jobs)):
+        return True
+    from nmtree.preparation import sources  # a prepared file trains without its libraries
+
+    return not sources.missing(specs)[0]
+
+
+def require_data(jobs: list[Job]) -> None:
+    if specs := _source_specs(jobs):
+        from nmtree.preparation import sources
+
+        sources.require(specs)
+
+
+def prepare(jobs: list[Job]) -> pd.DataFrame:
+    """Returns the size of each split of each file."""
+    require_data(jobs)
+    specs = list({spec.digest(): spec for job in jobs for spec in job.specs}.values())
+    turn = rank() * len(specs) // int(os.environ.get("WORLD_SIZE", "1"))
+    summary = []
+    for spec in specs[turn:] + specs[:turn]:  # ranks start on different files
+        path = prepared_path(spec)
+        if not spec.perturbation:
+            summary += [row | {"file": path.name} for row in Prepared.load(path).summary()]
+    return pd.DataFrame(summary)
+
+
+def train(jobs: list[Job], force: bool = False) -> None:
+    """Make the run of every job that has none; with `force`, of every job."""
+    require_data(jobs)
+    cache = RunCache()
+    for job in share(jobs, lambda job: cache.pointer_path(job).with_suffix(".lock")):
+        if force or not cache.finished(job):
+            reason = ""
+            if cache.is_outdated(job):
+                reason = " again, because its model's code has changed"
+            elif cache.is_damaged(job):
+                reason = " again, because one of its files is missing or cut short"
+            print(f"Running {job.label}{reason}", flush=True)
+            folder = _fit(job, cache, force)
+            made = [_evaluate(job, folder, load_prepared(spec)) for spec in job.evaluations]
+            pointer = Pointer(run=folder.name, evaluations=made, code=cache.code(job.method))
+            pointer.save(cache.pointer_path(job))
+
+
+def _calibrate(checkpoint: Checkpoint, prepared: Prepared) -> None:
+    """A match is poor if it is less like the expression than nearly all true regions are."""
+    data = prepared.examples(checkpoint.vocabularies, torch.device("cpu"))
+    rows = prepared.rows("train", "val")
+    rows = rows[data.target[rows] >= 0]
+    true = data.whole[data.whole_start[rows] + data.target[rows]]
+    checkpoint.poor_match = float(np.percentile(true, _POOR_PERCENTILE))
+
+
+def _starting_point(job: Job, prepared: Prepared, start: Path | None) -> Checkpoint:
+    torch.manual_seed(job.seed)
+    if start:
+        checkpoint = Checkpoint.load(start).with_appearance(job.settings.model.appearance)
+    else:
+        checkpoint = Checkpoint.new(job.method, job.settings, prepared)
+    checkpoint.check_fits(prepared)
+    if isinstance(job.evaluations[0].predictor, Spec):
+        from nmtree.preparation import categories
+
+        checkpoint.predictor = categories.predictor(job.evaluations[0])
+    return checkpoint
+
+
+def _fit(job: Job, cache: RunCache, force: bool = False) -> Path:
+    """The job's run folder, trained unless a finished run has the same key."""
+    start = _fit(job.start, cache) / "checkpoint.pt" if isinstance(job.start, Job) else job.start
+    prepared, code = load_prepared(job.training), cache.code(job.method)
+    _, model, config = job.settings
+    origin = start and file_digest(start)
+    key = digest(TRAINING_VERSION, code, prepared.hash, changed(model, config), job.seed, origin)
+    folder = work_dir() / "runs" / f"{job.label}-{key[:8]}"
+    with lock(folder / "lock"), threads(config.threads):
+        if is_whole(Record, folder / "run.json") and not force:
+            return folder
+        for stale in folder.glob("*.json"):  # evaluations of the weights that are replaced
+            stale.unlink()
+        if force:
+            (folder / "state.pt").unlink(missing_ok=True)
+        checkpoint = _starting_point(job, prepared, start)
+        history, began = [], time.process_time()
+        if job.trains:
+            state = folder / "state.pt"
+            history = loop.train(checkpoint, prepared, config, job.seed, state, fresh=not start)
+            if model.appearance != "none" and checkpoint.poor_match is None:
+                _calibrate(checkpoint, prepared)
+        checkpoint.save(folder / "checkpoint.pt")
+        record = Record(
+            method=job.method,
+            variant=job.variant,
+            seed=job.seed,
+            dataset=prepared.about.dataset,
+            features=prepared.about.features,
+            notes=prepared.about.notes,
+            settings={name: asdict(part) for name, part in job.settings._asdict().items()},
+            data_hash=prepared.hash,
+            n_train=len(prepared.rows("train")) if job.trains else 0,
+            n_train_official=prepared.about.official.get("train"),
+            start=str(start) if start else None,
+            device=default_device().type,
+            cpu_seconds=time.process_time() - began,
+            history=history,
+            commit=records.commit(),
+            versions=records.versions(),
+            code=code,
+            sizes=sizes_of(folder / "checkpoint.pt"),
+        )
+        record.save(folder / "run.json")
+        (folder / "state.pt").unlink(missing_ok=True)
+    return folder
+
+
+def _evaluate(job: Job, folder: Path, prepared: Prepared) -> str:
+    """Predict and measure, unless that is done. Returns the evaluation's name within the run."""
+    about = prepared.about
+    kind = about.perturbation or about.regions
+    name = f"{about.dataset}-{kind}-{digest(EVALUATION_VERSION, prepared.hash, vars(about))[:8]}"
+    if is_whole(Evaluation, folder / f"{name}.json"):
+        return name
+    splits = [split for split in about.splits if split not in names.LEARNING or not job.trains]
+    with threads(job.settings.train.threads):
+        predictions, assembly = predict(Checkpoint.load(folder), prepared, splits)
+    write_csv(predictions, folder / f"{name}.csv")
+    if len(assembly) and kind in ("gt", "gt_boxes"):
+        write_csv(assembly, folder / f"{name}.modules.csv")
+    evaluation = Evaluation(
+        dataset=about.dataset,
+        kind=kind,
+        notes=about.notes,
+        metrics=measure(predictions, about, pooled=job.joint or not job.trains),
+        sizes=sizes_of(folder / f"{name}.csv", folder / f"{name}.modules.csv"),
+    )
+    evaluation.save(folder / f"{name}.json")
+    return name

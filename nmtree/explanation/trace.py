@@ -1,0 +1,148 @@
+"""One forward pass as plain data, indexed by node, for figures and for JSON."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from nmtree.errors import InputError
+from nmtree.language.tree import Tree, noun_phrases
+from nmtree.models.batch import Batch
+from nmtree.models.loss import answer_scores, decide
+from nmtree.models.output import MODULES, Internals, Output
+from nmtree.preparation.prepared import Prepared
+from nmtree.runtime.device import default_device
+from nmtree.training.checkpoint import Checkpoint
+
+
+@dataclass(frozen=True)
+class Node:
+    """One word. Each list has a probability for every region, or is None if it does not apply."""
+
+    word: str
+    tag: str
+    label: str  # the dependency label
+    parent: int  # -1 at the root
+    module: str | None = None  # Single, Sum or Comp; None for a model without a tree
+    scores: list[float] | None = None  # what the node passes up
+    context: list[float] | None = None  # a Comp's beta (Eq. 12)
+    belief: list[float] | None = None  # the region it stands for, given the whole expression
+    phrase: str | None = None  # a noun's own words, where their appearance is scored
+    appearance: list[float] | None = None  # how well each crop fits those words
+    attention: dict[str, float] = field(default_factory=dict)  # Chain's one, or CMN's three
+
+
+@dataclass(frozen=True)
+class Trace:
+    method: str
+    text: str
+    nodes: list[Node]
+    scores: list[float]  # a probability for each region
+    index: int  # the chosen region
+    object: int | None = None  # CMN's object for it
+    maps: dict[str, list[float]] = field(default_factory=dict)  # whole; CMN's subject and object
+
+
+@torch.no_grad()
+def _forward(checkpoint: Checkpoint, batch: Batch, flip: Sequence[int] = ()) -> Output:
+    """The ordinary pass over one expression, with the nodes `flip` given their other module."""
+    model = checkpoint.model.to(batch.device).eval()
+    if not flip:
+        return model(batch, trace=True)
+    inner = np.argsort(batch.place)[batch.inner] if getattr(model, "comp", None) else []
+    if wrong := set(flip) - set(inner):
+        raise InputError(f"Node {min(wrong)} cannot be flipped: only a Sum or a Comp can.")
+    marked = np.isin(np.arange(len(batch.place)), batch.place[list(flip)])
+    return model(batch, trace=True, flip=batch.send(marked))
+
+
+def _in_word_order(inside: Internals, batch: Batch) -> Internals:
+    """One expression's internals on the CPU, with what lies on `node_regions` as (N, K)."""
+
+    def by_node(values: Tensor | None) -> Any:
+        return None if values is None else values.float().cpu()[batch.place]
+
+    def by_node_and_region(values: Tensor | None) -> Any:
+        return None if values is None else by_node(values.view(len(batch.place), -1))
+
+    return Internals(
+        x=None if inside.x is None else inside.x.float().cpu(),
+        e=by_node(inside.e),
+        h=by_node(inside.h),
+        y=by_node(inside.y),
+        module=by_node(inside.module),
+        attention={name: by_node(values) for name, values in inside.attention.items()},
+        single=by_node_and_region(inside.single),
+        scores=by_node_and_region(inside.scores),
+        context=by_node_and_region(inside.context),
+        belief=by_node_and_region(inside.belief),
+        appearance=by_node_and_region(inside.appearance),
+        terms={name: values.float().cpu() for name, values in inside.terms.items()},
+    )
+
+
+def _node(tree: Tree, number: int, inside: Internals, phrase: str) -> Node:
+    def probabilities(scores: Tensor | None) -> list[float] | None:
+        return None if scores is None else scores[number].softmax(0).tolist()
+
+    module = None if inside.module is None else MODULES[int(inside.module[number])]
+    context = inside.context if module == "Comp" else None
+    return Node(
+        word=tree.words[number],
+        tag=tree.tags[number],
+        label=tree.dependencies[number],
+        parent=tree.parents[number],
+        module=module,
+        scores=probabilities(inside.scores),
+        context=None if context is None else context[number].tolist(),
+        belief=None if inside.belief is None else inside.belief[number].tolist(),
+        phrase=phrase or None,
+        appearance=probabilities(inside.appearance) if phrase else None,
+        attention={name: float(values[number]) for name, values in inside.attention.items()},
+    )
+
+
+class Tracer:
+    """A model on a prepared dataset, one expression at a time."""
+
+    def __init__(self, checkpoint: Checkpoint, prepared: Prepared) -> None:
+        checkpoint.check_fits(prepared)
+        self.checkpoint, self.prepared = checkpoint, prepared
+        self._data = prepared.examples(checkpoint.vocabularies, default_device())
+
+    def _batch(self, row: int) -> Batch:
+        return Batch(self._data, np.array([row]), default_device())
+
+    def tensors(self, row: int) -> dict[str, Tensor]:
+        """All that the pass computes, by the names of `Internals`, and the scores as "answer"."""
+        batch = self._batch(row)
+        output = _forward(self.checkpoint, batch)
+        inside = _in_word_order(output.internals, batch)
+        found = {name: value for name, value in vars(inside).items() if isinstance(value, Tensor)}
+        for name, values in inside.attention.items():
+            found[name if name == "attention" else f"attention_{name}"] = values
+        found |= inside.terms
+        if output.pair_scores is not None:
+            found["pair_scores"] = output.pair_scores.cpu().view(int(batch.is_choice.sum()), -1)
+        return found | {"answer": output.scores.float().cpu()}
+
+    def trace(self, row: int, flip: Sequence[int] = ()) -> Trace:
+        batch, tree = self._batch(row), self.prepared.tree(row)
+        output = _forward(self.checkpoint, batch, flip)
+        inside = _in_word_order(output.internals, batch)
+        phrases = [""] * len(tree.words)
+        if inside.appearance is not None and self.checkpoint.config.appearance == "phrases":
+            phrases = noun_phrases(tree)
+        (best,), (other,) = decide(output, batch)
+        return Trace(
+            method=self.checkpoint.method,
+            text=self.prepared.about.texts[row],
+            nodes=[_node(tree, number, inside, phrase) for number, phrase in enumerate(phrases)],
+            scores=answer_scores(output, batch).float().softmax(0).tolist(),
+            index=int(best),
+            object=int(other) if other >= 0 else None,
+            maps={name: scores.softmax(0).tolist() for name, scores in inside.terms.items()},
+        )

@@ -1,0 +1,126 @@
+"""`nmtree.ground`: find what an expression refers to, in anyone's photo."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, overload
+
+import numpy as np
+from PIL import Image
+
+from nmtree.config import DataConfig
+from nmtree.data.photos import Loaded, read_photo
+from nmtree.data.records import Regions, Scene, check_expression, checked_boxes
+from nmtree.errors import InputError
+from nmtree.grounding import inference
+from nmtree.grounding.inference import IN_MEMORY, EncodedScene
+from nmtree.grounding.result import Grounding
+from nmtree.runtime.files import stamp
+from nmtree.training.checkpoint import Checkpoint, locate
+from nmtree.vision.masks import decode
+
+
+@functools.lru_cache(maxsize=2)
+def _checkpoint(path: Path, _stamp: object) -> Checkpoint:
+    return Checkpoint.load(path)
+
+
+def _given_regions(boxes: Any, labels: Any, image: Image.Image) -> Regions:
+    corners = checked_boxes(boxes, *image.size, "boxes")
+    names = [None] * len(corners) if labels is None else labels
+    if isinstance(names, str) or not hasattr(names, "__len__") or len(names) != len(corners):
+        raise InputError(f"labels must be a list with a name for each of the {len(corners)} boxes.")
+    if not all(name is None or isinstance(name, str) for name in names):
+        raise InputError('labels must be names such as "person", or None.')
+    return Regions(corners, tuple((name or "").strip().lower() for name in names))
+
+
+def _answer(
+    encoded: EncodedScene, row: int, image: Image.Image, segmenter: str | None
+) -> Grounding:
+    trace, limit = encoded.tracer.trace(row), encoded.tracer.checkpoint.poor_match
+    regions, warning, mask = encoded.scene.regions, None, None
+    similarity = encoded.tracer.prepared.arrays.whole.reshape(-1, len(regions))
+    if limit is not None and len(similarity) and similarity[row, trace.index] < limit:
+        warning = "Poor match: the best region looks little like the expression."
+    if segmenter:
+        masked = IN_MEMORY.with_masks(segmenter, [encoded.scene])[0]
+        mask = decode(masked.masks[trace.index])
+    return Grounding(
+        text=trace.text,
+        box=tuple(regions.boxes[trace.index].tolist()),
+        index=trace.index,
+        scores=np.array(trace.scores),
+        boxes=regions.boxes,
+        labels=regions.categories,
+        trace=trace,
+        warning=warning,
+        mask=mask,
+        _image=image,
+    )
+
+
+def _no_regions(text: str, image: Image.Image) -> Grounding:
+    return Grounding(
+        text=text,
+        box=None,
+        index=None,
+        scores=np.zeros(0),
+        boxes=np.zeros((0, 4), np.float32),
+        labels=(),
+        trace=None,
+        warning="The detector found nothing in this photo. Give boxes of your own.",
+        mask=None,
+        _image=image,
+    )
+
+
+@overload
+def ground(image: Any, text: str, **options: Any) -> Grounding: ...
+@overload
+def ground(image: Any, text: list[str] | tuple[str, ...], **options: Any) -> list[Grounding]: ...
+def ground(  # type: ignore[misc]
+    image: Any,
+    text: str | Sequence[str],
+    *,
+    boxes: Any = None,
+    labels: Sequence[str | None] | None = None,
+    masks: bool = False,
+    weights: str | Path = "shipped",
+    detector: str = DataConfig.detector,
+    segmenter: str = DataConfig.segmenter,
+) -> Grounding | list[Grounding]:
+    """Find the region of `image` that `text` refers to.
+
+    Args:
+        image: a path, a PIL image or an array. The latest photos stay encoded in memory.
+        text: an expression, or a list of them for a list of results.
+        boxes: the candidates, as pixel x1, y1, x2, y2; by default the detector's.
+        labels: a COCO category for each box. Missing and unknown ones are predicted.
+        masks: whether to segment the answer.
+        weights: "shipped", a checkpoint, or a run's folder.
+        detector, segmenter: Hugging Face models, by name or from a folder.
+    """
+    several = isinstance(text, list | tuple)
+    texts = [check_expression(each) for each in (text if several else [text])]
+    if not texts:
+        raise InputError("The list of expressions is empty.")
+    if boxes is None and labels is not None:
+        raise InputError("labels need boxes.")
+    photo = read_photo(image)
+    regions = Regions(np.zeros((0, 4), np.float32), ())
+    if boxes is not None:
+        regions = _given_regions(boxes, labels, photo)
+    path = locate(weights)
+    checkpoint = _checkpoint(path, path.exists() and stamp(path))
+    scene = Scene("photo", *photo.size, regions, picture=Loaded(photo))
+    if boxes is None:
+        scene = replace(scene, regions=inference.detect(scene, detector))
+
+    if len(scene.regions):
+        encoded, segment = inference.encode(checkpoint, scene, texts), segmenter if masks else None
+        results = [_answer(encoded, row, photo, segment) for row in range(len(texts))]
+    else:
+        results = [_no_regions(each, photo) for each in texts]
+    return results if several else results[0]

@@ -1,0 +1,46 @@
+"""A trained model on one scene, through the same steps as a whole dataset."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from nmtree.data.records import Expression, Regions, Scene
+from nmtree.errors import InputError
+from nmtree.explanation.trace import Tracer
+from nmtree.plus.similarity import similarities
+from nmtree.preparation import categories
+from nmtree.preparation.encode import encode as encode_scenes
+from nmtree.preparation.encode import parse_scenes
+from nmtree.runtime.store import MemoryStore
+from nmtree.training.checkpoint import Checkpoint
+from nmtree.vision.encoders import Encoders
+from nmtree.vision.features import describe
+
+IN_MEMORY = Encoders(MemoryStore)
+_DETECTOR_SIDE = 480  # as in the `photos` profile, which measures `nmtree.ground`
+
+
+class EncodedScene(NamedTuple):
+    scene: Scene  # with its predicted categories
+    tracer: Tracer  # a row for each expression
+
+
+def encode(checkpoint: Checkpoint, scene: Scene, texts: Sequence[str]) -> EncodedScene:
+    """The scene with new expressions, whose answers nobody knows, as the model reads them."""
+    config = checkpoint.data_config
+    if config.features == "mattnet":
+        raise InputError("This checkpoint needs MAttNet's features, which a new photo lacks.")
+    scenes = [replace(scene, expressions=tuple(Expression(text, "new", -1) for text in texts))]
+    if checkpoint.predictor:
+        scenes, _ = categories.complete(scenes, checkpoint.predictor, config.image_text, IN_MEMORY)
+    trees = parse_scenes(scenes, IN_MEMORY)
+    features = describe(config.features, config, scenes, IN_MEMORY)
+    prepared = encode_scenes(scenes, trees, config.features, features)
+    if checkpoint.config.appearance != "none":
+        arrays = prepared.arrays
+        arrays.whole, arrays.phrase = similarities(scenes, trees, config.image_text, IN_MEMORY)
+    return EncodedScene(scenes[0], Tracer(checkpoint, prepared))
+
+
+def detect(scene: Scene, detector: str) -> Regions:
+    return IN_MEMORY.detections(detector, _DETECTOR_SIDE, [scene])[0]

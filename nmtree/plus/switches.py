@@ -1,0 +1,179 @@
+"""Two switches on the papers' models: exact Comp, and open-vocabulary appearance."""
+
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from nmtree.config import ModelConfig
+from nmtree.language.tree import SUBJECT
+from nmtree.models.batch import Batch, Pairs
+from nmtree.models.chain import Chain
+from nmtree.models.comp import Comp, Composed
+from nmtree.models.inputs import Sizes
+from nmtree.models.nmtree import BottomUp, NMTree
+from nmtree.models.output import Output
+from nmtree.models.scores import PairTerms
+
+
+def pair_geometry(first: Tensor, second: Tensor) -> Tensor:
+    """How box `second` lies relative to box `first`: two (P, 4) in [-1, 1] to (P, 10)."""
+    size, other_size = ((box[:, 2:] - box[:, :2]).clamp_min(0.01) for box in (first, second))
+    offset = (second[:, :2] + second[:, 2:] - first[:, :2] - first[:, 2:]) / 2
+    shared = first[:, 2:].minimum(second[:, 2:]) - first[:, :2].maximum(second[:, :2])
+    overlap = shared.clamp_min(0).prod(1, keepdim=True)
+    covered = [overlap / size.prod(1, keepdim=True), overlap / other_size.prod(1, keepdim=True)]
+    in_sizes = (2 * offset / (size + other_size)).asinh()
+    ratio = (other_size / size).log()
+    return torch.cat([2 * offset, 2 * offset.abs(), in_sizes, ratio, *covered], dim=1)
+
+
+class _ExactLevel(NamedTuple):
+    terms: PairTerms
+    pairs: Pairs
+    pair_scores: Tensor  # pair[i, j], on `pairs`
+
+
+class ExactComp(Comp):
+    """Adds logsumexp_j(pair[i, j] + log beta[j]) to Eq. 13, whose average region blurs.
+
+    pair[i, j] scores the relative geometry of two boxes against the node's words.
+    """
+
+    def __init__(self, region_size: int, config: ModelConfig) -> None:
+        super().__init__(region_size, config)
+        size = config.pair_size
+        self.geometry = nn.Sequential(nn.Linear(10, size), nn.ReLU(), nn.Linear(size, size))
+        self.relation = nn.Linear(config.embedding_size, size)
+
+    def prepare(self, batch: Batch, x: Tensor, e: Tensor, h: Tensor) -> list[Any]:
+        y, boxes = self.language(batch, e, h), batch.location[:, :4].to(e.dtype)
+        both = batch.region_pairs
+        geometry = self.geometry(pair_geometry(both.by_row(boxes), both.by_column(boxes)))
+        terms = self.pair.terms(x, y, batch.inner_regions).parts(batch.inner_counts)
+        levels: list[_ExactLevel | None] = []
+        for own, relation in zip(terms, self.relation(y).split(batch.inner_counts), strict=True):
+            if len(relation):
+                pairs = batch.pairs(own.regions)
+                levels.append(_ExactLevel(own, pairs, pairs.of_row.dot(relation, geometry)))
+            else:
+                levels.append(None)
+        return levels
+
+    def forward(self, scores: Tensor, level: Any) -> Composed:
+        log_beta, pairs = level.terms.regions.log_softmax(scores), level.pairs.of_entry
+        beta = log_beta.exp()
+        joint = level.pair_scores + pairs.by_column(log_beta)
+        return Composed(self.pair(beta, level.terms) + pairs.logsumexp(joint), beta)
+
+    def hand_down(self, belief: Tensor, beta: Tensor, level: Any) -> Tensor:
+        """From p(i), the nodes' own regions, to p(j) = sum_i p(j | i) p(i), their contexts."""
+        pairs = level.pairs.of_entry
+        joint = level.pair_scores + pairs.by_column(beta.clamp_min(1e-38).log())
+        return pairs.sum_columns(pairs.softmax(joint) * pairs.by_row(belief))
+
+
+class Appearance(nn.Module):
+    """Weights on the cosines between crops and words. `mode` is "whole" or "phrases"."""
+
+    UNIT = 20.0  # cosines differ by hundredths, and the weights should be of order one
+
+    def __init__(self, mode: str) -> None:
+        super().__init__()
+        self.mode = mode
+        self.structure = nn.Parameter(torch.tensor(1.0))
+        self.whole = nn.Parameter(torch.tensor(1.0))
+        self.subject = nn.Parameter(torch.tensor(0.0))
+        self.context = nn.Parameter(torch.tensor(0.0))
+
+    def at_nodes(self, batch: Batch) -> Tensor:
+        """Each noun's own phrase, on `batch.node_regions`."""
+        weight = self.subject.where(batch.of_nodes(batch.data.role) == SUBJECT, self.context)
+        weight = weight * (self.UNIT if self.mode == "phrases" else 0.0)
+        return batch.node_regions.by_row(weight) * batch.phrase_similarity()
+
+    def at_root(self, batch: Batch) -> Tensor:
+        """The whole expression, on `batch.candidates`."""
+        return self.UNIT * self.whole * batch.whole_similarity()
+
+
+class SwitchedTree(NMTree):
+    """NMTree with the switches that `config` turns on."""
+
+    def __init__(self, sizes: Sizes, config: ModelConfig, policy: str = "learned") -> None:
+        super().__init__(sizes, config, policy, ExactComp if config.exact_comp else Comp)
+        self.appearance = None if config.appearance == "none" else Appearance(config.appearance)
+
+    def forward(self, batch: Batch, trace: bool = False, flip: Tensor | None = None) -> Output:
+        phrases = self.appearance.at_nodes(batch) if self.appearance else None
+        result, terms = self.bottom_up(batch, flip, phrases), {}
+        if self.appearance:
+            terms["whole"] = self.appearance.at_root(batch)
+            result.levels[0] = self.appearance.structure * result.levels[0] + terms["whole"]
+        output = Output(result.levels[0])
+        if trace:
+            output.internals = result.internals(batch)
+            output.internals.appearance, output.internals.terms = phrases, terms
+            if isinstance(self.comp, ExactComp):
+                output.internals.belief = _top_down(self.comp, batch, result)
+        return output
+
+
+def _top_down(comp: ExactComp, batch: Batch, result: BottomUp) -> Tensor:
+    """Which region each node stands for, given the whole expression.
+
+    Bottom-up, "a blue triangle" lights up every blue triangle. Exact Comp holds p(j | i), so the
+    root's distribution can be handed down through it to the one that the answer relies on.
+    """
+    levels = comp.prepare(batch, result.x, result.e, result.h)
+    choices = result.is_comp.split(batch.inner_counts)
+    handed = batch.candidates.softmax(result.levels[0])
+    beliefs = [handed]
+    for depth in range(1, len(batch.levels)):
+        handed = handed.index_select(0, batch.parent_entries[depth])
+        beliefs.append(handed)
+        if depth in result.composed:
+            beta, level = result.composed[depth].beta, levels[depth]
+            inner, leaves = handed[: len(beta)], handed[len(beta) :]
+            is_comp = level.terms.regions.by_row(choices[depth])
+            inner = torch.lerp(inner, comp.hand_down(inner, beta, level), is_comp)
+            handed = torch.cat([inner, leaves])
+    return torch.cat(beliefs)
+
+
+class ChainWithAppearance(Chain):
+    """The tree's evidence, but with no relation to pass it through."""
+
+    def __init__(self, sizes: Sizes, config: ModelConfig) -> None:
+        super().__init__(sizes, config)
+        self.appearance = Appearance(config.appearance)
+
+    def forward(self, batch: Batch, trace: bool = False) -> Output:
+        output = super().forward(batch, trace)
+        structure = output.scores + batch.sum_over_nodes(self.appearance.at_nodes(batch))
+        output.scores = self.appearance.structure * structure + self.appearance.at_root(batch)
+        return output
+
+
+class SimilarityAlone(nn.Module):
+    """The image-text model as a baseline: the region most like the whole expression."""
+
+    def __init__(self, sizes: Sizes, config: ModelConfig) -> None:
+        super().__init__()
+
+    def forward(self, batch: Batch, trace: bool = False) -> Output:
+        return Output(batch.whole_similarity())
+
+
+def tree(sizes: Sizes, config: ModelConfig, policy: str = "learned") -> nn.Module:
+    """The paper's NMTree, unless a switch is on."""
+    if config.exact_comp or config.appearance != "none":
+        return SwitchedTree(sizes, config, policy)
+    return NMTree(sizes, config, policy)
+
+
+def chain(sizes: Sizes, config: ModelConfig) -> nn.Module:
+    """The paper's Chain, unless the appearance switch is on."""
+    if config.appearance != "none":
+        return ChainWithAppearance(sizes, config)
+    return Chain(sizes, config)

@@ -1,0 +1,246 @@
+"""A prepared dataset: flat arrays and a description, in one HDF5 file.
+
+Reading one needs only torch, numpy and h5py. Words, tags, dependency labels and categories index
+the file's own symbol tables, so any model's vocabulary can be laid over it.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from nmtree.errors import check_format
+from nmtree.language import vocabulary
+from nmtree.language.tree import Tree
+from nmtree.models.assembler import RULE_DEPENDENCIES
+from nmtree.models.batch import Examples
+from nmtree.models.ragged import offsets, upload
+from nmtree.runtime.files import digest, expecting
+from nmtree.runtime.store import Store, pack, read_hdf5, unpack, write_hdf5
+
+FORMAT = 2
+SYMBOLS = ("word", "tag", "dependency", "category")
+_HOST_BYTES = 1 << 30  # larger features stay on disk, and are read batch by batch
+
+
+def _empty() -> Any:
+    return field(default_factory=lambda: np.zeros(0, np.float32))
+
+
+@dataclass(kw_only=True)
+class Arrays:
+    """Regions are numbered within their image, and nodes within their expression; -1 is none.
+
+    An array that does not apply is empty.
+    """
+
+    # A row for each image
+    region_count: np.ndarray
+    first_object: np.ndarray  # regions from here on may be a context; 0 unless there are choices
+    image_size: np.ndarray  # width, height
+    # For each region
+    boxes: np.ndarray
+    location: np.ndarray
+    category: np.ndarray
+    feature_row: np.ndarray = _empty()  # into `feature_table`
+    # For each expression
+    image: np.ndarray
+    split: np.ndarray
+    node_count: np.ndarray
+    target: np.ndarray
+    object: np.ndarray  # the first context
+    choices: np.ndarray
+    true_box: np.ndarray = _empty()
+    mask_area: np.ndarray = _empty()  # of the true mask
+    # For each node, in the order of the words
+    word: np.ndarray
+    tag: np.ndarray
+    dependency: np.ndarray
+    parent: np.ndarray
+    role: np.ndarray  # subject, relation or object, by the parser
+    context: np.ndarray  # the region that the word names, where the dataset knows it
+    # For each expression and each detection of its image, against the truth
+    box_iou: np.ndarray = _empty()
+    mask_both: np.ndarray = _empty()
+    mask_either: np.ndarray = _empty()
+    # The appearance switch: each expression, and each node, with each region of its image
+    whole: np.ndarray = _empty()
+    phrase: np.ndarray = _empty()
+    # Tables
+    feature_table: np.ndarray = _empty()
+    vectors: np.ndarray = _empty()  # a pretrained vector for each of the symbols of `word`
+
+
+@dataclass(kw_only=True)
+class Description:
+    dataset: str = ""
+    regions: str = "gt"
+    perturbation: str = ""
+    features: str
+    feature_size: int = 0
+    feature_keys: list[str] = field(default_factory=list)  # of each image, in `Prepared.store`
+    official: dict[str, int] = field(default_factory=dict)  # the size of each whole split
+    notes: list[str] = field(default_factory=list)
+    splits: list[str]
+    symbols: dict[str, list[str]]  # for each of SYMBOLS
+    images: list[str]
+    texts: list[str]
+    expression_ids: list[int | str]  # empty text where the dataset has none
+    true_categories: list[str] = field(default_factory=list)
+
+
+def _from_format_1(arrays: dict[str, np.ndarray], about: dict[str, Any]) -> None:
+    """It has two other names, and lacks ids, image sizes and the truth behind detections."""
+    arrays["dependency"] = arrays.pop("label")
+    about["symbols"]["dependency"] = about["symbols"].pop("label")
+    about["perturbation"] = about.pop("probe")
+    about["expression_ids"] = [""] * len(about["texts"])
+    counts, target = arrays["region_count"], arrays["target"]
+    image = np.repeat(np.arange(len(counts)), counts)
+    arrays["image_size"] = np.ones((len(counts), 2), np.int32)
+    np.maximum.at(arrays["image_size"], image, np.ceil(arrays["boxes"][:, 2:]).astype(np.int32))
+    arrays["true_box"] = np.full((len(target), 4), np.nan, np.float32)
+    about["true_categories"] = [""] * len(target)
+    if about["regions"] != "det":
+        region = offsets(counts)[arrays["image"]] + target
+        arrays["true_box"] = arrays["boxes"][region]
+        if about["regions"] == "gt":
+            names = about["symbols"]["category"]
+            about["true_categories"] = [names[n] for n in arrays["category"][region]]
+
+
+@dataclass
+class Prepared:
+    arrays: Arrays
+    about: Description
+    store: Store | None = None  # where the features of photos are, shared between datasets
+
+    def save(self, path: Path) -> None:
+        content = {**vars(self.arrays), "about": pack(vars(self.about))}
+        cache = self.store.folder.name if self.store else ""
+        write_hdf5(path, content, format=FORMAT, cache=cache, hash=self.hash)
+
+    @classmethod
+    def load(cls, path: Path) -> "Prepared":
+        with read_hdf5(path) as file, expecting("a prepared dataset", path):
+            check_format(file.attrs.get("format"), FORMAT, path)
+            arrays = {name: file[name][()] for name in file if name != "about"}
+            about, cache = unpack(file["about"][()]), file.attrs["cache"]
+            if file.attrs["format"] == 1:
+                _from_format_1(arrays, about)
+            store = Store(path.parent.parent / "cache" / cache) if cache else None
+            prepared = cls(Arrays(**arrays), Description(**about), store)
+            prepared.hash = file.attrs["hash"]
+        return prepared
+
+    @cached_property
+    def hash(self) -> str:
+        """Of the content that a model can see, and not of where it came from."""
+        about = self.about
+        seen = about.symbols, about.splits, about.features, about.feature_keys
+        arrays = [digest(name, a.tobytes()) for name, a in vars(self.arrays).items() if a.size]
+        return digest(seen, arrays, self.store and self.store.folder.name)
+
+    def rows(self, *splits: str) -> np.ndarray:
+        """The expressions of some splits."""
+        numbers = [number for number, name in enumerate(self.about.splits) if name in splits]
+        return np.flatnonzero(np.isin(self.arrays.split, numbers))
+
+    def spelt(self, symbol: str, places: Any = slice(None)) -> np.ndarray:
+        """The array of one of SYMBOLS, or some places of it, as text."""
+        return np.array(self.about.symbols[symbol], object)[getattr(self.arrays, symbol)[places]]
+
+    def tree(self, row: int) -> Tree:
+        """An expression's tree, without the places of its words in the text."""
+        first = self.arrays.node_count[:row].sum()
+        nodes = slice(first, first + self.arrays.node_count[row])
+        return Tree(
+            words=self.spelt("word", nodes).tolist(),
+            tags=self.spelt("tag", nodes).tolist(),
+            dependencies=self.spelt("dependency", nodes).tolist(),
+            parents=self.arrays.parent[nodes].tolist(),
+            starts=[],
+        )
+
+    def summary(self) -> list[dict[str, Any]]:
+        """The size of each split."""
+        arrays, about, result = self.arrays, self.about, []
+        for split in about.splits:
+            rows = self.rows(split)
+            images = np.unique(arrays.image[rows])
+            size = {
+                "dataset": about.dataset,
+                "regions": about.regions,
+                "features": about.features,
+                "split": split,
+                "expressions": len(rows),
+                "images": len(images),
+                "words each": round(arrays.node_count[rows].mean(), 1),
+                "regions each": round(arrays.region_count[images].mean(), 1),
+            }
+            result.append(size)
+        return result
+
+    def vocabularies(self) -> dict[str, list[str]]:
+        """From the training split alone."""
+        arrays, training = self.arrays, np.zeros(len(self.arrays.image), bool)
+        training[self.rows("train")] = True
+        images = np.isin(np.arange(len(arrays.region_count)), arrays.image[training])
+        used = dict.fromkeys(SYMBOLS, training.repeat(arrays.node_count))
+        used["category"] = images.repeat(arrays.region_count)
+        return {name: vocabulary.build(self.spelt(name, used[name])) for name in SYMBOLS}
+
+    def examples(self, vocabularies: dict[str, list[str]], device: torch.device) -> Examples:
+        """The dataset as a model with those vocabularies reads it."""
+        symbols, arrays = self.about.symbols, self.arrays
+
+        def ids(symbol: str) -> np.ndarray:
+            return vocabulary.indices(symbols[symbol], vocabularies[symbol])[
+                getattr(arrays, symbol)
+            ]
+
+        return Examples(
+            region_count=arrays.region_count,
+            first_object=arrays.first_object,
+            location=arrays.location,
+            category=ids("category"),
+            features=self.features(device),
+            image=arrays.image,
+            node_count=arrays.node_count,
+            target=arrays.target,
+            object=arrays.object,
+            choices=arrays.choices,
+            word=ids("word"),
+            tag=ids("tag"),
+            dependency=ids("dependency"),
+            parent=arrays.parent,
+            role=arrays.role,
+            rule=np.isin(symbols["dependency"], RULE_DEPENDENCIES)[arrays.dependency],
+            whole=arrays.whole,
+            phrase=arrays.phrase,
+        )
+
+    def features(self, device: torch.device) -> Callable[[np.ndarray], Tensor] | None:
+        """A function from the numbers of regions to their visual features, on the device."""
+        if self.arrays.feature_table.size:
+            table, rows = upload(self.arrays.feature_table, device), self.arrays.feature_row
+            return lambda regions: table.index_select(0, upload(rows[regions], device))
+        store, keys = self.store, self.about.feature_keys
+        if store is None or not any(keys):
+            return None
+        starts = offsets(self.arrays.region_count)
+        room = torch.cuda.mem_get_info(device)[0] // 2 if device.type == "cuda" else _HOST_BYTES
+        if 2 * starts[-1] * self.about.feature_size <= room:
+            table = upload(np.concatenate(store.read([key for key in keys if key])), device)
+            return lambda regions: table.index_select(0, upload(regions, device))
+
+        def from_disk(regions: np.ndarray) -> Tensor:  # a batch holds whole images, in order
+            images = np.unique(np.searchsorted(starts, regions, "right") - 1)
+            return upload(np.concatenate(store.read([keys[image] for image in images])), device)
+
+        return from_disk

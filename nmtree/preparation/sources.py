@@ -1,0 +1,113 @@
+"""The files that a spec reads: where they are, whether they are there, and whether they changed."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+
+from nmtree.data import names
+from nmtree.data.catalog import Dataset
+from nmtree.errors import InputError
+from nmtree.language import parse, vocabulary
+from nmtree.preparation.spec import Spec
+from nmtree.runtime.files import digest, stamp
+from nmtree.vision import mattnet
+
+VERSION = 2  # of preparation, readers and generators included
+
+
+def _existing(path: str | Path, setting: str) -> Path:
+    if not Path(path).is_file():
+        raise InputError(f"The setting {setting} names {path}, which does not exist.")
+    return Path(path)
+
+
+def _candidate_file(spec: Spec) -> Path | None:
+    """The COCO JSON that lists a table's candidates."""
+    choice = spec.config.candidates
+    if not names.is_file(spec.dataset) or choice in ("table", "detector"):
+        return None
+    if choice != "auto":
+        return _existing(choice, "candidates (auto, table, detector or a file)")
+    table = Path(spec.dataset)
+    beside = [table.with_suffix(".json"), table.with_name("instances.json")]
+    return next((path for path in beside if path.is_file()), None)
+
+
+def dataset(spec: Spec) -> Dataset:
+    scenes = 0
+    if spec.dataset in names.GENERATED:
+        scenes = spec.config.scenes
+    elif spec.dataset in (names.JOINT, names.HELD_OUT):
+        scenes = spec.config.held_out_photos
+    return Dataset(spec.dataset, spec.root, scenes, _candidate_file(spec))
+
+
+def with_mattnet(spec: Spec) -> tuple[Spec, dict[str, Path]]:
+    """Settle "mattnet or ...": its files are used if they are there, with their detections."""
+    first, _, other = spec.config.features.partition(" or ")
+    if first != "mattnet":
+        return spec, {}
+    files = mattnet.locate(spec.root, spec.dataset)
+    if not files and not other:
+        raise InputError(f"Cannot find MAttNet's features for {spec.dataset} under {spec.root}.")
+    detector = str(files.get("masks.json") or files.get("dets.json") or spec.config.detector)
+    config = replace(spec.config, features=first if files else other, detector=detector)
+    return replace(spec, config=config), files
+
+
+def _detection_file(spec: Spec) -> Path | None:
+    if spec.regions in ("det", "choices") and spec.config.detector.lower().endswith(".json"):
+        return _existing(spec.config.detector, "detector")
+    return None
+
+
+def uses_photos(spec: Spec) -> bool:
+    spec = with_mattnet(spec)[0]
+    detecting = spec.regions in ("det", "choices") and not _detection_file(spec)
+    return spec.config.features not in ("layout", "mattnet") or spec.appearance or detecting
+
+
+def vector_file(spec: Spec) -> Path | None:
+    if spec.config.vectors == "spacy":
+        return None
+    if spec.config.vectors != "glove":
+        return _existing(spec.config.vectors, "vectors (glove, spacy or a file)")
+    if path := vocabulary.locate_glove(spec.root):
+        return path
+    command = names.download_command(("glove",), spec.root, photos=False)
+    raise InputError(f"Cannot find GloVe. Get it with: {command}")
+
+
+def missing(specs: Iterable[Spec]) -> tuple[list[str], bool]:
+    """What `nmtree download` would have to fetch, and whether with photos."""
+    wanted: set[str] = set()
+    photos = False
+    for spec in set(specs):
+        if spec.dataset not in names.GENERATED and not names.is_file(spec.dataset):
+            source = dataset(spec)
+            if not source.present() or (uses_photos(spec) and not source.photos()):
+                wanted.update(names.parts(spec.dataset))
+                photos |= uses_photos(spec)
+        if spec.config.vectors == "glove" and not vocabulary.locate_glove(spec.root):
+            wanted.add("glove")
+    return sorted(wanted), photos
+
+
+def require(specs: list[Spec]) -> None:
+    """Fail before any work is done, with one command that gets all that is missing."""
+    wanted, photos = missing(specs)
+    if wanted:
+        root = specs[0].root
+        where = f"under {root}" if root else "because neither --data nor NMTREE_DATA is set"
+        command = names.download_command(tuple(wanted), root, photos)
+        raise InputError(f"Data is missing {where}. Get it with: {command}")
+
+
+def fingerprint(spec: Spec) -> str:
+    """Changes when the spec, its input files or this stage do."""
+    source = dataset(spec).fingerprint(uses_photos(spec))
+    spec, files = with_mattnet(spec)
+    paths = [*files.values(), vector_file(spec), _detection_file(spec)]
+    stamps = [stamp(path) for path in paths if path]
+    fitted_on = fingerprint(spec.predictor) if isinstance(spec.predictor, Spec) else None
+    return digest(VERSION, parse.version(), spec.digest(), source, stamps, fitted_on)

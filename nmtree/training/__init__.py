@@ -1,0 +1,3 @@
+"""Checkpoints, and the loop that trains them."""
+
+__all__: list[str] = []

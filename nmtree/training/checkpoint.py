@@ -1,0 +1,185 @@
+"""A model with all that is needed to use it: its settings, vocabularies and kind of features."""
+
+import io
+import json
+import pickle
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from nmtree import methods
+from nmtree.config import DataConfig, ModelConfig, Settings
+from nmtree.errors import InputError, check_format
+from nmtree.language.vocabulary import indices
+from nmtree.models.inputs import Sizes
+from nmtree.preparation.prepared import SYMBOLS, Prepared
+from nmtree.runtime.files import expecting, write_bytes
+from nmtree.vision.categories import CategoryPredictor
+
+FORMAT = 2
+# Format 1's names of weights, by how they start.
+_RENAMED = {
+    "labels.": "dependencies.",
+    "attend_pair.": "comp.attend.",
+    "pair.": "comp.pair.",
+    "exact.": "comp.",
+    "labeller": "predictor",
+}
+SHIPPED = Path(__file__).parent.parent / "weights" / "nmtree_plus.safetensors"
+
+
+def save_state(path: Path, state: dict[str, Any]) -> None:
+    buffer = io.BytesIO()  # torch reports a full disk as a RuntimeError, so Python does the writing
+    torch.save({"format": FORMAT, **state}, buffer)
+    write_bytes(path, buffer.getvalue())
+
+
+def load_state(path: Path) -> dict[str, Any]:
+    """Tensors and plain data, from a torch or safetensors file. No pickled class is ever run."""
+    if not path.is_file():
+        raise InputError(f"The checkpoint {path} does not exist.")
+    try:
+        if path.suffix == ".safetensors":
+            from safetensors import safe_open
+
+            with safe_open(path, "pt") as file:
+                tensors = {name: file.get_tensor(name) for name in file.offset_keys()}
+                state = {**(file.metadata() or {}), "tensors": tensors}
+        else:
+            state = dict(torch.load(path, map_location="cpu", weights_only=True))
+    except pickle.UnpicklingError as error:
+        raise InputError(f"{path} is damaged, or is a pickle that names a class.") from error
+    except Exception as error:  # each reader has its own kinds
+        raise InputError(f"{path} is truncated or not a checkpoint.") from error
+    check_format(state.get("format"), FORMAT, path)
+    return state
+
+
+@dataclass
+class Checkpoint:
+    method: str
+    config: ModelConfig
+    vocabularies: dict[str, list[str]]
+    feature_size: int
+    data: dict[str, Any]  # the data settings that its inputs must be made with
+    predictor: CategoryPredictor | None = None
+    poor_match: float | None = None  # a similarity that few true regions fall below
+    model: nn.Module = field(init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        words, tags, dependencies, categories = (len(self.vocabularies[n]) for n in SYMBOLS)
+        if self.data_config.features != "layout":
+            categories = 0
+        sizes = Sizes(words, tags, dependencies, categories, self.feature_size)
+        self.model = methods.get(self.method).builder(sizes, self.config).eval()
+
+    @property
+    def data_config(self) -> DataConfig:
+        return DataConfig(**self.data)
+
+    @classmethod
+    def new(cls, method: str, settings: Settings, prepared: Prepared) -> "Checkpoint":
+        """An untrained model for the training split of `prepared`."""
+        data = {name: getattr(settings.data, name) for name in ("photo_side", "image_text")}
+        data["features"] = prepared.about.features
+        size = prepared.about.feature_size
+        new = cls(method, settings.model, prepared.vocabularies(), size, data)
+        for name, module in new.model.named_modules():
+            if name.endswith("words") and isinstance(module, nn.Embedding):
+                rows = indices(new.vocabularies["word"], prepared.about.symbols["word"])
+                _start_from(module.weight.data[1:], torch.tensor(prepared.arrays.vectors[rows[1:]]))
+            elif settings.train.xavier:
+                for parameter in module.parameters(recurse=False):
+                    (nn.init.xavier_uniform_ if parameter.ndim > 1 else nn.init.zeros_)(parameter)
+        return new
+
+    def with_appearance(self, appearance: str) -> "Checkpoint":
+        """A copy with that setting of the appearance switch."""
+        copy = replace(self, config=replace(self.config, appearance=appearance))
+        copy.model.load_state_dict(self.model.state_dict(), strict=False)
+        return copy
+
+    def check_fits(self, prepared: Prepared) -> None:
+        mine = self.data_config.features, self.feature_size
+        theirs = prepared.about.features, prepared.about.feature_size
+        if mine != theirs and prepared.arrays.region_count.any():
+            raise InputError(
+                f"The checkpoint was trained on {mine[0]} features of size {mine[1]}, "
+                f"but these are {theirs[0]} features of size {theirs[1]}."
+            )
+        lacking = len(prepared.arrays.boxes) and not len(prepared.arrays.whole)
+        if lacking and self.config.appearance != "none":
+            raise InputError("The checkpoint needs image-text features, and these have none.")
+
+    def save(self, path: Path) -> None:
+        tensors = {
+            name: value.cpu().contiguous() for name, value in self.model.state_dict().items()
+        }
+        header = {
+            "method": self.method,
+            "config": asdict(self.config),
+            "vocabularies": self.vocabularies,
+            "feature_size": self.feature_size,
+            "data": self.data,
+            "poor_match": self.poor_match,
+            "predictor": self.predictor and self.predictor.names,
+        }
+        if self.predictor:
+            tensors["predictor"] = torch.from_numpy(self.predictor.weights)
+        if path.suffix == ".safetensors":
+            from safetensors.torch import save
+
+            write_bytes(path, save(tensors, {"format": str(FORMAT), "header": json.dumps(header)}))
+        else:
+            save_state(path, {"header": json.dumps(header), "tensors": tensors})
+
+    @classmethod
+    def load(cls, source: str | Path) -> "Checkpoint":
+        path = locate(source)
+        state = load_state(path)
+        with expecting("an nmtree checkpoint", path), torch.random.fork_rng([]):
+            header, tensors = json.loads(state["header"]), state["tensors"]
+            if int(state["format"]) == 1:
+                _from_format_1(header, tensors)
+            if header["predictor"]:
+                weights = tensors.pop("predictor").numpy()
+                header["predictor"] = CategoryPredictor(tuple(header["predictor"]), weights)
+            loaded = cls(**header | {"config": ModelConfig(**header["config"])})
+        try:
+            loaded.model.load_state_dict(tensors)
+        except RuntimeError as error:
+            raise InputError(f"The weights in {path} do not fit its own settings.") from error
+        return loaded
+
+
+def _from_format_1(header: dict[str, Any], tensors: dict[str, Tensor]) -> None:
+    """It has the same content under other names."""
+    header["vocabularies"]["dependency"] = header["vocabularies"].pop("label")
+    header["predictor"] = header.pop("labeller")
+    for name in list(tensors):
+        for old, new in _RENAMED.items():
+            if name.startswith(old):
+                tensors[new + name.removeprefix(old)] = tensors.pop(name)
+
+
+def locate(source: str | Path) -> Path:
+    """The file meant by "shipped", by a run's folder, or by a path."""
+    path = SHIPPED if source == "shipped" else Path(source).expanduser().absolute()
+    return path / "checkpoint.pt" if path.is_dir() else path
+
+
+def _start_from(table: Tensor, vectors: Tensor) -> None:
+    """Copy in pretrained vectors; for another size, their whitened principal components."""
+    known = vectors.any(1)
+    vectors = vectors[known].float()
+    if len(vectors) < 2:
+        return
+    if vectors.shape[1] == table.shape[1]:
+        table *= vectors.std()
+    else:
+        components = torch.linalg.svd(vectors - vectors.mean(0), full_matrices=False).U
+        vectors = components[:, : table.shape[1]] * len(vectors) ** 0.5
+    table[known, : vectors.shape[1]] = vectors
