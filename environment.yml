@@ -13,6 +13,7 @@ dependencies:
   - safetensors=0.8.0
   - spacy=3.8.16
   - spacy-model-en_core_web_md=3.8.0
+  - spacy-model-en_core_web_lg=3.8.0
   - numpy=2.5.4
   - scipy=1.18.1
   - pandas=3.0.6

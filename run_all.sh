@@ -53,6 +53,8 @@ build_venv() {
     "$prefix/bin/python" -m spacy download en_core_web_md ||
         fail "Cannot download spaCy's model from its makers. Once they can be reached, run" \
             "this again, or: $prefix/bin/python -m spacy download en_core_web_md"
+    "$prefix/bin/python" -m spacy download en_core_web_lg ||
+        echo "Going on without the word vectors of en_core_web_lg; results will be lower." >&2
 }
 
 # Each mark is written last, so a set-up that was cut short is done again.
@@ -62,8 +64,12 @@ setup() {
         prefix=$root/.conda
         wanted=$(cksum <"$root/environment.yml")
         if [ "$(cat "$prefix/.built" 2>/dev/null)" != "$wanted" ]; then
-            [ -n "$conda" ] || fail "environment.yml has changed, and no conda is on PATH."
-            build_conda "$conda"
+            if [ -n "$conda" ]; then
+                build_conda "$conda"
+            else
+                echo "environment.yml has changed, but no conda is on PATH: $prefix stays." >&2
+                wanted=$(cat "$prefix/.built")
+            fi
         fi
     else
         prefix=$root/.venv

@@ -28,6 +28,7 @@ from nmtree.preparation.prepare import prepare
 from nmtree.preparation.prepared import Prepared
 from nmtree.preparation.spec import Spec
 from nmtree.runtime.device import default_device, threads
+from nmtree.training.checkpoint import Checkpoint
 from nmtree.training.loop import batches
 from nmtree.training.step import Stepper
 
@@ -37,15 +38,15 @@ FEATURES = 3072
 def flops(batch: Batch, config: ModelConfig, region_size: int) -> int:
     """Multiplications and additions that one training step needs, with none for padding.
 
-    Only products are counted, and each once: a leaf has no U h, a parent's U h serves all its
-    children, and fc(x) serves all expressions of an image. The backward pass costs twice the
-    forward one, or once where the input is a frozen feature.
+    Only products are counted, and each once: like nodes share their W e, a leaf has no U h, a
+    parent's U h serves all its children, and fc(x) serves all expressions of an image. The backward
+    pass costs twice the forward one, or once where the input is a frozen feature.
     """
     e, h, a = config.embedding_size, config.hidden_size, config.attention_size
     nodes, parents, inner = len(batch.nodes), len(batch.non_leaves), len(batch.inner)
-    edges = nodes - len(batch)
-    up = e * h * (3 * nodes + parents) + h * h * (3 * parents + edges)
-    down = e * h * (3 * nodes + edges) + h * h * 4 * parents
+    edges, distinct = nodes - len(batch), nodes if config.dropout else len(batch.distinct_nodes[0])
+    up = 4 * e * h * distinct + h * h * (3 * parents + edges)
+    down = 4 * e * h * distinct + h * h * 4 * parents
     attention = (2 * h + 1) * a * (nodes + edges) + (e + 2 * h) * 2 * inner
     with_regions = batch.node_regions.counts
     scores = e * int(2 * with_regions.sum() + 4 * with_regions[batch.inner].sum())
@@ -114,11 +115,46 @@ def _scaling(config: ModelConfig, training: TrainConfig, device: torch.device) -
 
 
 def _reference_step(step: Stepper, batch: Batch) -> None:
-    step.optimizer.zero_grad()
-    for row, scores in enumerate(reference.ground_batch(step.model, batch, sample=True)):
-        loss = -scores.log_softmax(0)[batch.data.target[batch.expressions[row]]]
-        loss.backward()
-    step.optimizer.step()
+    targets = batch.data.target[batch.expressions]
+    scores = reference.ground_batch(step.model, batch, sample=True)
+    each = [-own.log_softmax(0)[target] for own, target in zip(scores, targets, strict=True)]
+    step.update(torch.stack(each).sum(), 1e-3)
+
+
+def _operator_calls(step: Stepper, batch: Batch) -> int:
+    """Of one step, nested ones included."""
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        step(batch, 1e-3)
+    return sum(event.name.startswith("aten::") for event in profile.events())
+
+
+def _compact(steps: int, device: torch.device) -> dict[str, float]:
+    """The demo's NMTree on `nested_shapes`, with the demo's one thread."""
+    values = profiles.load("demo").values("nmtree", "nested_shapes") | {"scenes": 500}
+    settings = Settings.of(values)
+    prepared = Prepared.load(prepare(Spec("nested_shapes", None, settings.data)))
+    checkpoint = Checkpoint.new("nmtree", settings, prepared)
+    examples, size = (
+        prepared.examples(checkpoint.vocabularies, device),
+        settings.train.images_per_step,
+    )
+    step = Stepper(checkpoint.model.to(device).train(), settings.train, device)
+    rng, counts = np.random.default_rng(0), []
+
+    def new_batch() -> Batch:
+        return next(batches(examples, prepared.rows("train"), size, device, rng))
+
+    def work() -> None:
+        counts.append(len(batch := new_batch()))
+        step(batch, 1e-3)
+
+    with threads(settings.train.threads):
+        calls = _operator_calls(step, new_batch())
+        seconds = [_seconds(work, device) for _ in range(5 * steps)]
+    return {
+        "compact_expressions_per_second": round(float(np.median(np.divide(counts, seconds))), 1),
+        "compact_operator_calls_per_step": calls,
+    }
 
 
 def _latency() -> float | None:
@@ -177,6 +213,8 @@ def benchmark(
         plain = _seconds(lambda: _reference_step(step, few), device)
         with torch.no_grad(), torch.autocast(device.type, torch.bfloat16, enabled=step.half):
             inference = run(model.eval(), 2, steps + 2)
+        model.train()
+        calls = _operator_calls(step, next(stream(0, 1)))
         factors = _scaling(config, training, device) if scaling else {}
     counts = [(len(b), flops(b, config, model.regions.size)) for b in stream(2, steps + 2)]
     expressions, operations = map(sum, zip(*counts, strict=True))
@@ -192,6 +230,8 @@ def benchmark(
         "matmul_gflop_per_second": round(peak / 1e9, 1),
         "fraction_of_matmul_peak": round(operations / seconds / peak, 3),
         "peak_memory_mb": round(memory),
+        "operator_calls_per_step": calls,
+        **_compact(steps, device),
         "ground_seconds_per_further_expression": _latency() if latency else None,
         **factors,
     }

@@ -43,8 +43,9 @@ def _reproduce(args: argparse.Namespace) -> None:
         return
     jobs = study.plan.jobs()
     runner.require_data(jobs)
-    with reproduce.ranks(args.jobs or reproduce.default_jobs(jobs), args.argv):
-        steps = reproduce.reproduce(study.name, {"dataset": ""} | _parameters(args))
+    processes = args.jobs or reproduce.default_jobs(jobs)
+    with reproduce.ranks(processes, args.argv):
+        steps = reproduce.reproduce(study.name, {"dataset": ""} | _parameters(args), processes)
     if rank() == 0:
         print(f"\nRan {len(steps)} notebooks. {study}.\nResults: {study.results / 'README.md'}")
         if following := study.plan.profile.next:

@@ -64,6 +64,7 @@ class TrainConfig:
     clip_norm: float = 0.0
     xavier: bool = False
     only_appearance: bool = False  # freeze everything else, and select by validation loss
+    first_seed: int = 0  # of a study; its further seeds count on from it
     precision: str = "auto"  # bfloat16 on a GPU that has it, float32 elsewhere
     threads: int = 0  # 0 for all; a fixed number makes results independent of --jobs
 

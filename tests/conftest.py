@@ -32,7 +32,8 @@ def given_root(tmp_path_factory):
         patch.delenv("NMTREE_DATA", raising=False)
         patch.setenv("NMTREE_WORK", str(tmp_path_factory.mktemp("work")))
         patch.setenv("OMP_NUM_THREADS", "1")
-        patch.setenv("CUDA_VISIBLE_DEVICES", "")
+        patch.setenv("CUDA_VISIBLE_DEVICES", "")  # for the processes that tests start
+        patch.setattr(torch.cuda, "is_available", lambda: False)
         yield root and Path(root).absolute()
 
 

@@ -155,9 +155,11 @@ def counted_operations(model, batch, monkeypatch):
 
         return counted
 
-    with monkeypatch.context() as patch, FlopCounterMode(display=False) as dense:
-        patch.setattr(Ragged, "_raw_dot", counting(Ragged._raw_dot))
-        patch.setattr(Ragged, "_raw_mix", counting(Ragged._raw_mix))
+    in_place = {torch.ops.aten.addmm_: lambda _, a, b, **__: 2 * a[0] * a[1] * b[1]}
+    dense = FlopCounterMode(display=False, custom_mapping=in_place)
+    with monkeypatch.context() as patch, dense:
+        patch.setattr(Ragged, "raw_dot", counting(Ragged.raw_dot))
+        patch.setattr(Ragged, "raw_mix", counting(Ragged.raw_mix))
         losses(model(batch), batch).sum().backward()
     return dense.get_total_flops() + sum(ragged)
 
@@ -165,7 +167,7 @@ def counted_operations(model, batch, monkeypatch):
 def test_work_is_the_sum_of_the_shares(monkeypatch):
     """A photo of 300 regions and an expression of 100 words add only their own operations."""
     data = forest(np.random.default_rng(6), 5, np.array([300]), np.array([100]))
-    model = build("nmtree").train()
+    model = build("nmtree", dropout=0.1).train()  # with dropout, no two nodes share any work
     shares = [Batch(data, np.flatnonzero(data.image == image), CPU) for image in range(5)]
     apart = sum(counted_operations(model, share, monkeypatch) for share in shares)
     assert counted_operations(model, whole(data), monkeypatch) == pytest.approx(apart, rel=0.01)

@@ -114,7 +114,8 @@ def test_a_registered_variant_trains_beside_nmtree(work, capsys):
     capsys.readouterr()
     part.train()
     assert capsys.readouterr().out == (
-        "Running nested_shapes-sharp-seed0 again, because its model's code has changed\n"
+        "Running nested_shapes-sharp-seed0 on the CPU, with 1 thread. "
+        "It runs again because its model's code has changed\n"
     )
     assert part.curves().train_loss.nunique() == 2
 

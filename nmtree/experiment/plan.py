@@ -29,12 +29,12 @@ class Job:
 
     method: str
     variant: str
-    seed: int
     settings: Settings
     training: Spec
     evaluations: tuple[Spec, ...]
     start: "Job | Path | None" = None  # the weights it begins from
     backbone: bool = False  # it repeats another job with other features, for Table 2
+    seed: int = 0
 
     @property
     def dataset(self) -> str:
@@ -56,6 +56,16 @@ class Job:
     def label(self) -> str:
         parts = names.short(self.dataset), self.method, self.variant, f"seed{self.seed}"
         return "-".join(part for part in parts if part)
+
+    def repeated(self, number: int) -> "Job":
+        """With the `number`th seed of its study. A seed gives the same run in any study."""
+        train = self.settings.train
+        return replace(
+            self,
+            seed=train.first_seed + number,
+            settings=self.settings._replace(train=replace(train, first_seed=0)),
+            start=self.start.repeated(number) if isinstance(self.start, Job) else self.start,
+        )
 
 
 def default_profile(dataset: str) -> str:
@@ -104,19 +114,24 @@ class Plan:
     def jobs(self) -> list[Job]:
         """Seed by seed, so that an interrupted profile has whole tables."""
         planned, datasets = [], self.datasets
-        for seed in range(self.named_seeds or self.profile.seeds):
-            if self.weights:
-                planned += [job for name in datasets for job in self._tuning(name, seed)]
-            else:
-                planned += self._joint(datasets, seed)
-                planned += [job for name in datasets for job in self._separate(name, seed)]
-        return list(dict.fromkeys(planned))
+        if self.weights:
+            planned += [job for name in datasets for job in self._tuning(name)]
+        else:
+            planned += self._joint(datasets)
+            planned += [job for name in datasets for job in self._separate(name)]
+        once = [] if self.named_seeds else self.profile.one_seed
+        return [
+            job.repeated(number)
+            for number in range(self.named_seeds or self.profile.seeds)
+            for job in dict.fromkeys(planned)
+            if number == 0 or job.method not in once
+        ]
 
     def _settings(self, method: str, dataset: str, variant: dict[str, Any]) -> Settings:
         values = self.profile.values(method, dataset) | methods.get(method).settings
         return Settings.of(values | variant | self.settings)
 
-    def _job(self, method: str, variant: str, dataset: str, seed: int, settings: Settings) -> Job:
+    def _job(self, method: str, variant: str, dataset: str, settings: Settings) -> Job:
         """Evaluated on its own dataset: true boxes first, then detections and perturbations."""
         regions = "choices" if dataset == "visual7w" else "gt"
         spec = Spec(dataset, self.root, settings.data, regions, settings.model.appearance != "none")
@@ -126,7 +141,7 @@ class Plan:
                 evaluations.append(replace(further, regions="det"))
             if method in _PERTURBED and not spec.appearance:
                 evaluations += [replace(further, perturbation=name) for name in PERTURBATIONS]
-        return Job(method, variant, seed, settings, spec, tuple(evaluations))
+        return Job(method, variant, settings, spec, tuple(evaluations))
 
     def _rows(self, dataset: str) -> list[tuple[str, str]]:
         """The methods and variants that are trained on one dataset."""
@@ -136,7 +151,7 @@ class Plan:
         own = [row for row in _CMN_ROWS[dataset] if row[0] in self.methods]
         return rows if not own and len(rows) == 1 and self.everywhere else own
 
-    def _separate(self, dataset: str, seed: int) -> list[Job]:
+    def _separate(self, dataset: str) -> list[Job]:
         known_as = dataset
         if names.is_prepared(dataset):
             content = Prepared.load(Path(dataset)).about.dataset
@@ -146,24 +161,24 @@ class Plan:
             if method == "nmtree_plus" and self.profile.joint and dataset in names.REFER:
                 continue
             settings = self._settings(method, known_as, {"supervision": variant} if variant else {})
-            planned.append(self._job(method, variant, dataset, seed, settings))
+            planned.append(self._job(method, variant, dataset, settings))
             if method == "nmtree" and dataset in names.REFER:
                 for features in self.profile.backbones:
                     other = settings._replace(data=replace(settings.data, features=features))
                     if other != settings:
-                        job = self._job(method, variant, dataset, seed, other)
+                        job = self._job(method, variant, dataset, other)
                         planned.append(replace(job, backbone=True))
         return planned
 
-    def _joint(self, datasets: list[str], seed: int) -> list[Job]:
+    def _joint(self, datasets: list[str]) -> list[Job]:
         """NMTree+ on the RefCOCO datasets together; beside other methods, with its ablations."""
         chosen = self.methods
         if not (self.profile.joint and "nmtree_plus" in chosen and {*datasets} & {*names.JOINED}):
             return []
         rows = recipe.ABLATIONS if len(chosen) > 1 else (recipe.MAIN,)
-        return [self._ablation(row, seed) for row in rows]
+        return [self._ablation(row) for row in rows]
 
-    def _ablation(self, row: recipe.Ablation, seed: int) -> Job:
+    def _ablation(self, row: recipe.Ablation) -> Job:
         """It is evaluated on all three datasets, on the photos that are there."""
         on_photos = row.structure is not None or row.method == "siglip"
         dataset = names.HELD_OUT if on_photos else names.JOINT
@@ -177,10 +192,10 @@ class Plan:
         evaluations = tuple(
             replace(tested, dataset=name, regions=kind) for name in names.JOINED for kind in kinds
         )
-        start = self._ablation(row.structure, seed) if row.structure else None
-        return Job(row.method, row.variant, seed, settings, training, evaluations, start)
+        start = self._ablation(row.structure) if row.structure else None
+        return Job(row.method, row.variant, settings, training, evaluations, start)
 
-    def _tuning(self, dataset: str, seed: int) -> list[Job]:
+    def _tuning(self, dataset: str) -> list[Job]:
         """The given weights, fine-tuned or only evaluated."""
         assert self.weights is not None
         start = Checkpoint.load(self.weights)
@@ -193,7 +208,7 @@ class Plan:
         values = self.profile.values(start.method, dataset, tuning=True)
         settings = Settings.of(values | vars(start.config) | start.data | self.settings)
         variant = "tuned" if settings.train.epochs else "given"
-        job = self._job(start.method, variant, dataset, seed, settings)
+        job = self._job(start.method, variant, dataset, settings)
         specs = [replace(spec, predictor=start.predictor) for spec in job.specs]
         if not job.trains and not names.is_file(dataset):
             specs = [replace(spec, training=False) for spec in specs]

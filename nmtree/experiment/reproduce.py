@@ -1,11 +1,15 @@
 """`nmtree reproduce`: a profile's notebooks in order, through papermill."""
 
+import atexit
+import functools
 import logging
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -13,14 +17,16 @@ from typing import Any
 from nmtree.errors import InputError
 from nmtree.experiment.plan import Job
 from nmtree.runtime.files import work_dir
-from nmtree.runtime.parallel import rank
+from nmtree.runtime.parallel import rank, threads_each, usable_cores
 
 _SHARED = ("01_prepare", "02_train")  # every rank runs these; rank 0 goes on to the rest
 _REPORTS = (
     *("03_table1", "04_table2", "05_table3", "06_wordclouds", "07_qualitative"),
     *("08_cmn_shapes", "09_cmn_visual_genome", "10_cmn_google_ref", "11_cmn_visual7w"),
-    *("12_nmtree_plus", "13_claims", "14_report", "15_errors"),
+    *("12_nmtree_plus", "13_claims", "15_errors"),
 )
+_LAST = "14_report"
+_MOST_REPORTS = 4  # at a time, since each may hold a profile's predictions in memory
 
 
 def notebooks() -> Path:
@@ -37,18 +43,17 @@ def execute(source: Path, executed: Path, parameters: dict[str, Any]) -> None:
     logging.getLogger("papermill").setLevel(logging.CRITICAL)
     try:
         executed.parent.mkdir(parents=True, exist_ok=True)
-        with _this_python() as kernel:
-            papermill.execute_notebook(
-                source,
-                executed,
-                parameters,
-                kernel_name=kernel,
-                progress_bar=False,
-                log_output=True,
-                stdout_file=sys.stdout,
-                stderr_file=sys.stderr,
-                extra_arguments=["--log-level=CRITICAL"],
-            )
+        papermill.execute_notebook(
+            source,
+            executed,
+            parameters,
+            kernel_name=_this_python(),
+            progress_bar=False,
+            log_output=True,
+            stdout_file=sys.stdout,
+            stderr_file=sys.stderr,
+            extra_arguments=["--log-level=CRITICAL"],
+        )
     except papermill.PapermillExecutionError as error:
         kind = "" if error.ename == "InputError" else f"{error.ename}: "
         raise InputError(f"{source.stem} failed: {kind}{error.evalue} See {executed}") from error
@@ -56,25 +61,23 @@ def execute(source: Path, executed: Path, parameters: dict[str, Any]) -> None:
         raise InputError(f"{source.stem} stopped: {error}. See {executed}") from error
 
 
-@contextmanager
-def _this_python() -> Iterator[str]:
+@functools.cache
+def _this_python() -> str:
     """A kernel of this very interpreter, whatever other "python3" the user has registered."""
     from ipykernel.kernelspec import write_kernel_spec
 
+    folder = tempfile.mkdtemp()
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    write_kernel_spec(Path(folder, "kernels", "python3"))
     before = os.environ.get("JUPYTER_PATH")
-    with tempfile.TemporaryDirectory() as folder:
-        write_kernel_spec(Path(folder, "kernels", "python3"))
-        os.environ["JUPYTER_PATH"] = os.pathsep.join(filter(None, [folder, before]))
-        try:
-            yield "python3"
-        finally:
-            os.environ["JUPYTER_PATH"] = before or ""
+    os.environ["JUPYTER_PATH"] = os.pathsep.join(filter(None, [folder, before]))
+    return "python3"
 
 
 def default_jobs(jobs: list[Job]) -> int:
     """Two, where a run keeps to one core. More would be faster, but each needs its own memory."""
     narrow = all(job.settings.train.threads == 1 for job in jobs)
-    return min(2, os.cpu_count() or 1, len(jobs)) if narrow else 1
+    return min(2, usable_cores(), len(jobs)) if narrow else 1
 
 
 @contextmanager
@@ -82,7 +85,7 @@ def ranks(jobs: int, arguments: list[str]) -> Iterator[None]:
     """Be rank 0 of `jobs`, each of which runs the same command. Under torchrun, do nothing."""
     helpers = []
     if jobs > 1 and "RANK" not in os.environ:
-        cores = str(max(1, (os.cpu_count() or 1) // jobs))
+        cores = str(threads_each(jobs))
         os.environ |= {"WORLD_SIZE": str(jobs), "OMP_NUM_THREADS": cores}
         for number in map(str, range(1, jobs)):
             env = os.environ | {"RANK": number, "LOCAL_RANK": number, "TQDM_DISABLE": "1"}
@@ -95,13 +98,22 @@ def ranks(jobs: int, arguments: list[str]) -> Iterator[None]:
             helper.wait()
 
 
-def reproduce(name: Path, parameters: dict[str, Any]) -> list[str]:
+def _step(name: Path, parameters: dict[str, Any], step: str) -> None:
+    if not rank():
+        print(f"== {step}", flush=True)
+    suffix = f".rank{rank()}.ipynb" if rank() else ".ipynb"
+    executed = work_dir() / "notebooks" / name / f"{step}{suffix}"
+    execute(notebooks() / f"{step}.ipynb", executed, parameters)
+
+
+def reproduce(name: Path, parameters: dict[str, Any], jobs: int = 1) -> list[str]:
     """Run the notebooks of the study called `name`. Returns those that this rank ran."""
-    steps = [*_SHARED, *(() if rank() else _REPORTS)]
-    for step in steps:
-        if not rank():
-            print(f"== {step}", flush=True)
-        suffix = f".rank{rank()}.ipynb" if rank() else ".ipynb"
-        executed = work_dir() / "notebooks" / name / f"{step}{suffix}"
-        execute(notebooks() / f"{step}.ipynb", executed, parameters)
-    return steps
+    run = functools.partial(_step, name, parameters)
+    for step in _SHARED:
+        run(step)
+    if rank():
+        return list(_SHARED)
+    with ThreadPoolExecutor(min(jobs, _MOST_REPORTS)) as pool:  # each only waits for its kernel
+        list(pool.map(run, _REPORTS))
+    run(_LAST)
+    return [*_SHARED, *_REPORTS, _LAST]

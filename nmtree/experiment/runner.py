@@ -6,6 +6,7 @@ seed. The commit is recorded, but is no part of that key.
 
 import os
 import time
+import warnings
 from dataclasses import asdict
 from pathlib import Path
 
@@ -30,7 +31,7 @@ from nmtree.experiment.plan import Job
 from nmtree.experiment.records import Evaluation, Record, is_whole, sizes_of
 from nmtree.preparation.prepared import Prepared
 from nmtree.preparation.spec import Spec
-from nmtree.runtime.device import default_device, threads
+from nmtree.runtime.device import default_device, device_name, threads, why_no_gpu
 from nmtree.runtime.files import digest, file_digest, work_dir
 from nmtree.runtime.frames import write_csv
 from nmtree.runtime.parallel import lock, rank, share
@@ -72,18 +73,23 @@ def prepare(jobs: list[Job]) -> pd.DataFrame:
     return pd.DataFrame(summary)
 
 
-def train(jobs: list[Job], force: bool = False) -> None:
+def train(jobs: list[Job], force: bool = False, needs_gpu: bool = False) -> None:
     """Make the run of every job that has none; with `force`, of every job."""
     require_data(jobs)
     cache = RunCache()
+    if needs_gpu and default_device().type == "cpu" and not all(map(cache.finished, jobs)):
+        warnings.warn(
+            f"This profile is meant for a GPU, but runs on the CPU. {why_no_gpu()}", stacklevel=3
+        )
     for job in share(jobs, lambda job: cache.pointer_path(job).with_suffix(".lock")):
         if force or not cache.finished(job):
             reason = ""
             if cache.is_outdated(job):
-                reason = " again, because its model's code has changed"
+                reason = ". It runs again because its model's code has changed"
             elif cache.is_damaged(job):
-                reason = " again, because one of its files is missing or cut short"
-            print(f"Running {job.label}{reason}", flush=True)
+                reason = ". It runs again because one of its files is missing or cut short"
+            with threads(job.settings.train.threads):
+                print(f"Running {job.label} on {device_name()}{reason}", flush=True)
             folder = _fit(job, cache, force)
             made = [_evaluate(job, folder, load_prepared(spec)) for spec in job.evaluations]
             pointer = Pointer(run=folder.name, evaluations=made, code=cache.code(job.method))

@@ -154,7 +154,7 @@ class Study:
 
         A run whose model's code has changed since is not finished. Returns their `metrics`.
         """
-        runner.train(self._jobs(), force)
+        runner.train(self._jobs(), force, self.plan.profile.needs_gpu)
         return self.metrics()
 
     def runs(self) -> list[Run]:

@@ -1,16 +1,20 @@
 """Vocabularies, and the pretrained vectors that words start from."""
 
+import functools
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from nmtree.data.archives import DataFile, find, open_zip
 from nmtree.errors import InputError
-from nmtree.language.parse import pipeline
+from nmtree.language import parse
 
 UNKNOWN = ""
+SPACY_VECTORS = "en_core_web_lg"
 GLOVE = "glove.840B.300d"
 
 
@@ -25,9 +29,24 @@ def indices(symbols: Iterable[str], vocabulary: Sequence[str]) -> np.ndarray:
     return np.array([number.get(symbol, 0) for symbol in symbols], np.int64)
 
 
+def spacy_vector_source() -> str:
+    """The large model where it is installed. The parser's own gives "cat" and "dog" one vector."""
+    return SPACY_VECTORS if find_spec(SPACY_VECTORS) else parse.MODEL
+
+
+@functools.cache
+def spacy_vocabulary(source: str) -> Any:
+    if source == parse.MODEL:
+        return parse.pipeline().vocab
+    import spacy
+
+    return spacy.load(source, config={"nlp": {"pipeline": []}}).vocab
+
+
 def spacy_vectors(words: Sequence[str]) -> np.ndarray:
     """(V, 300), with zeros for a word that has no vector."""
-    return np.stack([pipeline().vocab.get_vector(word) for word in words])
+    known = spacy_vocabulary(spacy_vector_source())
+    return np.stack([known.get_vector(word) for word in words])
 
 
 def locate_glove(root: Path | None) -> Path | None:

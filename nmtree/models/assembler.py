@@ -2,6 +2,7 @@
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import linear
 
 from nmtree.models.batch import Batch
 
@@ -28,8 +29,9 @@ class Assembler(nn.Module):
             return batch.of_nodes(batch.data.rule).index_select(0, inner).to(e.dtype)
         if self.policy != "learned":
             return e.new_full((len(inner),), float(self.policy == "comp"))
-        inputs = torch.cat([e.index_select(0, inner), h.index_select(0, inner)], dim=1)
-        logits = self.fc(inputs).to(e.dtype)
+        for_e, for_h = self.fc.weight.split([e.shape[1], h.shape[1]], dim=1)
+        logits = (linear(e, for_e, self.fc.bias) + linear(h, for_h)).index_select(0, inner)
+        logits = logits.to(e.dtype)
         if not self.training:
             return logits.argmax(1).to(e.dtype)  # Eq. 6
         logits = logits + gumbel_noise(logits)

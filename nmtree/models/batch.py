@@ -46,6 +46,9 @@ class Examples:
     # image-text cosines with each region, end to end; empty without the appearance switch
     whole: np.ndarray  # of each expression
     phrase: np.ndarray  # of each node's noun phrase; zero for other words
+    # regions again
+    feature_row: np.ndarray | None = None  # regions with the same number have the same features
+    category_probabilities: Callable[[np.ndarray], np.ndarray] | None = None  # to (R, categories)
 
     def __post_init__(self) -> None:
         self.region_start, self.node_start = offsets(self.region_count), offsets(self.node_count)
@@ -96,7 +99,7 @@ class Batch:
         self.words = Ragged(lengths, self.place, len(order), device)  # (B, N)
         self._owner = self.words.rows[order]
         above = self.words.edges[self._owner] + data.parent[self.nodes].clip(0)
-        self._parent = np.where(data.parent[self.nodes] < 0, -1, self.place[above])
+        self.parent = np.where(data.parent[self.nodes] < 0, -1, self.place[above])
         self._level_sizes = np.bincount(data.depth[self.nodes])
         self._level_starts = offsets(self._level_sizes)
 
@@ -112,6 +115,12 @@ class Batch:
     @cached_property
     def location(self) -> Tensor:
         return self.send(self.data.location[self.regions])
+
+    def categories(self, count: int) -> Tensor:
+        """(R, count): each region's probability of each category; one-hot where it is known."""
+        if self.data.category_probabilities:
+            return self.send(self.data.category_probabilities(self.regions))
+        return self.send(np.eye(count, dtype=np.float32)[self.data.category[self.regions]])
 
     def with_regions(self, nodes: np.ndarray) -> Ragged:
         """A row for each of `nodes`, over the regions of its image."""
@@ -145,11 +154,20 @@ class Batch:
     # Trees
 
     @cached_property
+    def distinct_nodes(self) -> tuple[np.ndarray, np.ndarray]:
+        """One node for each distinct (word, tag, dependency), and every node's place among them."""
+        ids = [
+            values[self.nodes] for values in (self.data.word, self.data.tag, self.data.dependency)
+        ]
+        keys = np.ravel_multi_index(ids, [values.max() + 1 for values in ids])
+        return np.unique(keys, return_index=True, return_inverse=True)[1:]
+
+    @cached_property
     def levels(self) -> list[Level]:
         depth = self.data.depth[self.nodes]
         non_leaves = np.bincount(depth, ~self.data.is_leaf[self.nodes]).astype(int).tolist()
         sizes = self._level_sizes.tolist()
-        parents = self.send(self._parent - self._level_starts[depth - 1]).split(sizes)
+        parents = self.send(self.parent - self._level_starts[depth - 1]).split(sizes)
         return [Level(*level) for level in zip(sizes, non_leaves, parents, strict=True)]
 
     @cached_property
@@ -181,8 +199,8 @@ class Batch:
     @cached_property
     def _ancestry(self) -> tuple[np.ndarray, np.ndarray]:
         tops, members = [np.arange(len(self.nodes))], [np.arange(len(self.nodes))]
-        while (rising := self._parent[tops[-1]] >= 0).any():
-            tops.append(self._parent[tops[-1][rising]])
+        while (rising := self.parent[tops[-1]] >= 0).any():
+            tops.append(self.parent[tops[-1][rising]])
             members.append(members[-1][rising])
         top, member = np.concatenate(tops), np.concatenate(members)
         order = np.argsort(top, kind="stable")
@@ -199,11 +217,48 @@ class Batch:
         return np.diff(self.node_regions.edges[self._level_starts]).tolist()
 
     @cached_property
+    def inner_entries(self) -> list[int]:
+        """How many entries of `inner_regions` each level has."""
+        return np.diff(self.inner_regions.edges[offsets(np.array(self.inner_counts))]).tolist()
+
+    @cached_property
     def parent_entries(self) -> tuple[Tensor, ...]:
         """Level by level, for each (node, region): the place of (parent, region) one level up."""
         pattern, above = self.node_regions, self.data.depth[self.nodes] - 1
-        starts = pattern.edges[self._parent] - pattern.edges[self._level_starts[above]]
+        starts = pattern.edges[self.parent] - pattern.edges[self._level_starts[above]]
         return self.send(spans(starts, pattern.counts)).split(self.level_entries)
+
+    @cached_property
+    def _upper(self) -> tuple[np.ndarray, list[int]]:
+        """The roots and the inner nodes, and how many entries of `node_regions` a level's have."""
+        nodes = np.concatenate([np.arange(len(self)), self.inner])
+        return nodes, [self.level_entries[0], *self.inner_entries[1:-1]]
+
+    def _entries(self, nodes: np.ndarray) -> Tensor:
+        return self.send(spans(self.node_regions.edges[nodes], self.node_regions.counts[nodes]))
+
+    def upper(self, values: Tensor) -> tuple[Tensor, ...]:
+        """From `node_regions` to the entries of the roots, and then of each level's inner nodes."""
+        nodes, sizes = self._upper
+        return values.index_select(0, self._entries(nodes)).split(sizes)
+
+    @cached_property
+    def upper_parents(self) -> tuple[Tensor, ...]:
+        """`parent_entries` of the inner nodes alone."""
+        edges, above = self.node_regions.edges, self.data.depth[self.nodes[self.inner]] - 1
+        starts = edges[self.parent[self.inner]] - edges[self._level_starts[above]]
+        return self.send(spans(starts, self.inner_regions.counts)).split(self.inner_entries)
+
+    def sum_of_leaves(self, values: Tensor) -> tuple[Tensor, ...]:
+        """Like `upper`, but each node gets the sum of `values` over its leaf children."""
+        (nodes, sizes), counts = self._upper, self.node_regions.counts
+        leaves = np.flatnonzero(self.data.is_leaf[self.nodes] & (self.parent >= 0))
+        starts = offsets(counts[nodes])[np.searchsorted(nodes, self.parent[leaves])]
+        own = values.index_select(0, self._entries(leaves))
+        total = values.new_zeros(sum(sizes)).index_add_(
+            0, self.send(spans(starts, counts[leaves])), own
+        )
+        return total.split(sizes)
 
     # Pairs of regions, for exact Comp
 

@@ -4,7 +4,7 @@ from torch import nn
 
 from nmtree.config import ModelConfig
 from nmtree.models.batch import Batch
-from nmtree.models.inputs import RegionEncoder, Sizes, attention
+from nmtree.models.inputs import RegionEncoder, Sizes, attention, run_lstm
 from nmtree.models.output import Internals, Output
 from nmtree.models.scores import SingleScore
 
@@ -21,7 +21,7 @@ class Chain(nn.Module):
 
     def forward(self, batch: Batch, trace: bool = False) -> Output:
         e, sequences = self.dropout(self.words(batch.of_nodes(batch.data.word))), batch.sequences()
-        h = self.lstm(sequences.pack(e))[0].data
+        h = run_lstm(self.lstm, sequences.pack(e))[0].data
         logits = self.attend(h)[:, 0].index_select(0, sequences.position)  # (N,)
         alpha = batch.words.softmax(batch.words.by_column(logits))
         y = batch.words.mix(alpha, e)  # (B, E)

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from nmtree.config import ModelConfig
 from nmtree.language.tree import OBJECT, RELATION, SUBJECT
 from nmtree.models.batch import Batch
-from nmtree.models.inputs import RegionEncoder, Sizes
+from nmtree.models.inputs import RegionEncoder, Sizes, run_lstm
 from nmtree.models.output import Internals, Output
 from nmtree.models.scores import RelationScore, SingleScore
 
@@ -18,7 +18,7 @@ def _last_state(lstm: nn.LSTM, e: Tensor, batch: Batch, role: int | None = None)
     sequences, states = batch.sequences(role), e.new_zeros(len(batch), lstm.hidden_size)
     if not len(sequences.nodes):
         return states
-    _, (last, _) = lstm(sequences.pack(e))
+    _, last = run_lstm(lstm, sequences.pack(e))
     return states.index_copy(0, sequences.owners, last[0].to(e.dtype))
 
 
@@ -35,8 +35,9 @@ class _Attentions(nn.Module):
 
     def forward(self, e: Tensor, batch: Batch) -> tuple[list[Tensor], list[Tensor]]:
         sequences, words = batch.sequences(), batch.words
-        first = self.first(sequences.pack(e))[0]
-        h = self.dropout(torch.cat([first.data, self.second(first)[0].data], dim=1))  # Eq. 4
+        first = run_lstm(self.first, sequences.pack(e))[0]
+        second = run_lstm(self.second, first)[0]
+        h = self.dropout(torch.cat([first.data, second.data], dim=1))  # Eq. 4
         logits = words.by_column(self.beta(h).index_select(0, sequences.position))
         attentions = [words.softmax(column) for column in logits.unbind(1)]  # Eq. 5 to 7
         return [words.mix(a, e) for a in attentions], [words.sum_columns(a) for a in attentions]

@@ -7,8 +7,8 @@ from torch import Tensor, nn
 from nmtree.config import ModelConfig
 from nmtree.models.batch import Batch
 from nmtree.models.inputs import attend, attention
+from nmtree.models.pair_score import PairScore
 from nmtree.models.ragged import Ragged
-from nmtree.models.scores import PairScore
 
 
 class Composed(NamedTuple):
@@ -34,8 +34,8 @@ class Comp(nn.Module):
 
     def prepare(self, batch: Batch, x: Tensor, e: Tensor, h: Tensor) -> list[Any]:
         """All that does not depend on the children, computed at once. An entry for each level."""
-        terms = self.pair.terms(x, self.language(batch, e, h), batch.inner_regions)
-        return terms.parts(batch.inner_counts)
+        y = self.language(batch, e, h)
+        return self.pair.terms(x, y, batch.inner_regions, batch.inner_counts)
 
     def context(self, scores: Tensor, regions: Ragged) -> Tensor:
         """Eq. 12: the weights beta. `regions` has a row for each node; both tensors lie on it."""

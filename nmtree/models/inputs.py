@@ -1,9 +1,12 @@
 """The parts that every model shares: the sizes of its inputs, its regions, and word attention."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import linear
+from torch.nn.utils.rnn import PackedSequence
 
 from nmtree.config import ModelConfig
 from nmtree.models.batch import Batch
@@ -45,21 +48,44 @@ class RegionEncoder(nn.Module):
             layers = nn.Linear(self.size, width), nn.ReLU(), nn.Linear(width, width), nn.ReLU()
             self.mlp, self.size = nn.Sequential(*layers), width + 4 * self.waves
 
+    def _categories(self, batch: Batch) -> Tensor:
+        categories = batch.categories(self.categories)
+        if not (self.training and self.label_noise):
+            return categories
+        other = torch.randint(self.categories, (len(categories), 1), device=batch.device)
+        one_hot = torch.zeros_like(categories).scatter_(1, other, 1.0)
+        return one_hot.where(torch.rand_like(categories[:, :1]) < self.label_noise, categories)
+
+    def _visual(self, batch: Batch, regions: np.ndarray) -> Tensor:
+        assert batch.data.features is not None
+        visual = batch.data.features(regions).to(self.mean.dtype)
+        return (visual - self.mean).div_(self.deviation) if self.standardize else visual
+
+    def _first_layer(self, batch: Batch, others: Tensor) -> Tensor:
+        """The same as on [others; visual features], with each distinct feature read once."""
+        layer: Any = self.mlp[0]
+        if not len(self.mean):
+            return layer(others)
+        regions, rows = batch.regions, np.arange(len(others))
+        if batch.data.feature_row is not None:
+            _, first, rows = np.unique(batch.data.feature_row[regions], True, True)
+            regions = regions[first]
+        for_others, for_visual = layer.weight.split([others.shape[1], len(self.mean)], dim=1)
+        visual = linear(self._visual(batch, regions), for_visual, layer.bias)
+        return linear(others, for_others) + visual.index_select(0, batch.send(rows))
+
     def forward(self, batch: Batch) -> Tensor:
-        parts = [batch.location[:, : self.location_size]]
-        if self.waves:
-            parts.append(_waves(batch.location, self.waves))
+        location = batch.location.to(self.mean.dtype)
+        waves = _waves(batch.location, self.waves).to(location.dtype)
+        parts = [location[:, : self.location_size], waves]
         if self.categories:
-            category = batch.send(batch.data.category[batch.regions])
-            if self.training and self.label_noise:
-                other = torch.randint_like(category, self.categories)
-                category = other.where(torch.rand_like(parts[0][:, 0]) < self.label_noise, category)
-            parts.append(category[:, None] == torch.arange(self.categories, device=batch.device))
-        if len(self.mean) and batch.data.features:
-            visual = batch.data.features(batch.regions)
-            parts.append((visual - self.mean) / self.deviation if self.standardize else visual)
-        x = self.mlp(torch.cat([part.to(self.mean.dtype) for part in parts], dim=1))
-        return torch.cat([x, parts[1].to(x.dtype)], dim=1) if self.waves and len(self.mlp) else x
+            parts.append(self._categories(batch).to(location.dtype))
+        if not len(self.mlp):
+            if len(self.mean):
+                parts.append(self._visual(batch, batch.regions))
+            return torch.cat(parts, dim=1)
+        x = self.mlp[2](self._first_layer(batch, torch.cat(parts, dim=1)).relu_()).relu_()
+        return torch.cat([x, waves.to(x.dtype)], dim=1)
 
 
 def attention(input_size: int, hidden_size: int) -> nn.Module:
@@ -72,3 +98,14 @@ def attention(input_size: int, hidden_size: int) -> nn.Module:
 def attend(logits: Tensor, e: Tensor, groups: Ragged) -> Tensor:
     """Eq. 7: for each group of nodes, their embeddings (N, E) weighted by a softmax of `logits`."""
     return groups.mix(groups.softmax(groups.by_column(logits)), e)
+
+
+def run_lstm(lstm: nn.LSTM, sequences: PackedSequence) -> tuple[PackedSequence, Tensor]:
+    """Every word's state, and each sequence's last. Never in half precision.
+
+    Autocast would run cuDNN's LSTM in float16 even when asked for bfloat16, and without a gradient
+    scaler about half of the gradients into it would become zero.
+    """
+    with torch.autocast("cuda" if sequences.data.is_cuda else "cpu", enabled=False):
+        states, (last, _) = lstm(sequences)
+    return states, last

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from nmtree.config import ModelConfig
 from nmtree.models.assembler import Assembler
 from nmtree.models.batch import Batch
-from nmtree.models.comp import Comp, Composed
+from nmtree.models.comp import Comp
 from nmtree.models.inputs import RegionEncoder, Sizes, attend, attention
 from nmtree.models.output import SUM, Internals, Output
 from nmtree.models.scores import SingleScore
@@ -26,15 +26,20 @@ class BottomUp:
     y: Tensor  # (N, E)
     single: Tensor  # on `batch.node_regions`
     is_comp: Tensor  # for each of `batch.inner`
-    levels: list[Tensor]  # the scores that each level passes up; the first is the answer's
-    composed: dict[int, Composed]  # by level: what its inner nodes would give as Comp
+    answer: Tensor  # on `batch.candidates`
+    inner: dict[int, Tensor]  # by level: the scores that its inner nodes pass up
+    as_leaves: Tensor  # on `batch.node_regions`: what a node passes up if it is a leaf
+    beta: dict[int, Tensor]  # the contexts that its inner nodes have, or would have as Comp
 
     def internals(self, batch: Batch) -> Internals:
         module = self.is_comp.new_zeros(len(batch.nodes))
         module[batch.inner] = SUM + self.is_comp.detach()
-        context = [torch.zeros_like(scores) for scores in self.levels]
-        for depth, composed in self.composed.items():
-            context[depth][: len(composed.beta)] = composed.beta
+        scores, context = [self.answer], [torch.zeros_like(self.answer)]
+        for depth, level in enumerate(self.as_leaves.split(batch.level_entries)[1:], 1):
+            inner = self.inner.get(depth, level[:0])
+            leaves = level[len(inner) :]
+            scores += [inner, leaves]
+            context += [self.beta.get(depth, torch.zeros_like(inner)), torch.zeros_like(leaves)]
         return Internals(
             x=self.x,
             e=self.e,
@@ -42,7 +47,7 @@ class BottomUp:
             y=self.y,
             module=module,
             single=self.single,
-            scores=torch.cat(self.levels),
+            scores=torch.cat(scores),
             context=torch.cat(context) * batch.node_regions.by_row(module > SUM),
         )
 
@@ -66,17 +71,21 @@ class NMTree(nn.Module):
         self.single = SingleScore(self.regions.size, size, config.score_scale)
         self.comp = None if policy == "sum" else comp(self.regions.size, config)
 
-    def embed(self, batch: Batch) -> Tensor:
-        """Eq. 3: (N, E)."""
-        words = self.words(batch.of_nodes(batch.data.word))
-        tags = self.tags(batch.of_nodes(batch.data.tag))
-        dependencies = self.dependencies(batch.of_nodes(batch.data.dependency))
-        return torch.cat([words, tags, dependencies], dim=1)
+    def embed(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """Eq. 3: embeddings, and each node's row among them. Like nodes share a row."""
+        nodes, rows = batch.distinct_nodes
+        if self.training and self.dropout.p:  # then no two are alike
+            nodes = rows = np.arange(len(rows))
+        data, chosen = batch.data, batch.nodes[nodes]
+        words = self.words(batch.send(data.word[chosen]))
+        tags = self.tags(batch.send(data.tag[chosen]))
+        dependencies = self.dependencies(batch.send(data.dependency[chosen]))
+        return self.dropout(torch.cat([words, tags, dependencies], dim=1)), batch.send(rows)
 
     def forward(self, batch: Batch, trace: bool = False, flip: Tensor | None = None) -> Output:
         """`flip` (N,) marks nodes that take the other of Sum and Comp than the one assembled."""
         result = self.bottom_up(batch, flip)
-        output = Output(result.levels[0])
+        output = Output(result.answer)
         if trace:
             output.internals = result.internals(batch)
         return output
@@ -85,8 +94,8 @@ class NMTree(nn.Module):
         self, batch: Batch, flip: Tensor | None = None, bias: Tensor | None = None
     ) -> BottomUp:
         """`bias`, on `batch.node_regions`, is added to what each node passes up."""
-        x, e = self.regions(batch), self.dropout(self.embed(batch))
-        h = self.lstm(e, batch)  # Eq. 5
+        x, (distinct, rows) = self.regions(batch), self.embed(batch)
+        e, h = distinct.index_select(0, rows), self.lstm(distinct, rows, batch)  # Eq. 5
         is_comp = self.assembler(e, h, batch)  # Eq. 6
         if flip is not None:
             is_comp = (1 - is_comp).where(flip[batch.inner], is_comp)
@@ -94,25 +103,22 @@ class NMTree(nn.Module):
         y = attend(self.attend_single(h)[:, 0], e, subtrees)  # Eq. 7
         single = self.single(x, y, batch.node_regions)  # Eq. 8
 
-        edges = batch.inner_regions.edges[np.cumsum([0, *batch.inner_counts])]
-        inner_entries = np.diff(edges).tolist()
-        singles = single.split(batch.level_entries)
-        choices = batch.inner_regions.by_row(is_comp).split(inner_entries)
+        # Leaves wait for nothing, so only the inner nodes go level by level, the deepest first.
+        as_leaves = single if bias is None else single + bias
+        own, from_leaves = batch.upper(single), batch.sum_of_leaves(as_leaves)
+        biases = () if bias is None else batch.upper(bias)
+        choices = batch.inner_regions.by_row(is_comp).split(batch.inner_entries)
         prepared = self.comp.prepare(batch, x, e, h) if self.comp else []
-        levels: list[Tensor] = []
-        composed = {}
-        for depth, count in reversed(list(enumerate(inner_entries))):
-            children = torch.zeros_like(singles[depth])
-            if levels:
-                children = children.index_add(0, batch.parent_entries[depth + 1], levels[0])
-            scores = singles[depth] + children  # Eq. 10, Single
-            if count:
-                inner = children[:count]  # Eq. 11, Sum
-                if self.comp:
-                    composed[depth] = self.comp(scores[:count], prepared[depth])
-                    inner = torch.lerp(inner, composed[depth].scores, choices[depth])
-                scores = torch.cat([inner, scores[count:]])
-            if bias is not None:
-                scores = scores + bias.split(batch.level_entries)[depth]
-            levels.insert(0, scores)
-        return BottomUp(x, e, h, y, single, is_comp, levels, composed)
+        passed: dict[int, Tensor] = {}
+        beta: dict[int, Tensor] = {}
+        for depth in reversed(range(len(own))):
+            scores = from_leaves[depth]  # Eq. 11, Sum
+            if depth + 1 in passed:
+                scores = scores.index_add(0, batch.upper_parents[depth + 1], passed[depth + 1])
+            if depth == 0:
+                scores = own[depth] + scores  # Eq. 10, Single
+            elif self.comp:
+                composed, beta[depth] = self.comp(own[depth] + scores, prepared[depth])
+                scores = torch.lerp(scores, composed, choices[depth])
+            passed[depth] = scores + biases[depth] if biases else scores
+        return BottomUp(x, e, h, y, single, is_comp, passed.pop(0), passed, as_leaves, beta)

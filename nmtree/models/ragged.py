@@ -1,14 +1,15 @@
 """Rows of unequal length, stored end to end, so that no work is spent on padding."""
 
+from collections.abc import Sequence
 from functools import cached_property
-from itertools import pairwise
 from typing import Any
 from warnings import catch_warnings
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import embedding_bag
+
+_FEW_ENTRIES = 3000  # below this, a sparse matrix takes longer to set up than it saves
 
 
 def upload(array: np.ndarray, device: torch.device) -> Tensor:
@@ -19,17 +20,23 @@ def upload(array: np.ndarray, device: torch.device) -> Tensor:
 
 def offsets(counts: np.ndarray) -> np.ndarray:
     """Where each row starts, and where the last one ends."""
-    return np.concatenate([[0], np.cumsum(counts)]).astype(np.int64)
+    edges = np.zeros(len(counts) + 1, np.int64)
+    np.add.accumulate(counts, out=edges[1:])
+    return edges
 
 
 def spans(starts: np.ndarray, counts: np.ndarray) -> np.ndarray:
     """`arange(start, start + count)` for each pair, end to end."""
     edges = offsets(counts)
-    return np.arange(edges[-1]) + np.repeat(starts - edges[:-1], counts)
+    return np.arange(edges[-1]) + (starts - edges[:-1]).repeat(counts)
 
 
-def _full_precision(values: Tensor) -> Tensor:
-    return values.to(torch.promote_types(values.dtype, torch.float32))
+def full_precision(values: Tensor) -> Tensor:
+    return values if values.element_size() >= 4 else values.float()
+
+
+def _detached(values: Tensor) -> Tensor:
+    return values.detach() if values.requires_grad else values
 
 
 class Ragged:
@@ -47,11 +54,17 @@ class Ragged:
 
     @cached_property
     def rows(self) -> np.ndarray:
-        return np.repeat(np.arange(len(self.counts)), self.counts)
+        return np.arange(len(self.counts)).repeat(self.counts)
 
     @cached_property
-    def _edges(self) -> Tensor:
-        return upload(self.edges, self.device)
+    def _row_length(self) -> int:
+        """If all rows have the same, they are a matrix, which has faster kernels. Otherwise 0."""
+        lengths = set(self.counts.tolist())
+        return lengths.pop() if len(lengths) == 1 else 0
+
+    @cached_property
+    def _starts(self) -> Tensor:
+        return upload(self.edges[:-1], self.device)
 
     @cached_property
     def _rows(self) -> Tensor:
@@ -64,9 +77,9 @@ class Ragged:
     @cached_property
     def _transposed(self) -> tuple["Ragged", Tensor]:
         narrow = self.columns.astype(np.min_scalar_type(self.width))  # for NumPy's radix sort
-        order = np.argsort(narrow, kind="stable")
+        order = narrow.argsort(kind="stable")
         counts = np.bincount(self.columns, minlength=self.width)
-        pattern = Ragged(counts, self.rows[order], len(self.counts), self.device)
+        pattern = Ragged(counts, self.rows.take(order), len(self.counts), self.device)
         return pattern, upload(order, self.device)
 
     def by_row(self, values: Tensor) -> Tensor:
@@ -78,8 +91,10 @@ class Ragged:
         return values.index_select(0, self._columns)
 
     def sum(self, values: Tensor) -> Tensor:
+        if self._row_length:
+            return values.reshape(-1, self._row_length, *values.shape[1:]).sum(1)
         total = values.new_zeros(len(self.counts), *values.shape[1:])
-        return total.index_add(0, self._rows, values)
+        return total.index_add_(0, self._rows, values)
 
     def sum_columns(self, values: Tensor) -> Tensor:
         return values.new_zeros(self.width).index_add(0, self._columns, values)
@@ -87,75 +102,104 @@ class Ragged:
     def max(self, values: Tensor) -> Tensor:
         """Minus infinity for an empty row."""
         lowest = values.new_full((len(self.counts),), -torch.inf)
-        return lowest.scatter_reduce(0, self._rows, values, "amax")
+        return lowest.scatter_reduce_(0, self._rows, values, "amax")
 
     def logsumexp(self, values: Tensor) -> Tensor:
-        values = _full_precision(values)
+        values = full_precision(values)
         top = self.max(values.detach())
         return self.sum((values - self.by_row(top)).exp()).log() + top
 
     def log_softmax(self, values: Tensor) -> Tensor:
+        if self._row_length:
+            return full_precision(values).reshape(-1, self._row_length).log_softmax(1).view(-1)
         return values - self.by_row(self.logsumexp(values))
 
     def softmax(self, values: Tensor) -> Tensor:
-        return self.log_softmax(values).exp()
+        if self._row_length:
+            return full_precision(values).reshape(-1, self._row_length).softmax(1).view(-1)
+        return _Softmax.apply(self, full_precision(values))
 
     def dot(self, rows: Tensor, columns: Tensor) -> Tensor:
         """`rows[r] . columns[c]` for each entry: (rows, D) and (columns, D) to (P,)."""
-        rows, columns = _full_precision(rows), _full_precision(columns)
-        if self._sparse_kernels():
-            return _Dot.apply(self, rows, columns)
-        return (self.by_row(rows) * self.by_column(columns)).sum(1)
+        return _Dot.apply(self, full_precision(rows), full_precision(columns).contiguous())
 
     def mix(self, weights: Tensor, columns: Tensor) -> Tensor:
         """Each row's weighted sum of its columns: (P,) and (columns, D) to (rows, D)."""
-        weights, columns = _full_precision(weights), _full_precision(columns)
-        if self._sparse_kernels():
-            return _Mix.apply(self, weights, columns)
-        return self.sum(weights[:, None] * self.by_column(columns))
+        return _Mix.apply(self, full_precision(weights), full_precision(columns).contiguous())
 
     def split(self, values: Tensor) -> list[np.ndarray]:
         """One array a row, on the host."""
         return np.split(values.detach().float().cpu().numpy(), self.edges[1:-1])
 
+    @classmethod
+    def joined(cls, parts: Sequence["Ragged"]) -> "Ragged":
+        counts, columns = zip(*((part.counts, part.columns) for part in parts), strict=True)
+        return cls(np.concatenate(counts), np.concatenate(columns), parts[0].width, parts[0].device)
+
     def parts(self, row_counts: list[int]) -> list["Ragged"]:
         """The pattern cut into runs of rows."""
-        rows = offsets(np.array(row_counts))
-        return [
-            Ragged(
-                self.counts[first:last],
-                self.columns[self.edges[first] : self.edges[last]],
-                self.width,
-                self.device,
-            )
-            for first, last in pairwise(rows)
-        ]
+        firsts = offsets(np.array(row_counts))
+        entries, part = self.edges[firsts], np.repeat(np.arange(len(row_counts)), row_counts)
+        sizes = np.diff(entries).tolist()
+        rows = upload(self.rows - firsts[part][self.rows], self.device).split(sizes)
+        starts = upload(self.edges[:-1] - entries[part], self.device).split(row_counts)
+        parts = []
+        for n, columns in enumerate(self._columns.split(sizes)):
+            counts, own = self.counts[firsts[n] : firsts[n + 1]], slice(entries[n], entries[n + 1])
+            parts.append(Ragged(counts, self.columns[own], self.width, self.device))
+            parts[-1]._rows, parts[-1]._columns, parts[-1]._starts = rows[n], columns, starts[n]
+        return parts
+
+    # Kernels for autograd functions: they record no gradient, and take contiguous `columns`.
 
     def _sparse_kernels(self) -> bool:
         """A CPU cannot afford the (P, D) tensor in between; a GPU can, and needs no extra index."""
         return self.device.type == "cpu"
 
-    def _raw_dot(self, rows: Tensor, columns: Tensor) -> Tensor:
-        size, zeros = (len(rows), len(columns)), rows.new_zeros(len(self.columns))
+    def raw_dot(self, rows: Tensor, columns: Tensor) -> Tensor:
+        if not self._sparse_kernels():
+            return self.by_row(rows).mul_(self.by_column(columns)).sum(1)
+        if len(self.columns) < _FEW_ENTRIES:  # the derivative of `raw_mix` by its weights is this
+            derivative = torch.ops.aten._embedding_bag_per_sample_weights_backward.default
+            return derivative(rows, columns, self._columns, self._starts, self._rows, 0)
+        zeros, size = rows.new_zeros(len(self.columns)), (len(rows), len(columns))
         with catch_warnings(action="ignore"), torch.autocast("cpu", enabled=False):  # "CSR is beta"
             pattern = torch.sparse_csr_tensor(
-                self._edges, self._columns, zeros, size, check_invariants=False
+                torch.from_numpy(self.edges), self._columns, zeros, size, check_invariants=False
             )
-            return torch.sparse.sampled_addmm(pattern, rows, columns.contiguous().T).values()
+            torch.sparse.sampled_addmm(pattern, rows, columns.T, out=pattern)
+        return zeros
 
-    def _raw_mix(self, weights: Tensor, columns: Tensor) -> Tensor:
-        return embedding_bag(
-            self._columns,
-            columns.detach().contiguous(),
-            self._edges,
-            mode="sum",
-            per_sample_weights=weights.detach().contiguous(),
-            include_last_offset=True,
-        )
+    def raw_mix(self, weights: Tensor, columns: Tensor) -> Tensor:
+        if not self._sparse_kernels():
+            return self.sum(weights[:, None] * self.by_column(columns))
+        columns, weights = _detached(columns), _detached(weights).contiguous()
+        return torch.embedding_bag(columns, self._columns, self._starts, False, 0, False, weights)[
+            0
+        ]
 
-    def _raw_mix_rows(self, weights: Tensor, rows: Tensor) -> Tensor:
+    def raw_mix_rows(self, weights: Tensor, rows: Tensor) -> Tensor:
+        """Each column's weighted sum of its rows: (P,) and (rows, D) to (columns, D)."""
+        if not self._sparse_kernels():
+            total = rows.new_zeros(self.width, rows.shape[1])
+            return total.index_add_(0, self._columns, weights[:, None] * self.by_row(rows))
         transposed, order = self._transposed
-        return transposed._raw_mix(weights.index_select(0, order), rows)
+        return transposed.raw_mix(weights.index_select(0, order), rows.contiguous())
+
+
+class _Softmax(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, pattern: Ragged, values: Tensor) -> Tensor:
+        weights = (values - pattern.by_row(pattern.max(values))).exp_()
+        ctx.pattern = pattern
+        ctx.save_for_backward(weights.div_(pattern.by_row(pattern.sum(weights))))
+        return weights
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[None, Tensor]:
+        (weights,), pattern = ctx.saved_tensors, ctx.pattern
+        weighted = grad * weights
+        return None, weighted.addcmul_(weights, pattern.by_row(pattern.sum(weighted)), value=-1)
 
 
 class _Dot(torch.autograd.Function):
@@ -163,13 +207,13 @@ class _Dot(torch.autograd.Function):
     def forward(ctx: Any, pattern: Ragged, rows: Tensor, columns: Tensor) -> Tensor:
         ctx.pattern = pattern
         ctx.save_for_backward(rows, columns)
-        return pattern._raw_dot(rows, columns).clone()
+        return pattern.raw_dot(rows, columns)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[None, Tensor, Tensor | None]:
         rows, columns = ctx.saved_tensors
-        to_columns = ctx.pattern._raw_mix_rows(grad, rows) if ctx.needs_input_grad[2] else None
-        return None, ctx.pattern._raw_mix(grad, columns), to_columns
+        to_columns = ctx.pattern.raw_mix_rows(grad, rows) if ctx.needs_input_grad[2] else None
+        return None, ctx.pattern.raw_mix(grad, columns), to_columns
 
 
 class _Mix(torch.autograd.Function):
@@ -177,10 +221,10 @@ class _Mix(torch.autograd.Function):
     def forward(ctx: Any, pattern: Ragged, weights: Tensor, columns: Tensor) -> Tensor:
         ctx.pattern = pattern
         ctx.save_for_backward(weights, columns)
-        return pattern._raw_mix(weights, columns)
+        return pattern.raw_mix(weights, columns)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[None, Tensor, Tensor]:
         weights, columns = ctx.saved_tensors
         grad = grad.contiguous()
-        return None, ctx.pattern._raw_dot(grad, columns), ctx.pattern._raw_mix_rows(weights, grad)
+        return None, ctx.pattern.raw_dot(grad, columns), ctx.pattern.raw_mix_rows(weights, grad)

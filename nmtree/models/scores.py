@@ -1,24 +1,27 @@
-"""The score functions: NMTree's Eq. 8 and 9, and CMN's Eq. 11 to 18.
+"""The score functions: NMTree's Eq. 8 (`pair_score.py` has Eq. 9), and CMN's Eq. 11 to 18.
 
 All are fc(L2norm(p * y)) with p = fc(x). That equals (p . (w * y)) / sqrt(p^2 . y^2) + b, so the
 tensor of nodes x regions x features is never formed. The bias b shifts all regions alike and no
 softmax sees it, so it is left out.
 """
 
-from typing import NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.autograd.function import once_differentiable
 
 from nmtree.models.batch import Batch
-from nmtree.models.ragged import Ragged
+from nmtree.models.ragged import Ragged, full_precision
+
+LEAST_SQUARED_NORM = 1e-12
 
 
 def _ratio(projection: Tensor, squared_norm: Tensor) -> Tensor:
-    return projection * squared_norm.clamp_min(1e-12).rsqrt()
+    return projection * squared_norm.clamp_min(LEAST_SQUARED_NORM).rsqrt()
 
 
-class _Score(nn.Module):
+class Score(nn.Module):
     def __init__(self, input_size: int, size: int, scale: float) -> None:
         super().__init__()
         self.embed = nn.Linear(input_size, size)
@@ -30,7 +33,30 @@ class _Score(nn.Module):
         return self.scale * self.out.weight
 
 
-class SingleScore(_Score):
+class _Moments(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, wy: Tensor, y: Tensor, p: Tensor, pattern: Ragged
+    ) -> tuple[Tensor, Tensor]:
+        yy, pp = y * y, p * p
+        ctx.pattern = pattern
+        ctx.save_for_backward(wy, y, p, yy, pp)
+        return pattern.raw_dot(wy, p), pattern.raw_dot(yy, pp)
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, of_first: Tensor, of_second: Tensor) -> tuple[Tensor | None, ...]:
+        (wy, y, p, yy, pp), pattern, of_second = ctx.saved_tensors, ctx.pattern, 2 * of_second
+        of_p = pattern.raw_mix_rows(of_first, wy).addcmul_(pattern.raw_mix_rows(of_second, yy), p)
+        return pattern.raw_mix(of_first, p), pattern.raw_mix(of_second, pp).mul_(y), of_p, None
+
+
+def moments(wy: Tensor, y: Tensor, p: Tensor, pattern: Ragged) -> tuple[Tensor, Tensor]:
+    """p . wy and p^2 . y^2, on a `pattern` whose rows are those of y, and columns those of p."""
+    return _Moments.apply(*(full_precision(values).contiguous() for values in (wy, y, p)), pattern)
+
+
+class SingleScore(Score):
     """NMTree's Eq. 8, and CMN's localization module (Eq. 11 to 14)."""
 
     def forward(self, x: Tensor, y: Tensor, pattern: Ragged) -> Tensor:
@@ -38,54 +64,10 @@ class SingleScore(_Score):
         return self.match(self.embed(x), y, pattern)
 
     def match(self, p: Tensor, y: Tensor, pattern: Ragged) -> Tensor:
-        return _ratio(pattern.dot(self.w * y, p), pattern.dot(y * y, p * p))
+        return _ratio(*moments(self.w * y, y, p, pattern))
 
 
-class PairTerms(NamedTuple):
-    """The parts of Eq. 9 that do not depend on the context, for some nodes."""
-
-    regions: Ragged  # a row for each node
-    p: Tensor  # (R, E): the projection of a region as x1
-    q: Tensor  # (R, E): and as x2
-    wy: Tensor  # (rows, E)
-    yy: Tensor  # (rows, E)
-    p_wy: Tensor  # on `regions`
-    pp_yy: Tensor  # on `regions`
-
-    def parts(self, row_counts: list[int]) -> list["PairTerms"]:
-        """The same, cut into runs of rows."""
-        patterns = self.regions.parts(row_counts)
-        entries = [len(pattern.columns) for pattern in patterns]
-        by_row = self.wy.split(row_counts), self.yy.split(row_counts)
-        by_entry = self.p_wy.split(entries), self.pp_yy.split(entries)
-        return [
-            PairTerms(pattern, self.p, self.q, *terms)
-            for pattern, *terms in zip(patterns, *by_row, *by_entry, strict=True)
-        ]
-
-
-class PairScore(_Score):
-    """NMTree's Eq. 9 against the average region of Eq. 12. fc([x1; x2]) is p(x1) + q(x2)."""
-
-    def terms(self, x: Tensor, y: Tensor, regions: Ragged) -> PairTerms:
-        """From regions (R, D) and language (rows, E)."""
-        first, second = self.embed.weight.chunk(2, dim=1)
-        p = nn.functional.linear(x, first, self.embed.bias).to(first.dtype)
-        q = nn.functional.linear(x, second).to(first.dtype)
-        wy, yy = self.w * y, y * y
-        return PairTerms(regions, p, q, wy, yy, regions.dot(wy, p), regions.dot(yy, p * p))
-
-    def forward(self, beta: Tensor, terms: PairTerms) -> Tensor:
-        """`beta` lies on `terms.regions`, and sums to one in each row."""
-        regions = terms.regions
-        q = regions.mix(beta, terms.q)  # the projection of the average is the average projection
-        qyy = q * terms.yy
-        projection = terms.p_wy + regions.by_row((q * terms.wy).sum(1))
-        cross = 2 * regions.dot(qyy, terms.p) + regions.by_row((q * qyy).sum(1))
-        return _ratio(projection, terms.pp_yy + cross)
-
-
-class RelationScore(_Score):
+class RelationScore(Score):
     """CMN's relationship module (Eq. 15 to 18), through an 11 x 11 Gram matrix an expression."""
 
     def __init__(self, size: int, scale: float) -> None:

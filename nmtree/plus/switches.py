@@ -13,7 +13,7 @@ from nmtree.models.comp import Comp, Composed
 from nmtree.models.inputs import Sizes
 from nmtree.models.nmtree import BottomUp, NMTree
 from nmtree.models.output import Output
-from nmtree.models.scores import PairTerms
+from nmtree.models.pair_score import PairTerms
 
 
 def pair_geometry(first: Tensor, second: Tensor) -> Tensor:
@@ -50,7 +50,7 @@ class ExactComp(Comp):
         y, boxes = self.language(batch, e, h), batch.location[:, :4].to(e.dtype)
         both = batch.region_pairs
         geometry = self.geometry(pair_geometry(both.by_row(boxes), both.by_column(boxes)))
-        terms = self.pair.terms(x, y, batch.inner_regions).parts(batch.inner_counts)
+        terms = self.pair.terms(x, y, batch.inner_regions, batch.inner_counts)
         levels: list[_ExactLevel | None] = []
         for own, relation in zip(terms, self.relation(y).split(batch.inner_counts), strict=True):
             if len(relation):
@@ -109,8 +109,8 @@ class SwitchedTree(NMTree):
         result, terms = self.bottom_up(batch, flip, phrases), {}
         if self.appearance:
             terms["whole"] = self.appearance.at_root(batch)
-            result.levels[0] = self.appearance.structure * result.levels[0] + terms["whole"]
-        output = Output(result.levels[0])
+            result.answer = self.appearance.structure * result.answer + terms["whole"]
+        output = Output(result.answer)
         if trace:
             output.internals = result.internals(batch)
             output.internals.appearance, output.internals.terms = phrases, terms
@@ -127,13 +127,13 @@ def _top_down(comp: ExactComp, batch: Batch, result: BottomUp) -> Tensor:
     """
     levels = comp.prepare(batch, result.x, result.e, result.h)
     choices = result.is_comp.split(batch.inner_counts)
-    handed = batch.candidates.softmax(result.levels[0])
+    handed = batch.candidates.softmax(result.answer)
     beliefs = [handed]
     for depth in range(1, len(batch.levels)):
         handed = handed.index_select(0, batch.parent_entries[depth])
         beliefs.append(handed)
-        if depth in result.composed:
-            beta, level = result.composed[depth].beta, levels[depth]
+        if depth in result.beta:
+            beta, level = result.beta[depth], levels[depth]
             inner, leaves = handed[: len(beta)], handed[len(beta) :]
             is_comp = level.terms.regions.by_row(choices[depth])
             inner = torch.lerp(inner, comp.hand_down(inner, beta, level), is_comp)

@@ -34,10 +34,16 @@ def _describe(spec: Spec, chosen: Selection, encoders: Encoders) -> tuple[str, f
         return fallback, features.describe(fallback, spec.config, chosen.scenes, encoders)
 
 
-def _word_vectors(spec: Spec, words: list[str]) -> np.ndarray:
-    file = sources.vector_file(spec)
-    vectors = vocabulary.glove_vectors(file, words) if file else vocabulary.spacy_vectors(words)
-    return vectors.astype(np.float16)
+def _word_vectors(spec: Spec, words: list[str], notes: list[str]) -> np.ndarray:
+    if file := sources.vector_file(spec):
+        return vocabulary.glove_vectors(file, words).astype(np.float16)
+    if (source := vocabulary.spacy_vector_source()) != vocabulary.SPACY_VECTORS:
+        notes.append(
+            f"Words start from {source}, which gives many of them the same vector. For better "
+            f"results: python -m spacy download {vocabulary.SPACY_VECTORS}"
+        )
+        print(notes[-1], file=sys.stderr)
+    return vocabulary.spacy_vectors(words).astype(np.float16)
 
 
 def build(spec: Spec) -> Prepared:
@@ -54,7 +60,7 @@ def build(spec: Spec) -> Prepared:
         model = spec.config.image_text
         arrays.whole, arrays.phrase = similarities(chosen.scenes, trees, model, encoders)
     if spec.training:
-        arrays.vectors = _word_vectors(spec, about.symbols["word"])
+        arrays.vectors = _word_vectors(spec, about.symbols["word"], chosen.notes)
     about.dataset, about.regions = names.short(spec.dataset), chosen.regions
     about.perturbation, about.official, about.notes = (
         spec.perturbation,

@@ -223,6 +223,7 @@ class Prepared:
             rule=np.isin(symbols["dependency"], RULE_DEPENDENCIES)[arrays.dependency],
             whole=arrays.whole,
             phrase=arrays.phrase,
+            feature_row=arrays.feature_row if arrays.feature_table.size else None,
         )
 
     def features(self, device: torch.device) -> Callable[[np.ndarray], Tensor] | None:

@@ -110,4 +110,5 @@ def fingerprint(spec: Spec) -> str:
     paths = [*files.values(), vector_file(spec), _detection_file(spec)]
     stamps = [stamp(path) for path in paths if path]
     fitted_on = fingerprint(spec.predictor) if isinstance(spec.predictor, Spec) else None
-    return digest(VERSION, parse.version(), spec.digest(), source, stamps, fitted_on)
+    language = parse.version(), vocabulary.spacy_vector_source()
+    return digest(VERSION, language, spec.digest(), source, stamps, fitted_on)

@@ -29,7 +29,9 @@ class Profile:
     backbones: list[str] = field(default_factory=list)  # further features for NMTree's Table 2
     detected: bool = False  # evaluate on detected boxes and masks too
     joint: bool = False  # train nmtree_plus on all RefCOCO datasets together, with its ablations
+    needs_gpu: bool = False  # warn if there is none
     seeds: int = 1
+    one_seed: list[str] = field(default_factory=list)  # methods that `seeds` does not apply to
     settings: dict[str, Any] = field(default_factory=dict)
     overrides: list[dict[str, Any]] = field(default_factory=list)
 
@@ -100,7 +102,10 @@ def load(name: str | Path, _seen: tuple[Path, ...] = ()) -> Profile:
         raise InputError(f"{path}: seeds must be 1 or more.")
     for key in ("datasets", "optional"):
         values[key] = [_dataset(str(dataset), path.parent) for dataset in values[key]]
-    values["methods"] = [methods.get(method).name for method in values["methods"]]
+    for key in ("methods", "one_seed"):
+        values[key] = [methods.get(method).name for method in values[key]]
+    if "seeds" in content and "one_seed" not in content:  # a number of its own holds for all
+        values["one_seed"] = []
     # A profile's own settings come after all that it inherits, overrides included.
     own = [
         _override(item, path)

@@ -98,8 +98,15 @@ def _grid(title: str, frame: pd.DataFrame, columns: list[_Column], recall: pd.Da
     return Grid(title, header, body, text_columns=3)
 
 
+def _repeats_true_boxes(frame: pd.DataFrame) -> pd.Series:
+    return (
+        (frame.dataset == "nested_shapes") & (frame.regions == "det") & (frame.metric == "accuracy")
+    )
+
+
 def _grids(frame: pd.DataFrame, recall: pd.DataFrame) -> Iterator[Grid]:
     """Datasets that the paper lacks come first, apart from the paper's."""
+    frame = frame[~_repeats_true_boxes(frame)]
     in_paper = frame.dataset.isin(frame.dataset[frame.source == "published"])
     for part in (frame[~in_paper], frame[in_paper]):
         for regions, words in _REGIONS.items():
@@ -127,6 +134,11 @@ def lay_out(name: str, values: pd.DataFrame, measurements: Measurements) -> Sect
     frame = cells(name, values, measurements)
     recall = over_seeds(measurements.metrics.query("metric == 'candidate_recall'"))
     grids, remarks = list(_grids(frame, recall)), notes(frame, measurements.runs)
+    if _repeats_true_boxes(frame).any():
+        remarks.append(
+            "On drawn shapes the detector finds every true box exactly, so accuracy on detected "
+            "boxes is the same, and is not shown again."
+        )
     commands = list(_commands(frame))
     bullets = [f"- {escape(note)}" for note in remarks]
     bullets += [f"- {escape(sentence)} `{command}`" for sentence, command in commands]

@@ -1,7 +1,7 @@
 """The papers' claims, each put to a paired test on predictions."""
 
 from collections.abc import Iterator
-from dataclasses import asdict, fields
+from dataclasses import asdict, fields, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -30,7 +30,8 @@ where there are none) and true boxes.
 It **holds** if the 95% interval of the difference lies above zero and **fails** if it
 lies below; otherwise, or under {LEAST_IMAGES} images, we **cannot tell**. One interval comes from
 a bootstrap over images. Where there are several seeds a second comes from a paired t-test over
-them, and the two must agree. The intervals are not corrected for the number of claims.
+them, and the two must agree; a difference between methods gets no verdict from one seed.
+The intervals are not corrected for the number of claims.
 Perturbed expressions are given to the model that was trained on intact ones."""
 _EXPLANATIONS = f"""\
 An explanation is true where the node of a context's noun puts its top score on the object that the
@@ -62,7 +63,11 @@ def _by_seed(rows: pd.DataFrame) -> _BySeed:
 def _paired(ours: _BySeed, theirs: _BySeed, inside: np.ndarray | slice = slice(None)) -> Comparison:
     seeds = sorted(set(ours) & set(theirs))
     first, second = ([side[seed].correct[inside] for seed in seeds] for side in (ours, theirs))
-    return compare(ours[seeds[0]].image[inside], first, second)
+    comparison = compare(ours[seeds[0]].image[inside], first, second)
+    two_runs = ours[seeds[0]].run.iloc[0] != theirs[seeds[0]].run.iloc[0]
+    if two_runs and len(seeds) == 1:  # another seed might turn it around
+        return replace(comparison, verdict="cannot tell")
+    return comparison
 
 
 def paired_difference(predictions: pd.DataFrame, method: str, against: str) -> Comparison:

@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout  # a dependency of torch
@@ -13,6 +14,21 @@ from nmtree.errors import InputError
 def rank() -> int:
     """This process's number under torchrun, or 0."""
     return int(os.environ.get("RANK", "0"))
+
+
+def usable_cores() -> int:
+    """Those that this process may use, which a scheduler or a container may have limited."""
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    with suppress(OSError, ValueError):  # no such file, or "max"
+        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
+        cores = min(cores, max(1, quota // period))
+    return cores
+
+
+def threads_each(jobs: int) -> int:
+    """For each of `jobs` processes: its share of the cores, and at most OMP_NUM_THREADS."""
+    share, asked = max(1, usable_cores() // jobs), os.environ.get("OMP_NUM_THREADS", "")
+    return min(share, int(asked)) if asked.isdigit() and int(asked) else share
 
 
 def lock(path: Path) -> FileLock:

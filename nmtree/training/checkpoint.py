@@ -115,9 +115,7 @@ class Checkpoint:
             raise InputError("The checkpoint needs image-text features, and these have none.")
 
     def save(self, path: Path) -> None:
-        tensors = {
-            name: value.cpu().contiguous() for name, value in self.model.state_dict().items()
-        }
+        tensors = {name: value.cpu().clone() for name, value in self.model.state_dict().items()}
         header = {
             "method": self.method,
             "config": asdict(self.config),

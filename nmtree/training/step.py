@@ -1,5 +1,7 @@
 """One training step: forward, backward, and the optimizer's update."""
 
+from collections import defaultdict
+
 import torch
 from torch import Tensor, nn
 
@@ -7,6 +9,49 @@ from nmtree.config import TrainConfig
 from nmtree.errors import InputError
 from nmtree.models.batch import Batch
 from nmtree.models.loss import losses
+
+_SMALL = 50_000  # numbers; a parameter with fewer costs the optimizer more in calls than in work
+
+
+class _Bundle:
+    """Parameters that the optimizer sees as one tensor. Several become views of it."""
+
+    def __init__(self, parameters: list[nn.Parameter]) -> None:
+        self.parameters = parameters
+        self.tensor: Tensor = parameters[0]
+        if len(parameters) > 1:
+            self.tensor = nn.utils.parameters_to_vector(parameters).detach()
+            nn.utils.vector_to_parameters(self.tensor, parameters)
+
+    def take(self, gradients: list[Tensor]) -> None:
+        if len(gradients) > 1:
+            self.tensor.grad = torch.cat([gradient.reshape(-1) for gradient in gradients])
+        else:
+            self.tensor.grad = gradients[0].contiguous()
+
+
+def _bundles(model: nn.Module, weight_decay: float) -> dict[float, list[_Bundle]]:
+    """By weight decay, which is for weight matrices, but not for word vectors or biases."""
+    tables = {m.weight for m in model.modules() if isinstance(m, nn.Embedding)}
+    # cuDNN keeps an LSTM's weights in a buffer of its own.
+    recurrent = {p for m in model.modules() if isinstance(m, nn.RNNBase) for p in m.parameters()}
+    bundles, small = defaultdict(list), defaultdict(list)
+    for parameter in model.parameters():
+        decay = weight_decay if parameter.ndim > 1 and parameter not in tables else 0.0
+        if parameter.requires_grad:
+            if parameter.numel() < _SMALL and parameter not in recurrent:
+                small[decay].append(parameter)
+            else:
+                bundles[decay].append(_Bundle([parameter]))
+    for decay, parameters in small.items():
+        bundles[decay].append(_Bundle(parameters))
+    return bundles
+
+
+def _uses_bfloat16(config: TrainConfig, device: torch.device) -> bool:
+    if config.precision != "auto":
+        return config.precision == "bfloat16"
+    return device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
 
 
 class Stepper:
@@ -16,19 +61,18 @@ class Stepper:
         self, model: nn.Module, config: TrainConfig, device: torch.device, strong: bool = False
     ) -> None:
         self.model, self.config, self.strong = model, config, strong
-        for name, parameter in model.named_parameters():
-            parameter.requires_grad_(name.startswith("appearance") or not config.only_appearance)
-        self.parameters = [p for p in model.parameters() if p.requires_grad]
-        if not self.parameters:
+        self.half = _uses_bfloat16(config, device)
+        if config.only_appearance:
+            for name, parameter in model.named_parameters():
+                parameter.requires_grad_(name.startswith("appearance"))
+        by_decay = _bundles(model, config.weight_decay)
+        if not by_decay:
             raise InputError("only_appearance is set, but the appearance switch is off.")
-        tables = {m.weight for m in model.modules() if isinstance(m, nn.Embedding)}
-        decayed = {p for p in self.parameters if p.ndim > 1 and p not in tables}
+        self._bundles = [bundle for bundles in by_decay.values() for bundle in bundles]
+        self._parameters = [p for bundle in self._bundles for p in bundle.parameters]
         groups = [
-            {
-                "params": [p for p in self.parameters if (p in decayed) == kind],
-                "weight_decay": decay,
-            }
-            for kind, decay in ((True, config.weight_decay), (False, 0.0))
+            {"params": [bundle.tensor for bundle in bundles], "weight_decay": decay}
+            for decay, bundles in by_decay.items()
         ]
         rate, fused = config.learning_rate, device.type != "meta"
         self.optimizer = (
@@ -36,18 +80,25 @@ class Stepper:
             if config.optimizer == "sgd"
             else torch.optim.Adam(groups, rate, (config.momentum, 0.999), fused=fused)
         )
-        native = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
-        self.half = config.precision == "bfloat16" or (config.precision == "auto" and native)
 
-    def __call__(self, batch: Batch, rate: float) -> Tensor:
+    def update(self, loss: Tensor, rate: float) -> None:
+        """A parameter that the loss did not use has a gradient of zero, as fused SGD needs."""
+        gradients = iter(torch.autograd.grad(loss, self._parameters, materialize_grads=True))
+        for bundle in self._bundles:
+            bundle.take([next(gradients) for _ in bundle.parameters])
+        if self.config.clip_norm:
+            tensors = [bundle.tensor for bundle in self._bundles]
+            nn.utils.clip_grad_norm_(tensors, self.config.clip_norm)
         for group in self.optimizer.param_groups:
             group["lr"] = rate
+        self.optimizer.step()
+        for bundle in self._bundles:
+            bundle.tensor.grad = None
+
+    @torch.enable_grad()
+    def __call__(self, batch: Batch, rate: float) -> Tensor:
         kind = "cuda" if batch.device.type == "cuda" else "cpu"
         with torch.autocast(kind, torch.bfloat16, enabled=self.half):
             loss = losses(self.model(batch), batch, self.strong).mean()
-        self.optimizer.zero_grad()
-        loss.backward()
-        if self.config.clip_norm:
-            nn.utils.clip_grad_norm_(self.parameters, self.config.clip_norm)
-        self.optimizer.step()
+        self.update(loss, rate)
         return loss.detach()

@@ -1,0 +1,52 @@
+"""The GPU's path against the CPU's. They need a GPU, and skip without one."""
+
+import numpy as np
+import pytest
+import torch
+
+from nmtree import methods
+from nmtree.config import TrainConfig
+from nmtree.models.loss import losses
+from nmtree.models.synthetic import forest
+from nmtree.training.step import Stepper
+from test_models import CPU, build, gradients, whole
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+GPU = torch.device("cuda")
+
+
+@pytest.fixture(autouse=True)
+def given_root():
+    """In place of the fixture that hides the GPU from the other tests."""
+
+
+@pytest.mark.parametrize("method", methods.BUILT_IN)
+def test_scores_and_gradients_equal_the_cpus(method):
+    data, found = forest(np.random.default_rng(0), 6), []
+    for device in (CPU, GPU):
+        model = build(method, region_mlp=8, position_waves=2).to(device)
+        for module in model.modules():  # cuDNN's backward pass needs it
+            module.training = isinstance(module, torch.nn.LSTM)
+        scores = model(whole(data, device)).scores
+        found.append([values.cpu() for values in (scores, *gradients(model, scores))])
+    torch.testing.assert_close(*found, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("method", ["chain", "cmn", "cmn_loc"])
+def test_small_gradients_reach_an_lstm_under_autocast(method):
+    batch = whole(forest(np.random.default_rng(1), 32), GPU)
+    model = build(method).float().to(GPU).train()
+    with torch.autocast("cuda", torch.bfloat16):
+        loss = losses(model(batch), batch).mean()
+    (1e-7 * loss).backward()
+    lstm = next(module for module in model.modules() if isinstance(module, torch.nn.LSTM))
+    assert (lstm.weight_ih_l0.grad != 0).all()
+
+
+@pytest.mark.parametrize("method", methods.BUILT_IN)
+@pytest.mark.parametrize("optimizer", ["adam", "sgd"])
+def test_training_in_bfloat16_lowers_the_loss(method, optimizer):
+    batch = whole(forest(np.random.default_rng(2), 8), GPU)
+    step = Stepper(build(method).float().to(GPU).train(), TrainConfig(optimizer=optimizer), GPU)
+    found = [float(step(batch, 2e-2)) for _ in range(30)]
+    assert found[-1] < found[0]
