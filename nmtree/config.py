@@ -10,16 +10,20 @@ from nmtree.errors import InputError, unknown
 class DataConfig:
     """How a dataset is prepared."""
 
-    features: str = "res101"  # layout, pixels, mattnet, siglip, res50, vgg16, timm:NAME, hf:NAME
+    features: str = "res101"  # layout, pixels, siglip2, mattnet, res50, timm:NAME; see the docs
     photo_side: int = 600  # the shorter side of a photo entering the CNN
     vectors: str = "glove"  # glove, spacy, or the path of a GloVe file
     detector: str = "facebook/detr-resnet-50"  # a Hugging Face model, or a .json of detections
     detector_side: int = 800
     segmenter: str = "facebook/sam-vit-base"  # empty for no masks
     image_text: str = "google/siglip-base-patch16-224"  # behind the appearance switch
+    region_encoder: str = "google/siglip2-base-patch16-224"  # behind the features siglip2
+    tiles: int = 2  # it also reads the photo cut into this many tiles a side
+    open_detector: str = "google/owlvit-base-patch32"  # behind the appearance of phrases
+    disjoint_images: bool = False  # train on no image that has an evaluation expression
     all_photos: bool = True  # refuse to go on if some are missing
     scenes: int = 30_000  # of a generated dataset
-    held_out_photos: int = 120  # for fitting the appearance weights
+    held_out_photos: int = 120  # training photos that a joint run validates on
     candidates: str = "auto"  # for a table: auto, table, detector, or the path of a COCO .json
 
 
@@ -39,6 +43,9 @@ class ModelConfig:
     label_noise: float = 0.0  # the share of categories replaced at random in training
     supervision: str = "weak"  # CMN's Eq. 20, or strong for its Eq. 19
     exact_comp: bool = False
+    phrases: bool = False  # parse expressions as noun phrases, as NMTree+ does
+    counting: bool = True  # NMTree+'s ranks, for superlatives and ordinals
+    context_loss: float = 0.0  # the weight of NMTree+'s side loss on nouns and contexts
     pair_size: int = 32  # of exact Comp's geometry features
     appearance: str = "none"  # whole: the expression at the root; phrases: each noun's as well
 
@@ -83,6 +90,7 @@ class Settings(NamedTuple):
 
 
 DEFAULTS = {**asdict(DataConfig()), **asdict(ModelConfig()), **asdict(TrainConfig())}
+ONE_PASS = "siglip2"  # the features that come from one pass over a photo
 NETWORKS = {
     "res18": "resnet18.a1_in1k",
     "res50": "resnet50.a1_in1k",

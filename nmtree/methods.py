@@ -10,9 +10,11 @@ from torch import nn
 
 from nmtree import config
 from nmtree.errors import InputError, unknown
+from nmtree.models.chain import Chain
 from nmtree.models.cmn import CMN, Localization
 from nmtree.models.inputs import Sizes
 from nmtree.plus import recipe, switches
+from nmtree.plus.baselines import SimilarityAlone, WithEvidence
 
 type Builder = Callable[[Sizes, config.ModelConfig], nn.Module]
 
@@ -24,6 +26,11 @@ class Method:
     builder: Builder
     paper: dict[str, Any] = field(default_factory=dict)  # its settings there, where not NMTree's
     settings: dict[str, Any] = field(default_factory=dict)  # part of it, whatever the profile says
+    with_evidence: Builder | None = None  # as a baseline for NMTree+
+
+    def builder_for(self, model: config.ModelConfig) -> Builder:
+        has_evidence = model.phrases and model.appearance != "none"
+        return self.with_evidence if self.with_evidence and has_evidence else self.builder
 
     @property
     def paper_values(self) -> dict[str, Any]:
@@ -45,19 +52,19 @@ _CMN_RECIPE = {
     "xavier": True,
 }
 _BUILT_IN = (
-    Method("chain", "Chain", switches.chain),
+    Method("chain", "Chain", switches.chain, with_evidence=partial(WithEvidence, Chain)),
     Method("nmtree_no_comp", "NMTree w/o Comp", partial(switches.tree, policy="sum")),
     Method("nmtree_no_sum", "NMTree w/o Sum", partial(switches.tree, policy="comp")),
     Method("nmtree_rule", "NMTree w/ Rule", partial(switches.tree, policy="rule")),
     Method("nmtree", "NMTree", switches.tree),
-    Method("nmtree_plus", "NMTree+", switches.tree, settings={"exact_comp": True}),
+    Method("nmtree_plus", "NMTree+", recipe.build, settings=recipe.SETTINGS),
     Method("cmn_loc", "Localization alone", Localization, _CMN_RECIPE),
     Method("cmn_parser", "parser+CMN", partial(CMN, parser=True), _CMN_RECIPE),
-    Method("cmn", "CMN", CMN, _CMN_RECIPE),
+    Method("cmn", "CMN", CMN, _CMN_RECIPE, with_evidence=partial(WithEvidence, CMN)),
 )
 BUILT_IN = tuple(method.name for method in _BUILT_IN)
 # A row of NMTree+'s ablation table, which has nothing to train.
-_SIMILARITY = Method("siglip", "SigLIP alone", switches.SimilarityAlone)
+_SIMILARITY = Method("siglip", "SigLIP alone", SimilarityAlone)
 _methods = {method.name: method for method in (*_BUILT_IN, _SIMILARITY)}
 
 

@@ -70,7 +70,7 @@ def photos_study(root, hub, tmp_path_factory):
     (folder / "photos.toml").write_text(
         'extends = "photos"\ndatasets = ["refcoco"]\noptional = []\n'
         'methods = ["chain", "nmtree", "nmtree_plus", "cmn"]\n'
-        '[[overrides]]\ndatasets = ["refcoco"]\nfeatures = "random:resnet10t"\nphoto_side = 64\n'
+        "seeds = 1\n"
     )
     study = Study(folder / "photos.toml", data=root, settings=settings, results=folder)
     study.train()

@@ -21,8 +21,10 @@ SPLITS = {
 
 def annotations(image):
     rng = np.random.default_rng(image)
-    found = []
-    for place, kind in enumerate(rng.permutation(list(THINGS)).tolist()):
+    found, kinds = [], rng.permutation(list(THINGS)).tolist()
+    if image > 8:  # two of a kind, so that there is something to tell apart
+        kinds[2] = kinds[0]
+    for place, kind in enumerate(kinds):
         x, y, w, h = 32 * place + 2, int(rng.integers(2, 20)), 26, int(rng.integers(25, 40))
         entry = {"id": 10 * image + place, "image_id": image, "category_id": kind}
         polygon = [x, y, x + w, y, x + w, y + h, x, y + h]

@@ -1,4 +1,4 @@
-"""DETR, SAM and SigLIP with a few random weights, so that the tests download nothing."""
+"""DETR, SAM, SigLIP and OWL-ViT with a few random weights, so that the tests download nothing."""
 
 import sentencepiece
 import torch
@@ -56,6 +56,26 @@ def _sam():
     return hf.SamModel(config), hf.SamProcessor(images)
 
 
+def _owl(folder):
+    folder.mkdir()
+    letters = [letter + end for letter in "abcdefghijklmnopqrstuvwxyz" for end in ("", "</w>")]
+    vocabulary = {token: n for n, token in enumerate(["!", *letters, "<|startoftext|>", "<|endoftext|>"])}
+    tokenizer = hf.CLIPTokenizer(vocab=vocabulary, merges=[], pad_token="!")
+    layers = _LAYERS | {"intermediate_size": 16}
+    tokens = {"vocab_size": len(vocabulary), "bos_token_id": 53, "eos_token_id": 54}
+    config = hf.OwlViTConfig(
+        text_config=layers | tokens,
+        vision_config=layers | {"image_size": 32, "patch_size": 8},
+        projection_dim=16,
+    )
+    model = hf.OwlViTForObjectDetection(config)
+    for head in (model.box_head, model.class_head):
+        for weights in head.parameters():
+            weights.data.normal_(0, 0.1)
+    images = hf.OwlViTImageProcessor(size={"height": 32, "width": 32})
+    return model, hf.OwlViTProcessor(images, tokenizer)
+
+
 def save(parts, folder):
     for part in parts:
         part.save_pretrained(folder)
@@ -65,4 +85,6 @@ def save(parts, folder):
 def write_all(folder):
     torch.manual_seed(0)
     models = {"image_text": _siglip(folder / "image_text"), "detector": detr(), "segmenter": _sam()}
-    return {name: save(parts, folder / name) for name, parts in models.items()}
+    models["open_detector"] = _owl(folder / "open_detector")
+    names = {name: save(parts, folder / name) for name, parts in models.items()}
+    return names | {"region_encoder": names["image_text"]}

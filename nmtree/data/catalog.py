@@ -4,9 +4,19 @@ import functools
 from dataclasses import dataclass
 from pathlib import Path
 
-from nmtree.data import genome, joint, refer, shapes, table, visual7w
+from nmtree.data import family, genome, refer, relations, shapes, table, visual7w
 from nmtree.data.archives import DataFile
-from nmtree.data.names import GENERATED, HELD_OUT, JOINED, JOINT, download_command, is_file, parts
+from nmtree.data.names import (
+    GENERATED,
+    JOINED,
+    JOINT_PEOPLE,
+    JOINTS,
+    REFER,
+    RELATIONS,
+    download_command,
+    is_file,
+    parts,
+)
 from nmtree.data.records import Source
 from nmtree.errors import InputError
 from nmtree.runtime.files import digest, stamp
@@ -30,9 +40,10 @@ class Dataset:
             return [DataFile(path) for path in (Path(self.name), self.candidates) if path]
         if self.root is None or self.name in GENERATED:
             return []
-        if self.name in (JOINT, HELD_OUT):
-            found = [refer.locate(name, self.root) for name in JOINED]
-            return [file for files in found for file in files] if all(found) else []
+        if self.name in (RELATIONS, *JOINTS):
+            found = {name: refer.locate(name, self.root) for name in REFER}
+            complete = all(found[name] for name in JOINED)
+            return [file for files in found.values() for file in files] if complete else []
         if self.name in refer.ARCHIVES:
             return refer.locate(self.name, self.root)
         return (genome if self.name == "visual_genome" else visual7w).locate(self.root)
@@ -51,10 +62,10 @@ class Dataset:
     def fingerprint(self, with_photos: bool) -> str:
         """A cheap hash that changes when the files do."""
         self._require()
-        with_photos = with_photos or self.name in (JOINT, "visual7w") or is_file(self.name)
+        with_photos = with_photos or self.name in (*JOINTS, "visual7w") or is_file(self.name)
         photos = sorted(self.photos().values()) if with_photos else []
         stamps = [stamp(path) for path in [file.path for file in self.files()] + photos]
-        return digest(self.name, self.scenes, stamps)
+        return digest(self.name, self.scenes, stamps, relations.VERSION)
 
     def read(self) -> Source:
         return _read(self, self.fingerprint(with_photos=True))
@@ -66,6 +77,12 @@ class Dataset:
             raise InputError(f"Cannot find {self.name} {where}. Get it with: {command}")
 
 
+def read_family(root: Path) -> dict[str, Source]:
+    """Those of the RefCOCO datasets that are under `root`."""
+    found = {name: refer.locate(name, root) for name in REFER}
+    return {name: refer.read(name, files, root) for name, files in found.items() if files}
+
+
 @functools.lru_cache(maxsize=1)
 def _read(dataset: Dataset, _fingerprint: str) -> Source:
     name, root = dataset.name, dataset.root or Path()
@@ -73,10 +90,16 @@ def _read(dataset: Dataset, _fingerprint: str) -> Source:
         return (shapes.cmn_shapes if name == "shapes" else shapes.nested_shapes)(dataset.scenes)
     if is_file(name):
         return table.read(Path(name), dataset.candidates)
-    if name in (JOINT, HELD_OUT):
-        sources = [refer.read(part, refer.locate(part, root), root) for part in JOINED]
-        joined = joint.join(sources, dataset.scenes)
-        return joined if name == JOINT else joint.held_out(joined, dataset.scenes)
+    if name in (RELATIONS, *JOINTS):
+        found = read_family(root)
+        sources = [found[part] for part in JOINED]
+        if name != JOINT_PEOPLE:
+            kept_out = family.evaluated_images(list(found.values()))
+            generated = relations.generate(sources, kept_out, plain=name != RELATIONS)
+            if name == RELATIONS:
+                return generated
+            sources.append(generated)
+        return family.join(sources, dataset.scenes)
     if name in refer.ARCHIVES:
         return refer.read(name, dataset.files(), root)
     return (genome if name == "visual_genome" else visual7w).read(dataset.files(), root)

@@ -139,6 +139,7 @@ def _get(items: list[Item], root: Path, mirror: str, dry_run: bool) -> None:
 def download(wanted: list[str], root: Path, photos: bool, mirror: str, dry_run: bool) -> None:
     """Fetch what `root` lacks. A `mirror` serves the same file names from one folder."""
     chosen = [name if name == "glove" else names.canonical(name) for name in map(str.lower, wanted)]
+    chosen = list(dict.fromkeys(part for name in chosen for part in names.parts(name)))
     chosen = [name for name in chosen if name not in names.GENERATED and not names.is_file(name)]
     items = [item for name in chosen for item in _annotations(name, root)]
     _get(list({item.name: item for item in items}.values()), root, mirror, dry_run)

@@ -9,9 +9,13 @@ from nmtree.errors import InputError, unknown
 
 REFER = ("refcoco", "refcoco+", "refcocog", "refcocog_google")
 GENERATED = ("nested_shapes", "shapes")
-NAMES = (*REFER, *GENERATED, "visual_genome", "visual7w")
-# What nmtree_plus learns from: the three below together, and the photos held out of that.
-JOINT, HELD_OUT, JOINED = "refcoco_joint", "refcoco_held_out", ("refcoco", "refcoco+", "refcocog")
+RELATIONS = "coco_relations"
+NAMES = (*REFER, RELATIONS, *GENERATED, "visual_genome", "visual7w")
+JOINED = ("refcoco", "refcoco+", "refcocog")
+# What nmtree_plus learns from: those three together with coco_relations, or in an ablation without.
+JOINT, JOINT_PEOPLE = "refcoco_joint", "refcoco_people"
+JOINTS = (JOINT, JOINT_PEOPLE)
+ON_COCO = (*REFER, RELATIONS, *JOINTS)
 # The splits that are not reported. Where there is a dev, it chooses the epoch in place of val.
 LEARNING = ("train", "dev")
 _SUFFIXES = (".csv", ".tsv", ".txt", ".jsonl", ".ndjson", ".h5", ".xlsx", ".xls", ".ods")
@@ -52,7 +56,7 @@ def is_prepared(name: str) -> bool:
 
 def parts(name: str) -> tuple[str, ...]:
     """The public datasets that `name` is made of."""
-    return JOINED if name in (JOINT, HELD_OUT) else (name,)
+    return JOINED if name in (RELATIONS, *JOINTS) else (name,)
 
 
 def short(name: str) -> str:

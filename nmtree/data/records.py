@@ -32,6 +32,7 @@ class Regions:
     categories: tuple[str, ...]
     ids: tuple[int, ...] = ()
     masks: tuple[Mask, ...] = ()
+    crowds: tuple[int, ...] = ()  # the regions that hold many objects
 
     def __len__(self) -> int:
         return len(self.boxes)
@@ -46,6 +47,7 @@ class Expression:
     context_at: tuple[int, ...] = ()  # where in `text` the noun of each one starts
     choices: tuple[int, ...] = ()  # if given, the answer is among these, and contexts are not
     id: int | str = ""  # the dataset's own, where it has one
+    kind: str = ""  # of question, where the dataset says
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,11 @@ class Scene:
     regions: Regions
     expressions: tuple[Expression, ...] = ()
     picture: Picture | None = None
+
+    @property
+    def relative_boxes(self) -> np.ndarray:
+        """In fractions of the picture."""
+        return self.regions.boxes / [self.width, self.height, self.width, self.height]
 
     def without_categories(self) -> "Scene":
         return replace(self, regions=replace(self.regions, categories=("",) * len(self.regions)))

@@ -24,6 +24,7 @@ OFFICIAL = {
     "refcoco": {"train": 120_624, "val": 10_834, "testA": 5_657, "testB": 5_095},
     "refcoco+": {"train": 120_191, "val": 10_758, "testA": 5_726, "testB": 4_889},
     "refcocog": {"train": 80_512, "val": 4_896, "test": 9_602},
+    "refcocog_google": {"train": 85_474, "val": 9_536},
 }
 PHOTO_FOLDERS = [
     f"{parent}{year}"
@@ -87,6 +88,7 @@ def read_instances(file: DataFile) -> Instances:
                 categories=tuple(names.get(a.get("category_id"), "") for a in found),
                 ids=tuple(a["id"] for a in found),
                 masks=tuple(a.get("segmentation") or None for a in found),
+                crowds=tuple(number for number, a in enumerate(found) if a.get("iscrowd")),
             )
             images[str(image["id"])] = image, regions
     return Instances(images, names)
@@ -120,4 +122,4 @@ def read(name: str, files: list[DataFile], root: Path) -> Source:
     moved = split_images(only_train, ("dev",))
     scenes = [s.moved(moved[s.id]) if s.id in moved else s for s in scenes]
     note = "The epoch is chosen on a tenth of the images that only the training split has."
-    return Source(scenes, notes=[note], categories=categories)
+    return Source(scenes, OFFICIAL[name], notes=[note], categories=categories)

@@ -23,12 +23,15 @@ def _terms(rows: pd.DataFrame, dataset: str) -> Iterator[tuple[str, pd.Series, p
             yield "p@1_pair", rows.correct & rows.object_correct, ones
         return
     yield "accuracy", rows.correct, ones
+    if "kind" in rows and rows.kind.nunique() > 1:
+        for kind, own in rows.groupby("kind"):
+            yield f"accuracy_{kind}", own.correct, ones[own.index]
     if "reachable" in rows:
         yield "candidate_recall", rows.reachable, ones
         if len(masked := rows[rows.mask_either > 0]):
             yield "pr@0.5", 2 * masked.mask_both >= masked.mask_either, ones[masked.index]
             yield "overall_iou", masked.mask_both, masked.mask_either
-    if "contexts" in rows:
+    if "contexts" in rows and rows.contexts.any():
         yield "context_accuracy", rows.contexts_found, rows.contexts
         yield "context_accuracy_bottom_up", rows.contexts_bottom_up, rows.contexts
     elif "object_correct" in rows:  # CMN has one object, which stands for the first context

@@ -96,6 +96,8 @@ def _answers(prepared: Prepared, data: Examples, found: _Decisions) -> pd.DataFr
     frame["category"] = _at_answer(prepared.spelt("category"), regions, found.region, "")
     frame[TRUE_BOX] = arrays.true_box.round(2)
     frame["true_category"] = about.true_categories
+    if any(about.kinds):
+        frame["kind"] = about.kinds
     if about.regions == "det":
         entries, area = data.whole_start[:-1], arrays.mask_area
         frame["correct"] = _at_answer(arrays.box_iou, entries, found.region, 0) >= 0.5

@@ -54,20 +54,16 @@ class RunCache:
 
     def __init__(self) -> None:
         self._data: dict[Spec, str] = {}
-        self._code: dict[str, str] = {}
+        self._code: dict[int, str] = {}
 
-    def code(self, method: str) -> str:
-        if method not in self._code:
-            builder = methods.get(method).builder
-            self._code[method] = code_fingerprint(builder, Batch, Examples, losses)
-        return self._code[method]
+    def code(self, job: Job) -> str:
+        builder = methods.get(job.method).builder_for(job.settings.model)
+        if id(builder) not in self._code:
+            self._code[id(builder)] = code_fingerprint(builder, Batch, Examples, losses)
+        return self._code[id(builder)]
 
     def pointer_path(self, job: Job) -> Path:
-        start = None
-        if isinstance(job.start, Job):
-            start = self.pointer_path(job.start).name
-        elif job.start:
-            start = file_digest(job.start)
+        start = job.start and file_digest(job.start)
         for spec in job.specs:
             if spec not in self._data:
                 self._data[spec] = _data_fingerprint(spec)
@@ -85,7 +81,7 @@ class RunCache:
     def is_outdated(self, job: Job) -> bool:
         """Whether the job has a run, but one that other code of its model made."""
         pointer = self._pointer(job)
-        return pointer is not None and pointer.code != self.code(job.method)
+        return pointer is not None and pointer.code != self.code(job)
 
     def is_damaged(self, job: Job) -> bool:
         """Whether the job had a run, of which a file was deleted or cut short since."""

@@ -30,11 +30,13 @@ class Gallery:
     def scene(self, row: int) -> Scene:
         """As the model met it."""
         arrays, image = self.prepared.arrays, self.prepared.arrays.image[row]
-        if self._selection:
-            return self._selection.scenes[image]
         first = arrays.region_count[:image].sum()
         own = slice(first, first + arrays.region_count[image])
-        regions = Regions(arrays.boxes[own], tuple(self.prepared.spelt("category", own)))
+        categories = tuple(self.prepared.spelt("category", own))  # with the predicted ones
+        if self._selection:
+            scene = self._selection.scenes[image]
+            return replace(scene, regions=replace(scene.regions, categories=categories))
+        regions = Regions(arrays.boxes[own], categories)
         width, height = arrays.image_size[image].tolist()
         return Scene(self.prepared.about.images[image], width, height, regions)
 

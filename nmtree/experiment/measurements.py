@@ -19,6 +19,7 @@ FORMAT = 1
 # Settings that a table states in other words, or that change no figure.
 _NO_DEPARTURE = {"features", "threads", "all_photos", "scenes", "exact_comp", "appearance"}
 _NO_DEPARTURE |= {"supervision", "candidates", "detector", "segmenter", "image_text"}
+_NO_DEPARTURE |= {"region_encoder", "open_detector", "phrases", "disjoint_images"}
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ class RunSummary:
 
     @property
     def joint(self) -> bool:
-        return self.dataset in (names.JOINT, names.HELD_OUT)
+        return self.dataset in names.JOINTS
 
 
 def _departures(run: Run) -> list[str]:

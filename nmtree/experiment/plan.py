@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from nmtree import methods
-from nmtree.config import Settings
+from nmtree.config import ONE_PASS, Settings
 from nmtree.data import names
 from nmtree.errors import InputError
 from nmtree.plus import recipe
@@ -32,7 +32,7 @@ class Job:
     settings: Settings
     training: Spec
     evaluations: tuple[Spec, ...]
-    start: "Job | Path | None" = None  # the weights it begins from
+    start: Path | None = None  # the weights it begins from
     backbone: bool = False  # it repeats another job with other features, for Table 2
     seed: int = 0
 
@@ -46,11 +46,11 @@ class Job:
 
     @property
     def joint(self) -> bool:
-        return self.dataset in (names.JOINT, names.HELD_OUT)
+        return self.dataset in names.JOINTS
 
     @property
     def trains(self) -> bool:
-        return bool(self.settings.train.epochs)
+        return bool(self.settings.train.epochs or self.settings.train.max_steps)
 
     @property
     def label(self) -> str:
@@ -64,7 +64,6 @@ class Job:
             self,
             seed=train.first_seed + number,
             settings=self.settings._replace(train=replace(train, first_seed=0)),
-            start=self.start.repeated(number) if isinstance(self.start, Job) else self.start,
         )
 
 
@@ -73,11 +72,13 @@ def default_profile(dataset: str) -> str:
     if names.is_prepared(dataset):
         about = Prepared.load(Path(dataset)).about
         if about.dataset in names.REFER:
-            return {"layout": "layout", "res50": "photos"}.get(about.features, "paper")
+            return {"layout": "layout", "res50": "photos", ONE_PASS: "photos"}.get(
+                about.features, "paper"
+            )
         return default_profile(about.dataset) if about.dataset in names.NAMES else "photos"
     if not dataset or dataset in names.GENERATED:
         return "demo"
-    if dataset in names.REFER:
+    if dataset in (*names.REFER, names.RELATIONS):
         return "layout"
     return "photos" if names.is_file(dataset) else "paper"
 
@@ -111,6 +112,11 @@ class Plan:
             return list(self.named_methods)
         return [Checkpoint.load(self.weights).method] if self.weights else self.profile.methods
 
+    @property
+    def _chosen(self) -> dict[str, Any]:
+        """Whoever sets `epochs` means it, also where a recipe counts in steps."""
+        return ({"max_steps": 0} if "epochs" in self.settings else {}) | self.settings
+
     def jobs(self) -> list[Job]:
         """Seed by seed, so that an interrupted profile has whole tables."""
         planned, datasets = [], self.datasets
@@ -124,23 +130,43 @@ class Plan:
             job.repeated(number)
             for number in range(self.named_seeds or self.profile.seeds)
             for job in dict.fromkeys(planned)
-            if number == 0 or job.method not in once
+            if number == 0 or not (job.method in once or (job.joint and "nmtree_plus" in once))
         ]
 
     def _settings(self, method: str, dataset: str, variant: dict[str, Any]) -> Settings:
         values = self.profile.values(method, dataset) | methods.get(method).settings
-        return Settings.of(values | variant | self.settings)
+        return Settings.of(values | variant | self._chosen)
+
+    def _spec(self, dataset: str, settings: Settings) -> Spec:
+        return Spec(
+            dataset,
+            self.root,
+            settings.data,
+            regions="choices" if dataset == "visual7w" else "gt",
+            appearance=settings.model.appearance != "none",
+            phrases=settings.model.phrases,
+        )
+
+    def _on_photos(self, spec: Spec) -> list[Spec]:
+        """With true categories and predicted ones; for people's expressions, with detections."""
+        kinds = ["gt", "gt_boxes"] if spec.config.features == ONE_PASS else ["gt"]
+        if self.profile.detected and spec.dataset != names.RELATIONS:
+            kinds.append("det")
+        return [replace(spec, training=False, regions=kind) for kind in kinds]
 
     def _job(self, method: str, variant: str, dataset: str, settings: Settings) -> Job:
         """Evaluated on its own dataset: true boxes first, then detections and perturbations."""
-        regions = "choices" if dataset == "visual7w" else "gt"
-        spec = Spec(dataset, self.root, settings.data, regions, settings.model.appearance != "none")
-        evaluations, further = [spec], replace(spec, training=False)
-        if dataset in (*names.REFER, "nested_shapes"):
-            if self.profile.detected:
-                evaluations.append(replace(further, regions="det"))
-            if method in _PERTURBED and not spec.appearance:
-                evaluations += [replace(further, perturbation=name) for name in PERTURBATIONS]
+        spec = self._spec(dataset, settings)
+        evaluations = [spec]
+        if spec.photos_are_optional and dataset in names.ON_COCO:
+            evaluations = [replace(spec, training=False, regions="gt_boxes")]
+        further = replace(evaluations[0], training=False)
+        if dataset in (*names.REFER, "nested_shapes") and self.profile.detected:
+            evaluations.append(replace(further, regions="det"))
+        has_claims = dataset in (*names.REFER, names.RELATIONS, "nested_shapes")
+        if has_claims and method in _PERTURBED and not spec.appearance:
+            kinds = [kind for kind in PERTURBATIONS if not spec.phrases or kind != "random_trees"]
+            evaluations += [replace(further, perturbation=kind) for kind in kinds]
         return Job(method, variant, settings, spec, tuple(evaluations))
 
     def _rows(self, dataset: str) -> list[tuple[str, str]]:
@@ -158,7 +184,7 @@ class Plan:
             known_as = content if content in names.NAMES else dataset
         planned = []
         for method, variant in self._rows(known_as):
-            if method == "nmtree_plus" and self.profile.joint and dataset in names.REFER:
+            if method == "nmtree_plus" and self.profile.joint and dataset in names.ON_COCO:
                 continue
             settings = self._settings(method, known_as, {"supervision": variant} if variant else {})
             planned.append(self._job(method, variant, dataset, settings))
@@ -173,27 +199,29 @@ class Plan:
     def _joint(self, datasets: list[str]) -> list[Job]:
         """NMTree+ on the RefCOCO datasets together; beside other methods, with its ablations."""
         chosen = self.methods
-        if not (self.profile.joint and "nmtree_plus" in chosen and {*datasets} & {*names.JOINED}):
+        if not (
+            self.profile.joint
+            and "nmtree_plus" in chosen
+            and {*datasets} & {*names.JOINED, names.RELATIONS}
+        ):
             return []
         rows = recipe.ABLATIONS if len(chosen) > 1 else (recipe.MAIN,)
         return [self._ablation(row) for row in rows]
 
     def _ablation(self, row: recipe.Ablation) -> Job:
-        """It is evaluated on all three datasets, on the photos that are there."""
-        on_photos = row.structure is not None or row.method == "siglip"
-        dataset = names.HELD_OUT if on_photos else names.JOINT
-        settings = self._settings(row.method, dataset, row.settings)
-        if row.method == "siglip":  # it has no weights
-            settings = settings._replace(train=replace(settings.train, epochs=0))
-        training = Spec(dataset, self.root, settings.data, appearance=on_photos)
-        held_out = replace(training, dataset=names.HELD_OUT, appearance=True)
-        tested = replace(held_out, training=False, predictor=held_out)
-        kinds = ("gt", "gt_boxes", "det") if self.profile.detected else ("gt", "gt_boxes")
-        evaluations = tuple(
-            replace(tested, dataset=name, regions=kind) for name in names.JOINED for kind in kinds
-        )
-        start = self._ablation(row.structure) if row.structure else None
-        return Job(row.method, row.variant, settings, training, evaluations, start)
+        """It is evaluated on all that it learned from, on the photos that are there."""
+        values = self.profile.values(row.method, names.JOINT) | recipe.SETTINGS | row.settings
+        untrained = {"epochs": 0, "max_steps": 0} if row.method == "siglip" else {}
+        settings = Settings.of(values | self._chosen | untrained)
+        # The rows share their files; a model without appearance just leaves the evidence unread.
+        evidence = Settings.of(values | {"appearance": "phrases"} | self._chosen)
+        evaluations = [
+            spec
+            for dataset in (*names.JOINED, names.RELATIONS)
+            for spec in self._on_photos(self._spec(dataset, evidence))
+        ]
+        training = self._spec(row.dataset, evidence)
+        return Job(row.method, row.variant, settings, training, tuple(evaluations))
 
     def _tuning(self, dataset: str) -> list[Job]:
         """The given weights, fine-tuned or only evaluated."""
@@ -206,10 +234,13 @@ class Plan:
         if fixed := set(self.settings) & {*vars(start.config), *start.data} - {"appearance"}:
             raise InputError(f"{min(fixed)} cannot be changed: it is fixed by {self.weights}.")
         values = self.profile.values(start.method, dataset, tuning=True)
-        settings = Settings.of(values | vars(start.config) | start.data | self.settings)
-        variant = "tuned" if settings.train.epochs else "given"
+        settings = Settings.of(values | vars(start.config) | start.data | self._chosen)
+        variant = "tuned" if settings.train.epochs or settings.train.max_steps else "given"
         job = self._job(start.method, variant, dataset, settings)
-        specs = [replace(spec, predictor=start.predictor) for spec in job.specs]
+        specs = list(job.specs)
+        if start.config.phrases and job.training.photos_are_optional and dataset in names.ON_COCO:
+            specs[1:] = self._on_photos(job.training)
+        specs = [replace(spec, predictor=start.predictor) for spec in specs]
         if not job.trains and not names.is_file(dataset):
             specs = [replace(spec, training=False) for spec in specs]
         return [replace(job, training=specs[0], evaluations=tuple(specs[1:]), start=self.weights)]

@@ -79,10 +79,10 @@ class Run:
 
     @property
     def features(self) -> str:
-        if self.method == "siglip":
-            return "siglip"
-        with_crops = self.record.settings["model"]["appearance"] != "none"
-        return f"{self.record.features}+siglip" if with_crops else self.record.features
+        model = self.record.settings["model"]
+        if model["appearance"] == "none" or self.method == "siglip":
+            return self.record.features
+        return f"{self.record.features}+{'owlvit' if model.get('phrases') else 'siglip'}"
 
     def _own_columns(self) -> dict[str, Any]:
         values = self.method, self.variant, self.features, self.seed, self.folder.name

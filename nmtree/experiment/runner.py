@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 import torch
 
-from nmtree.config import changed
+from nmtree.config import ONE_PASS, changed
 from nmtree.data import names
 from nmtree.evaluation.metrics import measure
 from nmtree.evaluation.predictions import predict
@@ -92,7 +92,7 @@ def train(jobs: list[Job], force: bool = False, needs_gpu: bool = False) -> None
                 print(f"Running {job.label} on {device_name()}{reason}", flush=True)
             folder = _fit(job, cache, force)
             made = [_evaluate(job, folder, load_prepared(spec)) for spec in job.evaluations]
-            pointer = Pointer(run=folder.name, evaluations=made, code=cache.code(job.method))
+            pointer = Pointer(run=folder.name, evaluations=made, code=cache.code(job))
             pointer.save(cache.pointer_path(job))
 
 
@@ -112,17 +112,17 @@ def _starting_point(job: Job, prepared: Prepared, start: Path | None) -> Checkpo
     else:
         checkpoint = Checkpoint.new(job.method, job.settings, prepared)
     checkpoint.check_fits(prepared)
-    if isinstance(job.evaluations[0].predictor, Spec):
-        from nmtree.preparation import categories
+    if prepared.about.features == ONE_PASS and not start and not names.is_prepared(job.dataset):
+        from nmtree.preparation.head import fitted_head
 
-        checkpoint.predictor = categories.predictor(job.evaluations[0])
+        checkpoint.predictor = fitted_head(job.training).head.without_folds()
     return checkpoint
 
 
 def _fit(job: Job, cache: RunCache, force: bool = False) -> Path:
     """The job's run folder, trained unless a finished run has the same key."""
-    start = _fit(job.start, cache) / "checkpoint.pt" if isinstance(job.start, Job) else job.start
-    prepared, code = load_prepared(job.training), cache.code(job.method)
+    start = job.start
+    prepared, code = load_prepared(job.training), cache.code(job)
     _, model, config = job.settings
     origin = start and file_digest(start)
     key = digest(TRAINING_VERSION, code, prepared.hash, changed(model, config), job.seed, origin)
@@ -139,7 +139,7 @@ def _fit(job: Job, cache: RunCache, force: bool = False) -> Path:
         if job.trains:
             state = folder / "state.pt"
             history = loop.train(checkpoint, prepared, config, job.seed, state, fresh=not start)
-            if model.appearance != "none" and checkpoint.poor_match is None:
+            if len(prepared.arrays.whole) and checkpoint.poor_match is None:
                 _calibrate(checkpoint, prepared)
         checkpoint.save(folder / "checkpoint.pt")
         record = Record(
@@ -151,7 +151,7 @@ def _fit(job: Job, cache: RunCache, force: bool = False) -> Path:
             notes=prepared.about.notes,
             settings={name: asdict(part) for name, part in job.settings._asdict().items()},
             data_hash=prepared.hash,
-            n_train=len(prepared.rows("train")) if job.trains else 0,
+            n_train=len(prepared.rows("train")) - prepared.about.repeated if job.trains else 0,
             n_train_official=prepared.about.official.get("train"),
             start=str(start) if start else None,
             device=default_device().type,
@@ -184,7 +184,13 @@ def _evaluate(job: Job, folder: Path, prepared: Prepared) -> str:
         dataset=about.dataset,
         kind=kind,
         notes=about.notes,
-        metrics=measure(predictions, about, pooled=job.joint or not job.trains),
+        metrics=measure(
+            predictions,
+            about,
+            pooled=about.dataset in names.REFER
+            and job.settings.data.features == ONE_PASS
+            or not job.trains,
+        ),
         sizes=sizes_of(folder / f"{name}.csv", folder / f"{name}.modules.csv"),
     )
     evaluation.save(folder / f"{name}.json")

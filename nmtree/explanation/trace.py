@@ -13,6 +13,7 @@ from nmtree.language.tree import Tree, noun_phrases
 from nmtree.models.batch import Batch
 from nmtree.models.loss import answer_scores, decide
 from nmtree.models.output import MODULES, Internals, Output
+from nmtree.plus.queries import phrase_texts
 from nmtree.preparation.prepared import Prepared
 from nmtree.runtime.device import default_device
 from nmtree.training.checkpoint import Checkpoint
@@ -33,6 +34,7 @@ class Node:
     phrase: str | None = None  # a noun's own words, where their appearance is scored
     appearance: list[float] | None = None  # how well each crop fits those words
     attention: dict[str, float] = field(default_factory=dict)  # Chain's one, or CMN's three
+    members: list[float] | None = None  # how far each region is among those that a noun counts
 
 
 @dataclass(frozen=True)
@@ -52,7 +54,8 @@ def _forward(checkpoint: Checkpoint, batch: Batch, flip: Sequence[int] = ()) -> 
     model = checkpoint.model.to(batch.device).eval()
     if not flip:
         return model(batch, trace=True)
-    inner = np.argsort(batch.place)[batch.inner] if getattr(model, "comp", None) else []
+    modules = model(batch, trace=True).internals.module if getattr(model, "comp", None) else None
+    inner = [] if modules is None else modules[batch.place].nonzero()[:, 0].tolist()
     if wrong := set(flip) - set(inner):
         raise InputError(f"Node {min(wrong)} cannot be flipped: only a Sum or a Comp can.")
     marked = np.isin(np.arange(len(batch.place)), batch.place[list(flip)])
@@ -80,6 +83,7 @@ def _in_word_order(inside: Internals, batch: Batch) -> Internals:
         context=by_node_and_region(inside.context),
         belief=by_node_and_region(inside.belief),
         appearance=by_node_and_region(inside.appearance),
+        members=by_node_and_region(inside.members),
         terms={name: values.float().cpu() for name, values in inside.terms.items()},
     )
 
@@ -89,6 +93,7 @@ def _node(tree: Tree, number: int, inside: Internals, phrase: str) -> Node:
         return None if scores is None else scores[number].softmax(0).tolist()
 
     module = None if inside.module is None else MODULES[int(inside.module[number])]
+    members = None if inside.members is None else inside.members[number].tolist()
     context = inside.context if module == "Comp" else None
     return Node(
         word=tree.words[number],
@@ -102,6 +107,7 @@ def _node(tree: Tree, number: int, inside: Internals, phrase: str) -> Node:
         phrase=phrase or None,
         appearance=probabilities(inside.appearance) if phrase else None,
         attention={name: float(values[number]) for name, values in inside.attention.items()},
+        members=members if members and any(members) else None,
     )
 
 
@@ -134,7 +140,9 @@ class Tracer:
         output = _forward(self.checkpoint, batch, flip)
         inside = _in_word_order(output.internals, batch)
         phrases = [""] * len(tree.words)
-        if inside.appearance is not None and self.checkpoint.config.appearance == "phrases":
+        if inside.members is not None:
+            phrases = phrase_texts(tree)
+        elif inside.appearance is not None and self.checkpoint.config.appearance == "phrases":
             phrases = noun_phrases(tree)
         (best,), (other,) = decide(output, batch)
         return Trace(

@@ -7,14 +7,10 @@ from typing import NamedTuple
 from nmtree.data.records import Expression, Regions, Scene
 from nmtree.errors import InputError
 from nmtree.explanation.trace import Tracer
-from nmtree.plus.similarity import similarities
-from nmtree.preparation import categories
-from nmtree.preparation.encode import encode as encode_scenes
-from nmtree.preparation.encode import parse_scenes
+from nmtree.preparation.describe import Describer
 from nmtree.runtime.store import MemoryStore
 from nmtree.training.checkpoint import Checkpoint
 from nmtree.vision.encoders import Encoders
-from nmtree.vision.features import describe
 
 IN_MEMORY = Encoders(MemoryStore)
 _DETECTOR_SIDE = 480  # as in the `photos` profile, which measures `nmtree.ground`
@@ -31,14 +27,11 @@ def encode(checkpoint: Checkpoint, scene: Scene, texts: Sequence[str]) -> Encode
     if config.features == "mattnet":
         raise InputError("This checkpoint needs MAttNet's features, which a new photo lacks.")
     scenes = [replace(scene, expressions=tuple(Expression(text, "new", -1) for text in texts))]
-    if checkpoint.predictor:
-        scenes, _ = categories.complete(scenes, checkpoint.predictor, config.image_text, IN_MEMORY)
-    trees = parse_scenes(scenes, IN_MEMORY)
-    features = describe(config.features, config, scenes, IN_MEMORY)
-    prepared = encode_scenes(scenes, trees, config.features, features)
-    if checkpoint.config.appearance != "none":
-        arrays = prepared.arrays
-        arrays.whole, arrays.phrase = similarities(scenes, trees, config.image_text, IN_MEMORY)
+    model = checkpoint.config
+    describe = Describer(
+        config, IN_MEMORY, model.phrases, model.appearance != "none", checkpoint.predictor
+    )
+    scenes, prepared = describe(scenes)
     return EncodedScene(scenes[0], Tracer(checkpoint, prepared))
 
 

@@ -13,6 +13,15 @@ def gumbel_noise(like: Tensor) -> Tensor:
     return -torch.empty_like(like).exponential_().clamp_min(1e-20).log()
 
 
+def choose(logits: Tensor, temperature: float, training: bool) -> Tensor:
+    """From logits (n, 2) to 1 for Comp and 0 for Sum."""
+    if not training:
+        return logits.argmax(1).to(logits.dtype)  # Eq. 6
+    logits = logits + gumbel_noise(logits)
+    soft = (logits / temperature).softmax(1)[:, 1]  # Eq. 16, for the gradient
+    return logits.argmax(1) + (soft - soft.detach())  # Eq. 15, for the value
+
+
 class Assembler(nn.Module):
     """`policy` is "learned", or for an ablation "sum", "comp" or "rule"."""
 
@@ -31,9 +40,4 @@ class Assembler(nn.Module):
             return e.new_full((len(inner),), float(self.policy == "comp"))
         for_e, for_h = self.fc.weight.split([e.shape[1], h.shape[1]], dim=1)
         logits = (linear(e, for_e, self.fc.bias) + linear(h, for_h)).index_select(0, inner)
-        logits = logits.to(e.dtype)
-        if not self.training:
-            return logits.argmax(1).to(e.dtype)  # Eq. 6
-        logits = logits + gumbel_noise(logits)
-        soft = (logits / self.temperature).softmax(1)[:, 1]  # Eq. 16, for the gradient
-        return logits.argmax(1) + (soft - soft.detach())  # Eq. 15, for the value
+        return choose(logits.to(e.dtype), self.temperature, self.training)

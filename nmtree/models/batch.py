@@ -9,7 +9,7 @@ the batch's expressions.
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -49,6 +49,7 @@ class Examples:
     # regions again
     feature_row: np.ndarray | None = None  # regions with the same number have the same features
     category_probabilities: Callable[[np.ndarray], np.ndarray] | None = None  # to (R, categories)
+    phrases: Any = None  # what a model on noun-phrase trees reads besides
 
     def __post_init__(self) -> None:
         self.region_start, self.node_start = offsets(self.region_count), offsets(self.node_count)
@@ -76,6 +77,7 @@ class Pairs(NamedTuple):
 
     of_row: Ragged  # a row for each node; columns are entries of `Batch.region_pairs`
     of_entry: Ragged  # the same entries, in a row for each (node, i); columns are (node, j)
+    over_j: Ragged  # the rows of `of_entry`, with the columns of `of_row`
 
 
 class Batch:
@@ -97,8 +99,8 @@ class Batch:
         self.place = np.argsort(order)  # of each word, expression by expression
         self.nodes = self._in_word_order[order]  # their numbers in `data`
         self.words = Ragged(lengths, self.place, len(order), device)  # (B, N)
-        self._owner = self.words.rows[order]
-        above = self.words.edges[self._owner] + data.parent[self.nodes].clip(0)
+        self.owner = self.words.rows[order]
+        above = self.words.edges[self.owner] + data.parent[self.nodes].clip(0)
         self.parent = np.where(data.parent[self.nodes] < 0, -1, self.place[above])
         self._level_sizes = np.bincount(data.depth[self.nodes])
         self._level_starts = offsets(self._level_sizes)
@@ -124,7 +126,7 @@ class Batch:
 
     def with_regions(self, nodes: np.ndarray) -> Ragged:
         """A row for each of `nodes`, over the regions of its image."""
-        image = self._image[self._owner[nodes]]
+        image = self._image[self.owner[nodes]]
         counts = self._region_counts[image]
         columns = spans(self._region_starts[image], counts)
         return Ragged(counts, columns, len(self.regions), self.device)
@@ -234,13 +236,14 @@ class Batch:
         nodes = np.concatenate([np.arange(len(self)), self.inner])
         return nodes, [self.level_entries[0], *self.inner_entries[1:-1]]
 
-    def _entries(self, nodes: np.ndarray) -> Tensor:
+    def entries(self, nodes: np.ndarray) -> Tensor:
+        """Where the rows of these nodes lie on `node_regions`."""
         return self.send(spans(self.node_regions.edges[nodes], self.node_regions.counts[nodes]))
 
     def upper(self, values: Tensor) -> tuple[Tensor, ...]:
         """From `node_regions` to the entries of the roots, and then of each level's inner nodes."""
         nodes, sizes = self._upper
-        return values.index_select(0, self._entries(nodes)).split(sizes)
+        return values.index_select(0, self.entries(nodes)).split(sizes)
 
     @cached_property
     def upper_parents(self) -> tuple[Tensor, ...]:
@@ -254,7 +257,7 @@ class Batch:
         (nodes, sizes), counts = self._upper, self.node_regions.counts
         leaves = np.flatnonzero(self.data.is_leaf[self.nodes] & (self.parent >= 0))
         starts = offsets(counts[nodes])[np.searchsorted(nodes, self.parent[leaves])]
-        own = values.index_select(0, self._entries(leaves))
+        own = values.index_select(0, self.entries(leaves))
         total = values.new_zeros(sum(sizes)).index_add_(
             0, self.send(spans(starts, counts[leaves])), own
         )
@@ -272,9 +275,13 @@ class Batch:
     def pairs(self, pattern: Ragged) -> Pairs:
         first = self.region_pairs.edges[pattern.columns[pattern.edges[:-1]]]
         squares, counts = pattern.counts**2, pattern.counts[pattern.rows]
+        of_region_pairs, width = spans(first, squares), self.region_pairs.edges[-1]
         return Pairs(
-            Ragged(squares, spans(first, squares), self.region_pairs.edges[-1], self.device),
-            Ragged(counts, spans(pattern.edges[pattern.rows], counts), len(counts), self.device),
+            of_row=Ragged(squares, of_region_pairs, width, self.device),
+            of_entry=Ragged(
+                counts, spans(pattern.edges[pattern.rows], counts), len(counts), self.device
+            ),
+            over_j=Ragged(counts, of_region_pairs, width, self.device),
         )
 
     # Appearance
@@ -289,7 +296,7 @@ class Batch:
 
     def sum_over_nodes(self, values: Tensor) -> Tensor:
         """From `node_regions` to `candidates`."""
-        entries = spans(self.candidates.edges[self._owner], self.node_regions.counts)
+        entries = spans(self.candidates.edges[self.owner], self.node_regions.counts)
         return values.new_zeros(self.level_entries[0]).index_add(0, self.send(entries), values)
 
     # Words in their order

@@ -48,7 +48,8 @@ class RegionEncoder(nn.Module):
             layers = nn.Linear(self.size, width), nn.ReLU(), nn.Linear(width, width), nn.ReLU()
             self.mlp, self.size = nn.Sequential(*layers), width + 4 * self.waves
 
-    def _categories(self, batch: Batch) -> Tensor:
+    def read_categories(self, batch: Batch) -> Tensor:
+        """(R, categories), with label noise in training."""
         categories = batch.categories(self.categories)
         if not (self.training and self.label_noise):
             return categories
@@ -79,7 +80,7 @@ class RegionEncoder(nn.Module):
         waves = _waves(batch.location, self.waves).to(location.dtype)
         parts = [location[:, : self.location_size], waves]
         if self.categories:
-            parts.append(self._categories(batch).to(location.dtype))
+            parts.append(self.read_categories(batch).to(location.dtype))
         if not len(self.mlp):
             if len(self.mean):
                 parts.append(self._visual(batch, batch.regions))

@@ -27,6 +27,7 @@ class Internals:
     context: Tensor | None = None  # a Comp's beta; zero at other nodes
     belief: Tensor | None = None  # the region that it stands for, given the whole expression
     appearance: Tensor | None = None  # how well each region looks like its phrase
+    members: Tensor | None = None  # how far each region is among those that a noun counts
 
     # On `batch.candidates`
     terms: dict[str, Tensor] = field(default_factory=dict)  # named parts of the answer's score
@@ -36,4 +37,5 @@ class Internals:
 class Output:
     scores: Tensor  # on `batch.candidates`
     pair_scores: Tensor | None = None  # on `batch.subject_object`
+    side_loss: Tensor | None = None  # added to the mean loss in training
     internals: Internals = field(default_factory=Internals)  # filled if a trace is asked for

@@ -224,7 +224,8 @@ class _Mix(torch.autograd.Function):
         return pattern.raw_mix(weights, columns)
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[None, Tensor, Tensor]:
+    def backward(ctx: Any, grad: Tensor) -> tuple[None, Tensor, Tensor | None]:
         weights, columns = ctx.saved_tensors
         grad = grad.contiguous()
-        return None, ctx.pattern.raw_dot(grad, columns), ctx.pattern.raw_mix_rows(weights, grad)
+        to_columns = ctx.pattern.raw_mix_rows(weights, grad) if ctx.needs_input_grad[2] else None
+        return None, ctx.pattern.raw_dot(grad, columns), to_columns

@@ -155,16 +155,6 @@ class ChainWithAppearance(Chain):
         return output
 
 
-class SimilarityAlone(nn.Module):
-    """The image-text model as a baseline: the region most like the whole expression."""
-
-    def __init__(self, sizes: Sizes, config: ModelConfig) -> None:
-        super().__init__()
-
-    def forward(self, batch: Batch, trace: bool = False) -> Output:
-        return Output(batch.whole_similarity())
-
-
 def tree(sizes: Sizes, config: ModelConfig, policy: str = "learned") -> nn.Module:
     """The paper's NMTree, unless a switch is on."""
     if config.exact_comp or config.appearance != "none":

@@ -1,4 +1,4 @@
-"""From scenes to a `Prepared`. Datasets and single photos both go through here."""
+"""From scenes and their trees to flat arrays."""
 
 from collections.abc import Callable, Iterable, Sequence
 from random import Random
@@ -10,20 +10,26 @@ from nmtree.data.records import Expression, Scene
 from nmtree.language.parse import parse_cached
 from nmtree.language.tree import Tree, triplet_roles
 from nmtree.language.vocabulary import UNKNOWN
+from nmtree.plus.queries import named_categories
 from nmtree.preparation.prepared import Arrays, Description, Prepared
 from nmtree.vision.encoders import Encoders
 from nmtree.vision.features import Features, Table
 from nmtree.vision.location import location_features
 
 
-def parse_scenes(scenes: Sequence[Scene], encoders: Encoders, perturbation: str = "") -> list[Tree]:
+def parse_scenes(
+    scenes: Sequence[Scene],
+    encoders: Encoders,
+    perturbation: str = "",
+    parser: Callable[..., list[Tree]] | None = None,
+) -> list[Tree]:
     """Each expression's tree, or what a perturbation leaves of it."""
     texts = [e.text for scene in scenes for e in scene.expressions]
     if perturbation == "no_expression":
         return [Tree([UNKNOWN], [UNKNOWN], ["ROOT"], [-1], [0])] * len(texts)
     if perturbation == "shuffled_words":
         texts = [" ".join(Random(t).sample(t.split(), len(t.split()))) for t in texts]
-    trees = parse_cached(texts, encoders.stores)
+    trees = (parser or parse_cached)(texts, encoders.stores)
     return [_rewired(tree) for tree in trees] if perturbation == "random_trees" else trees
 
 
@@ -98,6 +104,7 @@ def encode(
         images=[scene.id for scene in scenes],
         texts=[e.text for e in expressions],
         expression_ids=[e.id for e in expressions],
+        kinds=[e.kind for e in expressions],
     )
     prepared = Prepared(arrays, about)
     if isinstance(features, Table):
@@ -115,3 +122,21 @@ def add_truth(prepared: Prepared, annotated: Sequence[Scene]) -> None:
     targets = [(scene.regions, e.target) for scene in annotated for e in scene.expressions]
     prepared.arrays.true_box = np.array([regions.boxes[n] for regions, n in targets])
     prepared.about.true_categories = [regions.categories[n] for regions, n in targets]
+
+
+def add_named_categories(prepared: Prepared, trees: Sequence[Tree]) -> None:
+    names = [name or "" for tree in trees for name in named_categories(tree)]
+    prepared.about.named_categories, prepared.arrays.named = _indexed(names)
+
+
+def add_settled_contexts(prepared: Prepared, annotated: Sequence[Scene]) -> None:
+    """In people's expressions, the annotations settle a context noun that names a category of which
+    the image has just one, unless that is the referent's."""
+    arrays, about = prepared.arrays, prepared.about
+    names = np.array(about.named_categories, object)[arrays.named]
+    owner = np.arange(len(arrays.image)).repeat(arrays.node_count)
+    is_object = prepared.spelt("dependency") == "pobj"
+    for node in np.flatnonzero(is_object & (names != "") & (arrays.object[owner] < 0)):
+        categories = annotated[arrays.image[owner[node]]].regions.categories
+        if categories.count(names[node]) == 1 and names[node] != about.true_categories[owner[node]]:
+            arrays.context[node] = categories.index(names[node])

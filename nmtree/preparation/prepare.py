@@ -1,16 +1,21 @@
 """Preparing a dataset: select its scenes, parse its expressions, describe its regions, store it."""
 
 import sys
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
+from nmtree.config import ONE_PASS
 from nmtree.data import names
+from nmtree.data.records import Scene
 from nmtree.errors import InputError
 from nmtree.language import vocabulary
-from nmtree.plus.similarity import similarities
 from nmtree.preparation import encode, sources
+from nmtree.preparation.describe import Describer
+from nmtree.preparation.head import fitted_head
 from nmtree.preparation.prepared import Prepared
 from nmtree.preparation.selection import Selection, select
 from nmtree.preparation.spec import Spec
@@ -19,19 +24,50 @@ from nmtree.vision import features, mattnet
 from nmtree.vision.encoders import Encoders
 
 
-def _describe(spec: Spec, chosen: Selection, encoders: Encoders) -> tuple[str, features.Features]:
+def _extract(
+    spec: Spec, chosen: Selection, scenes: Sequence[Scene]
+) -> tuple[str, features.Features]:
     spec, files = sources.with_mattnet(spec)
     name, _, fallback = spec.config.features.partition(" or ")
     if name == "mattnet":
-        return name, mattnet.import_features(files, chosen.scenes, chosen.regions == "det")
+        return name, mattnet.import_features(files, scenes, chosen.regions == "det")
     try:
-        return name, features.describe(name, spec.config, chosen.scenes, encoders)
+        return name, features.describe(name, spec.config, scenes, Encoders())
     except InputError as error:
         if not fallback:
             raise
         chosen.notes.append(f"{name} could not be loaded, so the features are {fallback}.")
         print(error, chosen.notes[-1], file=sys.stderr)
-        return fallback, features.describe(fallback, spec.config, chosen.scenes, encoders)
+        return fallback, features.describe(fallback, spec.config, scenes, Encoders())
+
+
+def _describer(spec: Spec) -> Describer:
+    describer = Describer(spec.config, Encoders(), spec.phrases, spec.appearance, spec.predictor)
+    if spec.config.features != ONE_PASS:
+        return describer
+    fitted = fitted_head(spec)
+    return replace(describer, predictor=fitted.head, folds=fitted.folds)
+
+
+def _note_predictions(chosen: Selection, scenes: Sequence[Scene], spec: Spec) -> None:
+    """How many categories were predicted, or how many of those are right."""
+    before, after, truth = (
+        np.array([name for scene in each for name in scene.regions.categories], object)
+        for each in (chosen.scenes, scenes, chosen.annotated)
+    )
+    if spec.predictor and chosen.regions == "gt" and (predicted := (before != after).sum()):
+        chosen.regions = "gt_boxes"
+        chosen.notes.append(f"{predicted:,} missing or unknown labels were predicted.")
+    elif spec.regions == "gt_boxes":
+        referents = [
+            ours.regions.categories[target] == true.regions.categories[target]
+            for ours, true in zip(scenes, chosen.annotated, strict=True)
+            for target in {e.target for e in true.expressions}
+        ]
+        chosen.notes.append(
+            f"The predicted category is right for {100 * (after == truth).mean():.1f}% of the "
+            f"boxes and {100 * np.mean(referents):.1f}% of the referents."
+        )
 
 
 def _word_vectors(spec: Spec, words: list[str], notes: list[str]) -> np.ndarray:
@@ -47,20 +83,23 @@ def _word_vectors(spec: Spec, words: list[str], notes: list[str]) -> np.ndarray:
 
 
 def build(spec: Spec) -> Prepared:
-    encoders = Encoders()
-    chosen = select(spec, encoders)
-    name, described = _describe(spec, chosen, encoders)
-    trees = encode.parse_scenes(chosen.scenes, encoders, spec.perturbation)
-    prepared = encode.encode(chosen.scenes, trees, name, described)
+    chosen = select(spec, Encoders())
+    scenes, prepared = _describer(spec)(
+        chosen.scenes, spec.perturbation, partial(_extract, spec, chosen)
+    )
+    _note_predictions(chosen, scenes, spec)
     encode.add_truth(prepared, chosen.annotated)
+    if spec.phrases and chosen.regions != "det":
+        encode.add_settled_contexts(prepared, chosen.annotated)
     if chosen.overlaps:
         prepared.arrays = replace(prepared.arrays, **chosen.overlaps._asdict())
     arrays, about = prepared.arrays, prepared.about
-    if spec.appearance:
-        model = spec.config.image_text
-        arrays.whole, arrays.phrase = similarities(chosen.scenes, trees, model, encoders)
     if spec.training:
+        if spec.phrases:  # their vectors are frozen, so they need no training
+            about.common_words = vocabulary.common_words()
+            about.symbols["word"] += sorted(set(about.common_words) - set(about.symbols["word"]))
         arrays.vectors = _word_vectors(spec, about.symbols["word"], chosen.notes)
+    about.repeated = chosen.repeated
     about.dataset, about.regions = names.short(spec.dataset), chosen.regions
     about.perturbation, about.official, about.notes = (
         spec.perturbation,

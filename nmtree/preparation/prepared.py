@@ -20,6 +20,7 @@ from nmtree.language.tree import Tree
 from nmtree.models.assembler import RULE_DEPENDENCIES
 from nmtree.models.batch import Examples
 from nmtree.models.ragged import offsets, upload
+from nmtree.plus.phrases import CHANNELS, LINK_HEADS, NEGATION, NOUN_HEADS, PhraseData
 from nmtree.runtime.files import digest, expecting
 from nmtree.runtime.store import Store, pack, read_hdf5, unpack, write_hdf5
 
@@ -48,6 +49,7 @@ class Arrays:
     location: np.ndarray
     category: np.ndarray
     feature_row: np.ndarray = _empty()  # into `feature_table`
+    probability_row: np.ndarray = _empty()  # into `probability_table`; -1 if its category is known
     # For each expression
     image: np.ndarray
     split: np.ndarray
@@ -64,6 +66,7 @@ class Arrays:
     parent: np.ndarray
     role: np.ndarray  # subject, relation or object, by the parser
     context: np.ndarray  # the region that the word names, where the dataset knows it
+    named: np.ndarray = _empty()  # into `named_categories`; only in noun-phrase trees
     # For each expression and each detection of its image, against the truth
     box_iou: np.ndarray = _empty()
     mask_both: np.ndarray = _empty()
@@ -71,7 +74,12 @@ class Arrays:
     # The appearance switch: each expression, and each node, with each region of its image
     whole: np.ndarray = _empty()
     phrase: np.ndarray = _empty()
+    # The appearance of phrases; see `plus.evidence.Gathered`
+    evidence: np.ndarray = _empty()
+    node_evidence: np.ndarray = _empty()
+    whole_evidence: np.ndarray = _empty()
     # Tables
+    probability_table: np.ndarray = _empty()  # over `predicted_categories`
     feature_table: np.ndarray = _empty()
     vectors: np.ndarray = _empty()  # a pretrained vector for each of the symbols of `word`
 
@@ -92,6 +100,11 @@ class Description:
     texts: list[str]
     expression_ids: list[int | str]  # empty text where the dataset has none
     true_categories: list[str] = field(default_factory=list)
+    kinds: list[str] = field(default_factory=list)  # of each expression, where the dataset says
+    predicted_categories: list[str] = field(default_factory=list)
+    named_categories: list[str] = field(default_factory=list)  # those that nouns name
+    common_words: list[str] = field(default_factory=list)  # for a vocabulary, beside training's
+    repeated: int = 0  # training expressions that are copies of others
 
 
 def _from_format_1(arrays: dict[str, np.ndarray], about: dict[str, Any]) -> None:
@@ -193,7 +206,13 @@ class Prepared:
         images = np.isin(np.arange(len(arrays.region_count)), arrays.image[training])
         used = dict.fromkeys(SYMBOLS, training.repeat(arrays.node_count))
         used["category"] = images.repeat(arrays.region_count)
-        return {name: vocabulary.build(self.spelt(name, used[name])) for name in SYMBOLS}
+        found = {name: vocabulary.build(self.spelt(name, used[name])) for name in SYMBOLS}
+        for name, more in (
+            ("word", self.about.common_words),
+            ("category", self.about.predicted_categories),
+        ):
+            found[name] = sorted({*found[name], *more})
+        return found
 
     def examples(self, vocabularies: dict[str, list[str]], device: torch.device) -> Examples:
         """The dataset as a model with those vocabularies reads it."""
@@ -224,6 +243,41 @@ class Prepared:
             whole=arrays.whole,
             phrase=arrays.phrase,
             feature_row=arrays.feature_row if arrays.feature_table.size else None,
+            category_probabilities=self._probabilities(ids("category"), vocabularies["category"]),
+            phrases=self._phrases(vocabularies["category"]) if arrays.named.size else None,
+        )
+
+    def _probabilities(
+        self, known: np.ndarray, names: list[str]
+    ) -> Callable[[np.ndarray], np.ndarray] | None:
+        table, rows = self.arrays.probability_table, self.arrays.probability_row
+        if not (rows >= 0).any():
+            return None
+        one_hot = np.eye(len(names), dtype=np.float32)
+        to_names = one_hot[vocabulary.indices(self.about.predicted_categories, names)]
+
+        def of(regions: np.ndarray) -> np.ndarray:
+            result, own = one_hot[known[regions]], rows[regions]
+            result[own >= 0] = table[own[own >= 0]].astype(np.float32) @ to_names
+            return result
+
+        return of
+
+    def _phrases(self, categories: list[str]) -> PhraseData:
+        arrays, labels = self.arrays, np.array(self.about.symbols["dependency"])
+        has_evidence = len(arrays.node_evidence) > 0
+        return PhraseData(
+            aspect=arrays.image_size / np.linalg.norm(arrays.image_size, axis=1, keepdims=True),
+            heads_noun=np.isin(labels, NOUN_HEADS)[arrays.dependency],
+            heads_link=np.isin(labels, LINK_HEADS)[arrays.dependency],
+            negates=np.char.startswith(labels, NEGATION)[arrays.dependency],
+            named=vocabulary.indices(self.about.named_categories, categories)[arrays.named],
+            context=arrays.context,
+            evidence=arrays.evidence.reshape(-1, CHANNELS),
+            node_evidence=arrays.node_evidence if has_evidence else np.full(len(arrays.word), -1),
+            whole_evidence=arrays.whole_evidence
+            if has_evidence
+            else np.full(len(arrays.image), -1),
         )
 
     def features(self, device: torch.device) -> Callable[[np.ndarray], Tensor] | None:

@@ -6,9 +6,11 @@ from nmtree.data import names
 from nmtree.data.photos import PhotoFile
 from nmtree.data.records import Scene, Source
 from nmtree.errors import InputError
-from nmtree.preparation import candidates, categories, sources
+from nmtree.preparation import candidates, sources
 from nmtree.preparation.spec import Spec
 from nmtree.vision.encoders import Encoders
+
+_MOST_COPIES = 3
 
 
 @dataclass
@@ -18,6 +20,7 @@ class Selection:
     regions: str
     official: dict[str, int]
     notes: list[str]
+    repeated: int = 0  # training expressions that are copies of others
     overlaps: candidates.Overlaps | None = None  # of detections with the truth
 
 
@@ -27,6 +30,40 @@ def _evaluation_only(scenes: list[Scene]) -> list[Scene]:
         if expressions := tuple(e for e in scene.expressions if e.split not in names.LEARNING):
             kept.append(replace(scene, expressions=expressions))
     return kept
+
+
+def _without_shared_images(scenes: list[Scene], spec: Spec, notes: list[str]) -> list[Scene]:
+    """Google's split divides objects, not images, so it trains on images that it evaluates on."""
+    if spec.dataset != "refcocog_google":
+        return scenes
+    kept = [(_evaluation_only([scene]) or [scene])[0] for scene in scenes]
+    count = sum(len(s.expressions) for s in scenes) - sum(len(s.expressions) for s in kept)
+    fate = "left out" if spec.config.disjoint_images else "kept, as in the paper"
+    notes.append(f"{count:,} training expressions are on images of val, and are {fate}.")
+    return kept if spec.config.disjoint_images else scenes
+
+
+def _mix_categories(chosen: Selection) -> None:
+    """A model learns from true categories, and on photos mostly from predicted ones.
+
+    Where few images have a photo, those come up to three times an epoch.
+    """
+    pictured = sum(scene.picture is not None for scene in chosen.scenes)
+    copies = min(_MOST_COPIES, max(1, round(len(chosen.scenes) / pictured / 4)))
+    scenes, annotated = [], []
+    for number, scene in enumerate(chosen.scenes):
+        trains = all(e.split == "train" for e in scene.expressions)
+        for copy in range(copies if scene.picture and trains else 1):
+            is_true = not scene.picture or (trains and (number + copy) % _MOST_COPIES == 0)
+            scenes.append(scene if is_true else scene.without_categories())
+            annotated.append(scene)
+            chosen.repeated += len(scene.expressions) if copy else 0
+    chosen.scenes, chosen.annotated = scenes, annotated
+    times = "once" if copies == 1 else f"{copies} times"
+    chosen.notes.append(
+        "Trained on all images, with pixels where there is a photo. Such an image comes "
+        f"{times} an epoch, two times in three with predicted categories; the rest have true ones."
+    )
 
 
 def _photographed(scenes: list[Scene], spec: Spec, notes: list[str]) -> list[Scene]:
@@ -74,8 +111,11 @@ def select(spec: Spec, encoders: Encoders) -> Selection:
     notes = list(source.notes)
     if not scenes:
         raise InputError(f"{spec.dataset} has no expression to evaluate on.")
+    if spec.training:
+        scenes = _without_shared_images(scenes, spec, notes)
     if sources.uses_photos(spec):
-        scenes = _photographed(scenes, spec, notes)
+        photographed = _photographed(scenes, spec, notes)
+        scenes = scenes if spec.photos_are_optional else photographed
     chosen = Selection(scenes, scenes, spec.regions, source.official, notes)
     if names.is_file(spec.dataset):
         _choose_for_table(chosen, spec)
@@ -83,11 +123,8 @@ def select(spec: Spec, encoders: Encoders) -> Selection:
         _detect(chosen, spec, source, encoders)
     if spec.regions == "gt_boxes":
         chosen.scenes = [scene.without_categories() for scene in chosen.scenes]
-    if predictor := categories.predictor(spec):
-        chosen.scenes, predicted = categories.complete(
-            chosen.scenes, predictor, spec.config.image_text, encoders
-        )
-        if predicted and chosen.regions == "gt":
-            chosen.regions = "gt_boxes"
-            notes.append(f"{predicted:,} missing or unknown labels were predicted.")
+    elif (
+        chosen.regions == "gt" and spec.photos_are_optional and spec.training and not spec.predictor
+    ):
+        _mix_categories(chosen)
     return chosen

@@ -4,13 +4,16 @@ from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
+from nmtree.config import ONE_PASS
 from nmtree.data import names
 from nmtree.data.catalog import Dataset
 from nmtree.errors import InputError
 from nmtree.language import parse, vocabulary
+from nmtree.plus import grammar
 from nmtree.preparation.spec import Spec
 from nmtree.runtime.files import digest, stamp
 from nmtree.vision import mattnet
+from nmtree.vision.hub import revision
 
 VERSION = 2  # of preparation, readers and generators included
 
@@ -37,7 +40,7 @@ def dataset(spec: Spec) -> Dataset:
     scenes = 0
     if spec.dataset in names.GENERATED:
         scenes = spec.config.scenes
-    elif spec.dataset in (names.JOINT, names.HELD_OUT):
+    elif spec.dataset in names.JOINTS:
         scenes = spec.config.held_out_photos
     return Dataset(spec.dataset, spec.root, scenes, _candidate_file(spec))
 
@@ -103,12 +106,38 @@ def require(specs: list[Spec]) -> None:
         raise InputError(f"Data is missing {where}. Get it with: {command}")
 
 
+def _pretrained_models(spec: Spec) -> list[str]:
+    config, found = spec.config, []
+    if config.features == ONE_PASS or (spec.appearance and spec.phrases):
+        found.append(config.region_encoder)
+    if spec.appearance:
+        found.append(config.open_detector if spec.phrases else config.image_text)
+    if spec.regions in ("det", "choices") and not _detection_file(spec):
+        found.append(config.detector)
+    return found
+
+
+def head_fingerprint(spec: Spec) -> str:
+    """Of the photos that a region head is fitted on: the RefCOCO datasets', or its own."""
+    found = [dataset(spec)]
+    if spec.dataset in names.ON_COCO:
+        found = [each for name in names.REFER if (each := Dataset(name, spec.root)).present()]
+    files = [each.fingerprint(with_photos=True) for each in found]
+    return digest(files, revision(spec.config.region_encoder), spec.config.tiles)
+
+
 def fingerprint(spec: Spec) -> str:
     """Changes when the spec, its input files or this stage do."""
     source = dataset(spec).fingerprint(uses_photos(spec))
     spec, files = with_mattnet(spec)
     paths = [*files.values(), vector_file(spec), _detection_file(spec)]
     stamps = [stamp(path) for path in paths if path]
-    fitted_on = fingerprint(spec.predictor) if isinstance(spec.predictor, Spec) else None
+    fits_head = spec.config.features == ONE_PASS and spec.predictor is None
+    models = [revision(name) for name in _pretrained_models(spec)]
+    further = (
+        head_fingerprint(spec) if fits_head else None,
+        models,
+        spec.phrases and grammar.VERSION,
+    )
     language = parse.version(), vocabulary.spacy_vector_source()
-    return digest(VERSION, language, spec.digest(), source, stamps, fitted_on)
+    return digest(VERSION, language, spec.digest(), source, stamps, further)

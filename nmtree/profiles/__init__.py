@@ -14,7 +14,7 @@ __all__: list[str] = []
 
 BUILT_IN = ("demo", "layout", "photos", "paper")
 _SELECTORS = ("methods", "datasets", "tuning")
-_GROUPS = ("table", names.JOINT, names.HELD_OUT)
+_GROUPS = ("table", *names.JOINTS, "refcoco_held_out")  # the last selects no run any more
 _PATHS = {"vectors": (".txt", ".zip"), "detector": (".json",), "candidates": (".json",)}
 
 

@@ -15,6 +15,9 @@ _FEATURES = {
     "is the true one, a help that the papers' models had only in part",
     "pixels": "the region's crop, shrunk to 10 x 10 pixels, and its geometry",
     "siglip": "the similarity of each crop to the words, by frozen SigLIP",
+    "siglip2": "128 principal components of the region's vector from one pass of frozen SigLIP 2 "
+    "over the photo, its category, and its geometry. A predicted category is read as probabilities",
+    "owlvit": "with the scores of frozen SigLIP 2 and OWL-ViT for each region and phrase",
     "mattnet": "MAttNet's pool5 and fc7 files, and the region's geometry",
 }
 
@@ -53,7 +56,7 @@ def _about_data(runs: Sequence[RunSummary]) -> Iterator[str]:
             for note in own:
                 datasets[note].append(dataset)
     for note, where in datasets.items():
-        shown = [name for name in dict.fromkeys(where) if name not in (names.JOINT, names.HELD_OUT)]
+        shown = [name for name in dict.fromkeys(where) if name not in names.JOINTS]
         yield f"{', '.join(map(names.title, shown)) or 'Training'}: {note}"
 
 

@@ -11,13 +11,14 @@ import torch
 from torch import Tensor, nn
 
 from nmtree import methods
-from nmtree.config import DataConfig, ModelConfig, Settings
+from nmtree.config import ONE_PASS, DataConfig, ModelConfig, Settings
 from nmtree.errors import InputError, check_format
 from nmtree.language.vocabulary import indices
 from nmtree.models.inputs import Sizes
 from nmtree.preparation.prepared import SYMBOLS, Prepared
 from nmtree.runtime.files import expecting, write_bytes
-from nmtree.vision.categories import CategoryPredictor
+from nmtree.vision.crop_categories import CategoryPredictor
+from nmtree.vision.region_head import RegionHead
 
 FORMAT = 2
 # Format 1's names of weights, by how they start.
@@ -28,6 +29,7 @@ _RENAMED = {
     "exact.": "comp.",
     "labeller": "predictor",
 }
+_INPUT_SETTINGS = ("photo_side", "image_text", "region_encoder", "tiles", "open_detector")
 SHIPPED = Path(__file__).parent.parent / "weights" / "nmtree_plus.safetensors"
 
 
@@ -65,16 +67,16 @@ class Checkpoint:
     vocabularies: dict[str, list[str]]
     feature_size: int
     data: dict[str, Any]  # the data settings that its inputs must be made with
-    predictor: CategoryPredictor | None = None
+    predictor: CategoryPredictor | RegionHead | None = None
     poor_match: float | None = None  # a similarity that few true regions fall below
     model: nn.Module = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
         words, tags, dependencies, categories = (len(self.vocabularies[n]) for n in SYMBOLS)
-        if self.data_config.features != "layout":
+        if self.data_config.features not in ("layout", ONE_PASS):
             categories = 0
         sizes = Sizes(words, tags, dependencies, categories, self.feature_size)
-        self.model = methods.get(self.method).builder(sizes, self.config).eval()
+        self.model = methods.get(self.method).builder_for(self.config)(sizes, self.config).eval()
 
     @property
     def data_config(self) -> DataConfig:
@@ -83,7 +85,7 @@ class Checkpoint:
     @classmethod
     def new(cls, method: str, settings: Settings, prepared: Prepared) -> "Checkpoint":
         """An untrained model for the training split of `prepared`."""
-        data = {name: getattr(settings.data, name) for name in ("photo_side", "image_text")}
+        data = {name: getattr(settings.data, name) for name in _INPUT_SETTINGS}
         data["features"] = prepared.about.features
         size = prepared.about.feature_size
         new = cls(method, settings.model, prepared.vocabularies(), size, data)
@@ -91,6 +93,8 @@ class Checkpoint:
             if name.endswith("words") and isinstance(module, nn.Embedding):
                 rows = indices(new.vocabularies["word"], prepared.about.symbols["word"])
                 _start_from(module.weight.data[1:], torch.tensor(prepared.arrays.vectors[rows[1:]]))
+                if not module.weight.requires_grad:  # it is stored in half precision
+                    module.weight.data = module.weight.data.half().float()
             elif settings.train.xavier:
                 for parameter in module.parameters(recurse=False):
                     (nn.init.xavier_uniform_ if parameter.ndim > 1 else nn.init.zeros_)(parameter)
@@ -110,8 +114,11 @@ class Checkpoint:
                 f"The checkpoint was trained on {mine[0]} features of size {mine[1]}, "
                 f"but these are {theirs[0]} features of size {theirs[1]}."
             )
-        lacking = len(prepared.arrays.boxes) and not len(prepared.arrays.whole)
-        if lacking and self.config.appearance != "none":
+        arrays = prepared.arrays
+        if self.config.phrases != bool(arrays.named.size):
+            raise InputError("The setting phrases differs between the model and the prepared data.")
+        evidence = arrays.node_evidence if self.config.phrases else arrays.whole
+        if len(arrays.boxes) and not len(evidence) and self.config.appearance != "none":
             raise InputError("The checkpoint needs image-text features, and these have none.")
 
     def save(self, path: Path) -> None:
@@ -125,7 +132,14 @@ class Checkpoint:
             "poor_match": self.poor_match,
             "predictor": self.predictor and self.predictor.names,
         }
-        if self.predictor:
+        for name, parameter in self.model.named_parameters():
+            if name.endswith("words.weight") and not parameter.requires_grad:
+                tensors[name] = tensors[name].half()
+        if isinstance(self.predictor, RegionHead):
+            tensors |= {
+                f"head.{name}": t.contiguous() for name, t in self.predictor.tensors.items()
+            }
+        elif self.predictor:
             tensors["predictor"] = torch.from_numpy(self.predictor.weights)
         if path.suffix == ".safetensors":
             from safetensors.torch import save
@@ -142,10 +156,15 @@ class Checkpoint:
             header, tensors = json.loads(state["header"]), state["tensors"]
             if int(state["format"]) == 1:
                 _from_format_1(header, tensors)
-            if header["predictor"]:
+            if head := [name for name in tensors if name.startswith("head.")]:
+                own = {name.removeprefix("head."): tensors.pop(name) for name in head}
+                header["predictor"] = RegionHead(tuple(header["predictor"]), own)
+            elif header["predictor"]:
                 weights = tensors.pop("predictor").numpy()
                 header["predictor"] = CategoryPredictor(tuple(header["predictor"]), weights)
             loaded = cls(**header | {"config": ModelConfig(**header["config"])})
+        if not all(tensor.isfinite().all() for tensor in tensors.values()):
+            raise InputError(f"The weights in {path} hold NaN or infinity: its training diverged.")
         try:
             loaded.model.load_state_dict(tensors)
         except RuntimeError as error:

@@ -61,7 +61,7 @@ class Stepper:
         self, model: nn.Module, config: TrainConfig, device: torch.device, strong: bool = False
     ) -> None:
         self.model, self.config, self.strong = model, config, strong
-        self.half = _uses_bfloat16(config, device)
+        self.half = _uses_bfloat16(config, device) and not getattr(model, "needs_float32", False)
         if config.only_appearance:
             for name, parameter in model.named_parameters():
                 parameter.requires_grad_(name.startswith("appearance"))
@@ -99,6 +99,7 @@ class Stepper:
     def __call__(self, batch: Batch, rate: float) -> Tensor:
         kind = "cuda" if batch.device.type == "cuda" else "cpu"
         with torch.autocast(kind, torch.bfloat16, enabled=self.half):
-            loss = losses(self.model(batch), batch, self.strong).mean()
-        self.update(loss, rate)
+            output = self.model(batch)
+            loss = losses(output, batch, self.strong).mean()
+        self.update(loss if output.side_loss is None else loss + output.side_loss, rate)
         return loss.detach()

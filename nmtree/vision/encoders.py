@@ -4,17 +4,20 @@ On disk, a kill costs one shard, ranks share the work, and memory does not grow 
 dataset. The number after each store's name is its stage's version.
 """
 
+from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 from PIL import Image
+from torch import Tensor
 
 from nmtree.data.photos import pixels
 from nmtree.data.records import Regions, Scene
 from nmtree.runtime.files import digest
 from nmtree.runtime.store import Store, pack, unpack
-from nmtree.vision import cnn, detectors, image_text
+from nmtree.vision import cnn, detectors, image_text, one_pass, open_vocabulary
+from nmtree.vision.hub import revision
 
 
 def _key(scene: Scene, with_boxes: bool) -> str:
@@ -29,14 +32,39 @@ def _each_photo(
     chunk: int = 8,
     with_boxes: bool = True,
 ) -> list[str]:
-    """Each scene's key in the store; an empty one for a scene that has no box to describe."""
-    keys = [_key(s, with_boxes) if len(s.regions) or not with_boxes else "" for s in scenes]
+    """Each scene's key in the store; an empty one for a scene without a photo or a box."""
+    keys = [
+        _key(s, with_boxes) if s.picture and (len(s.regions) or not with_boxes) else ""
+        for s in scenes
+    ]
     store.fill(
         {key: scene for key, scene in zip(keys, scenes, strict=True) if key},
         lambda part: [compute(pixels(scene), scene.regions.boxes) for scene in part],
         chunk,
     )
     return keys
+
+
+def _each_text(
+    store: Store, texts: Sequence[str], embed: Callable[[list[str]], np.ndarray]
+) -> Store:
+    store.fill({text: text for text in texts}, lambda part: embed(part)[:, None], chunk=256)
+    return store
+
+
+_GRIDS: OrderedDict[str, tuple[Tensor, Tensor]] = OrderedDict()
+_GRIDS_KEPT = 4
+
+
+def _patch_grids(name: str, image: Image.Image, tiles: int) -> tuple[Tensor, Tensor]:
+    """Those of the latest photos are kept, so that other boxes on them need no further pass."""
+    key = digest(revision(name), tiles, image.size, image.tobytes())
+    if key not in _GRIDS:
+        _GRIDS[key] = one_pass.patch_grids(name, image, tiles)
+    _GRIDS.move_to_end(key)
+    if len(_GRIDS) > _GRIDS_KEPT:
+        _GRIDS.popitem(last=False)
+    return _GRIDS[key]
 
 
 @dataclass(frozen=True)
@@ -54,17 +82,49 @@ class Encoders:
 
     def crops(self, name: str, scenes: Sequence[Scene]) -> tuple[Store, list[str]]:
         """The store of (K, D) image-text vectors, and each scene's key in it."""
-        store = self.stores.named("crops", 1, name)
+        store = self.stores.named("crops", 1, revision(name))
         return store, _each_photo(store, scenes, lambda i, b: image_text.embed_crops(name, i, b))
 
-    def texts(self, name: str, texts: Sequence[str]) -> np.ndarray:
-        store = self.stores.named("texts", 1, name)
-        items = {text: text for text in texts}
-        store.fill(items, lambda part: image_text.embed_texts(name, part)[:, None], chunk=128)
-        return np.concatenate(store.read(texts))
+    def regions(self, name: str, tiles: int, scenes: Sequence[Scene]) -> tuple[Store, list[str]]:
+        """The store of (K, V, D) vectors from one pass a photo, and each scene's key in it."""
+        store = self.stores.named("regions", 1, revision(name), tiles)
+
+        def compute(image: Image.Image, boxes: np.ndarray) -> np.ndarray:
+            return one_pass.pool(name, _patch_grids(name, image, tiles), boxes / (image.size * 2))
+
+        return store, _each_photo(store, scenes, compute)
+
+    def proposals(self, name: str, scenes: Sequence[Scene]) -> tuple[Store, list[str]]:
+        """The store of an open-vocabulary detector's boxes, and each scene's key in it."""
+        store = self.stores.named("proposals", 1, revision(name))
+        keys = _each_photo(
+            store, scenes, lambda image, _: open_vocabulary.propose(name, image), with_boxes=False
+        )
+        return store, keys
+
+    def _texts(self, name: str, texts: Sequence[str], half: bool) -> Store:
+        store = self.stores.named("texts", 1, revision(name), half)
+        return _each_text(store, texts, lambda part: image_text.embed_texts(name, part, half))
+
+    def _queries(self, name: str, texts: Sequence[str]) -> Store:
+        store = self.stores.named("queries", 1, revision(name))
+        return _each_text(store, texts, lambda part: open_vocabulary.embed_texts(name, part))
+
+    def texts(self, name: str, texts: Sequence[str], half: bool = False) -> np.ndarray:
+        """(T, D), from an image-text model."""
+        return np.concatenate(self._texts(name, texts, half).read(texts))
+
+    def queries(self, name: str, texts: Sequence[str]) -> np.ndarray:
+        """(T, D), from an open-vocabulary detector."""
+        return np.concatenate(self._queries(name, texts).read(texts))
+
+    def embed_ahead(self, image_text_model: str, detector: str, texts: Sequence[str]) -> None:
+        """Fill the caches of `texts(half=True)` and `queries` in large batches."""
+        self._texts(image_text_model, texts, True)
+        self._queries(detector, texts)
 
     def detections(self, name: str, side: int, scenes: Sequence[Scene]) -> list[Regions]:
-        store = self.stores.named("detections", 1, name, side)
+        store = self.stores.named("detections", 1, revision(name), side)
 
         def compute(image: Image.Image, _: np.ndarray) -> np.ndarray:
             found = detectors.detect(name, image, side)
@@ -75,7 +135,7 @@ class Encoders:
 
     def with_masks(self, name: str, scenes: Sequence[Scene]) -> list[Regions]:
         """Each scene's regions, of which it must have some, with a mask for every box."""
-        store = self.stores.named("masks", 1, name)
+        store = self.stores.named("masks", 1, revision(name))
         keys = _each_photo(store, scenes, lambda i, b: pack(detectors.segment(name, i, b)), chunk=2)
         rows = zip(scenes, store.read(keys), strict=True)
         return [replace(scene.regions, masks=tuple(unpack(row))) for scene, row in rows]

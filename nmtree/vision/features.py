@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from nmtree.config import NETWORKS, DataConfig, is_cnn
+from nmtree.config import NETWORKS, ONE_PASS, DataConfig, is_cnn
 from nmtree.data.drawing import Drawing
 from nmtree.data.photos import pixels
 from nmtree.data.records import Scene
@@ -60,7 +60,16 @@ def describe(
     if name == "siglip" or name.startswith("hf:"):
         return encoders.crops(config.image_text if name == "siglip" else name[3:], scenes)
     if not is_cnn(name):
-        known = ["layout", "pixels", "mattnet", "siglip", *NETWORKS, "timm:NAME", "hf:NAME"]
+        known = [
+            "layout",
+            "pixels",
+            "mattnet",
+            "siglip",
+            ONE_PASS,
+            *NETWORKS,
+            "timm:NAME",
+            "hf:NAME",
+        ]
         raise unknown("features", name, known)
     network = NETWORKS.get(name, name.removeprefix("timm:"))
     if not isinstance(scenes[0].picture, Drawing):

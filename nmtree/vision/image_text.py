@@ -27,15 +27,15 @@ def embed_crops(name: str, image: Image.Image, boxes: np.ndarray) -> np.ndarray:
 
 
 @torch.inference_mode()
-def embed_texts(name: str, texts: Sequence[str]) -> np.ndarray:
+def embed_texts(name: str, texts: Sequence[str], half: bool = False) -> np.ndarray:
     """Unit vectors (T, D). SigLIP was trained on texts padded to full length, and needs it."""
-    model, processor = hub_model(name, "AutoModel", "AutoProcessor")
+    model, processor = hub_model(name, "AutoModel", "AutoProcessor", half)
     length = model.config.text_config.max_position_embeddings
     vectors = []
-    for part in batched(texts, _BATCH):
+    for part in batched(texts, 2 * _BATCH):
         ids = processor.tokenizer(
             list(part), padding="max_length", max_length=length, truncation=True
         ).input_ids
         output = model.get_text_features(input_ids=torch.tensor(ids, device=model.device))
-        vectors.append(output.pooler_output)
+        vectors.append(output.pooler_output.float())
     return normalize(torch.cat(vectors), dim=1).half().cpu().numpy()

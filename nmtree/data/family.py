@@ -1,0 +1,39 @@
+"""The RefCOCO datasets together. They share images, and split them in different ways."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from nmtree.data.names import LEARNING
+from nmtree.data.records import Scene, Source
+from nmtree.runtime.files import digest
+
+
+def evaluated_images(sources: Sequence[Source]) -> set[str]:
+    scenes = (scene for source in sources for scene in source.scenes)
+    return {s.id for s in scenes if any(e.split not in LEARNING for e in s.expressions)}
+
+
+def training_scenes(sources: Sequence[Source]) -> list[Scene]:
+    """Each image that none of them evaluates on, with all its expressions, in a fixed shuffle."""
+    evaluated, merged = evaluated_images(sources), dict[tuple[str, bytes], Scene]()
+    for scene in (scene for source in sources for scene in source.scenes):
+        if scene.id not in evaluated:
+            key = scene.id, scene.regions.boxes.tobytes()
+            earlier = merged[key].expressions if key in merged else ()
+            merged[key] = replace(scene, expressions=earlier + scene.expressions)
+    return sorted(merged.values(), key=lambda scene: digest(scene.id))
+
+
+def join(sources: Sequence[Source], held_out_photos: int) -> Source:
+    """What NMTree+ learns from. No choice may rest on an evaluation split, so `val` is made of
+    training images: one in fifty, and the first `held_out_photos` that have a photo."""
+    scenes = training_scenes(sources)
+    pictured = [scene.id for scene in scenes if scene.picture]
+    held = {scene.id for scene in scenes[: max(1, len(scenes) // 50)]}
+    held |= set(pictured[: min(held_out_photos, len(pictured) // 4)])
+    note = (
+        "Trained on RefCOCO, RefCOCO+ and RefCOCOg together, without the "
+        f"{len(evaluated_images(sources)):,} images that any of them evaluates on."
+    )
+    scenes = [scene.moved("val") if scene.id in held else scene for scene in scenes]
+    return Source(scenes, notes=[note], categories=sources[0].categories)

@@ -1,0 +1,55 @@
+"""Baselines for NMTree+'s table, which get its evidence but have no tree to pass it through."""
+
+import torch
+from torch import Tensor, nn
+
+from nmtree.config import ModelConfig
+from nmtree.models.batch import Batch
+from nmtree.models.inputs import Sizes
+from nmtree.models.output import Output
+from nmtree.plus.modules import Appearance
+from nmtree.plus.phrases import VIEWS, evidence_on
+
+
+def _of_whole(batch: Batch) -> Tensor:
+    starts = batch.data.phrases.whole_evidence[batch.expressions]
+    return evidence_on(batch.candidates, starts, batch)
+
+
+class WithEvidence(nn.Module):
+    """A model's scores, plus the appearance of the whole expression and of each of its phrases.
+
+    As in NMTree+, the words say how far each is to be trusted.
+    """
+
+    def __init__(self, kind: type[nn.Module], sizes: Sizes, config: ModelConfig) -> None:
+        super().__init__()
+        size = config.attention_size
+        self.model, self.trust = kind(sizes, config), nn.Embedding(sizes.words, size)
+        self.places = nn.Embedding(sizes.dependencies, size)
+        self.appearance, self.appearance_of_whole = Appearance(2 * size), Appearance(size)
+
+    def forward(self, batch: Batch, trace: bool = False) -> Output:
+        output, data = self.model(batch, trace), batch.data
+        words = self.trust(batch.of_nodes(data.word)) + self.places(batch.of_nodes(data.dependency))
+        lengths = batch.send(batch.words.counts)[:, None]
+        sentences = batch.words.sum(batch.words.by_column(words)) / lengths
+        z = torch.cat([words, sentences[batch.send(batch.owner)]], dim=1) / 4
+        evidence = evidence_on(batch.node_regions, data.phrases.node_evidence[batch.nodes], batch)
+        phrases = batch.sum_over_nodes(self.appearance(z, evidence, batch.node_regions))
+        whole = self.appearance_of_whole(sentences / 4, _of_whole(batch), batch.candidates)
+        output.scores = output.scores + phrases + whole
+        return output
+
+
+class SimilarityAlone(nn.Module):
+    """The image-text model by itself: the region most like the whole expression."""
+
+    def __init__(self, sizes: Sizes, config: ModelConfig) -> None:
+        super().__init__()
+        self.phrases = config.phrases
+
+    def forward(self, batch: Batch, trace: bool = False) -> Output:
+        return Output(
+            _of_whole(batch)[:, :VIEWS].mean(1) if self.phrases else batch.whole_similarity()
+        )

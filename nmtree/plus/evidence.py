@@ -1,0 +1,111 @@
+"""How well each region of a photo fits each phrase, by two frozen models."""
+
+from collections.abc import Sequence
+from itertools import batched
+from typing import NamedTuple
+
+import numpy as np
+
+from nmtree.config import DataConfig
+from nmtree.data.records import Scene, box_iou
+from nmtree.language.tree import Tree
+from nmtree.plus.phrases import CHANNELS
+from nmtree.plus.queries import queries, whole_query
+from nmtree.vision.encoders import Encoders
+from nmtree.vision.open_vocabulary import Proposals
+
+# Some regions score high for any text. We subtract part of their mean similarity to these.
+_GENERIC = (
+    *(
+        "left one",
+        "right one",
+        "middle one",
+        "one in front",
+        "one in back",
+        "person",
+        "white thing",
+    ),
+    *("part of something", "blurry thing", "closest one", "dark thing", "object"),
+)
+_GENERIC_SHARE = 0.7
+_COSINE_UNIT = 30.0  # cosines differ by hundredths, and the model's inputs should be of order one
+_OVERLAP_POWER = 6.0  # a detector's box counts for a region by this power of their overlap
+_LEAST_LOGIT = -10.0
+_PHOTOS_AT_ONCE = 128
+
+
+class Gathered(NamedTuple):
+    values: np.ndarray  # (rows, CHANNELS): for one text after another, its image's regions
+    of_nodes: np.ndarray  # where the rows of each node's phrase start; -1 if it has none
+    of_wholes: np.ndarray  # and those of each whole expression
+
+
+def _detected(proposals: Proposals, boxes: np.ndarray, texts: np.ndarray) -> np.ndarray:
+    """(T, K, 2): the detector's log-odds that a region is a text's thing, and that it holds it."""
+    iou = box_iou(boxes, proposals.boxes)
+    own, other = ((each[:, 2:] - each[:, :2]).prod(1) for each in (boxes, proposals.boxes))
+    inside = iou * (own[:, None] + other) / (1 + iou) / np.maximum(other, 1e-9)
+    odds = np.exp(proposals.logits(texts), dtype=float)
+    sums = [odds @ (overlap**_OVERLAP_POWER).T for overlap in (iou, inside)]
+    return np.log(np.stack(sums, axis=2) + np.exp(_LEAST_LOGIT))
+
+
+class _TextVectors:
+    """Some texts in the spaces of both models."""
+
+    def __init__(self, texts: list[str], config: DataConfig, encoders: Encoders) -> None:
+        self._rows = {text: row for row, text in enumerate(texts)}
+        vectors = encoders.texts(config.region_encoder, [*texts, *_GENERIC], half=True)
+        own, generic = np.split(vectors.astype(np.float32), [len(texts)])
+        self._centred = own - _GENERIC_SHARE * generic.mean(0)
+        self._queries = encoders.queries(config.open_detector, texts)
+
+    def evidence(
+        self, texts: list[str], scene: Scene, vectors: np.ndarray, proposals: np.ndarray
+    ) -> np.ndarray:
+        """(T, K, CHANNELS), from the regions' vectors (K, V, D) and the detector's rows."""
+        rows = [self._rows[text] for text in texts]
+        cosines = np.moveaxis(vectors.astype(np.float32) @ self._centred[rows].T, 2, 0)
+        detected = _detected(Proposals.of(proposals), scene.relative_boxes, self._queries[rows])
+        return np.concatenate([_COSINE_UNIT * cosines, detected], axis=2).astype(np.float16)
+
+
+def gather(
+    scenes: Sequence[Scene], trees: Sequence[Tree], config: DataConfig, encoders: Encoders
+) -> Gathered:
+    regions, region_keys = encoders.regions(config.region_encoder, config.tiles, scenes)
+    proposals, proposal_keys = encoders.proposals(config.open_detector, scenes)
+    keys = [key for key, scene in zip(region_keys, scenes, strict=True) for _ in scene.expressions]
+    asked = [
+        [whole_query(tree), *queries(tree)] if key else [""] * (1 + len(tree.words))
+        for key, tree in zip(keys, trees, strict=True)
+    ]
+    by_photo: dict[str, set[str]] = {key: set() for key in keys if key}
+    for key, texts in zip(keys, asked, strict=True):
+        by_photo.get(key, set()).update(filter(None, texts))
+    photos = dict(zip(region_keys, zip(scenes, proposal_keys, strict=True), strict=True))
+    everything = [*set().union(*by_photo.values()), *_GENERIC]
+    if by_photo:
+        encoders.embed_ahead(config.region_encoder, config.open_detector, everything)
+
+    values, row = [np.zeros((0, CHANNELS), np.float16)], 0
+    starts: dict[tuple[str, str], int] = {}
+    for part in batched(by_photo, _PHOTOS_AT_ONCE):
+        boxes = proposals.read([photos[key][1] for key in part])
+        embedded = _TextVectors(
+            sorted(set().union(*map(by_photo.__getitem__, part))), config, encoders
+        )
+        for key, vectors, found in zip(part, regions.read(part), boxes, strict=True):
+            texts = sorted(by_photo[key])
+            own = embedded.evidence(texts, photos[key][0], vectors, found)
+            starts |= {(key, text): row + n * len(vectors) for n, text in enumerate(texts)}
+            values.append(own.reshape(-1, CHANNELS))
+            row += len(values[-1])
+    places = [
+        [starts.get((key, t), -1) for t in texts] for key, texts in zip(keys, asked, strict=True)
+    ]
+    return Gathered(
+        values=np.concatenate(values),
+        of_nodes=np.array([place for own in places for place in own[1:]]),
+        of_wholes=np.array([own[0] for own in places]),
+    )

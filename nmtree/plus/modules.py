@@ -1,0 +1,143 @@
+"""The parts of NMTree+ that score regions. Each takes a vector z for each phrase."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import logsigmoid
+
+from nmtree.models.batch import Pairs
+from nmtree.models.ragged import Ragged
+from nmtree.plus.geometry import ORDERS, PAIR_FEATURES, Geometry
+from nmtree.plus.phrases import CHANNELS, VIEWS
+
+
+def _layer(size: int, *bias: float) -> nn.Linear:
+    """A linear layer that starts out as the constants `bias`."""
+    layer = nn.Linear(size, len(bias))
+    nn.init.zeros_(layer.weight)
+    layer.bias.data = torch.tensor(bias)
+    return layer
+
+
+class Appearance(nn.Module):
+    """A weighted sum of the evidence. The phrase says how far to trust each of its sources."""
+
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self.views = nn.Parameter(torch.tensor([0.2, 0.2, 0.1] * (VIEWS // 3)))
+        self.trust = _layer(size, 0.0, -2.0, -2.0)
+
+    def forward(self, z: Tensor, evidence: Tensor, regions: Ragged) -> Tensor:
+        """`evidence` (P, CHANNELS) lies on `regions`."""
+        of_views, detected = evidence.to(z.dtype).split([VIEWS, CHANNELS - VIEWS], dim=1)
+        sources = torch.cat([(of_views @ self.views)[:, None], detected], dim=1)
+        return (sources * regions.by_row(nn.functional.softplus(self.trust(z)))).sum(1)
+
+
+class Relate(nn.Module):
+    """Comp, exactly: log sum_j beta[j] exp(pair[i, j]), where Eq. 13 has an average region."""
+
+    def __init__(self, size: int, pair_size: int) -> None:
+        super().__init__()
+        self.geometry = nn.Sequential(
+            nn.Linear(PAIR_FEATURES, pair_size), nn.ReLU(), nn.Linear(pair_size, pair_size)
+        )
+        self.relation = nn.Linear(size, pair_size)
+        self.surrounded = nn.Linear(size, 2)
+
+    def pair_scores(self, z: Tensor, projected: Tensor, pairs: Pairs) -> Tensor:
+        """pair[i, j], from `self.geometry` of the batch's pairs."""
+        return pairs.of_row.dot(self.relation(z), projected)
+
+    def forward(
+        self,
+        z: Tensor,
+        pair_scores: Tensor,
+        log_beta: Tensor,
+        geometry: Geometry,
+        pairs: Pairs,
+        regions: Ragged,
+    ) -> Tensor:
+        related = pairs.of_entry.logsumexp(pair_scores + pairs.of_entry.by_column(log_beta))
+        # Seen from between two contexts, the directions to them cancel.
+        mean_direction = geometry.expected(geometry.direction, log_beta.exp(), pairs)
+        spread = mean_direction.square().sum(1).add(1e-4).sqrt()
+        between = torch.stack([1 - spread, (8 * (0.55 - spread)).sigmoid()], dim=1)
+        return related + 3 * (between * regions.by_row(self.surrounded(z))).sum(1)
+
+
+class Count(nn.Module):
+    """Superlatives and ordinals: a score for each region's rank among the noun's members.
+
+    Region i's rank in an order is sum_j member[j] [j is before i]. A phrase chooses the order and
+    its direction, and separately what each rank is worth, so "third" and "from the top" combine.
+    """
+
+    _RANKS = 6
+
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self.order = nn.Linear(size, 2 * (ORDERS + 2))
+        self.worth = nn.Linear(size, self._RANKS + 2)
+        self.middle = nn.Linear(size, ORDERS + 2)
+
+    def forward(
+        self,
+        z: Tensor,
+        members: Tensor,
+        beta: Tensor,
+        geometry: Geometry,
+        pairs: Pairs,
+        regions: Ragged,
+    ) -> Tensor:
+        """`beta` is each phrase's context, or zeros. A context is no member of its own subject."""
+        members = members * (1 - beta)
+        rivals = (regions.by_row(regions.sum(members)) - members)[:, None]
+        before = geometry.expected(geometry.before, members, pairs)
+        closer = geometry.closer(geometry.expected(geometry.distances, beta, pairs), pairs)
+        closer = pairs.of_entry.sum(closer * pairs.of_entry.by_column(members)[:, None])
+        ranks = (
+            torch.cat([before, closer], dim=1) - members[:, None] / 2
+        )  # less i's tie with itself
+        both_ways = torch.cat([ranks, rivals - ranks], dim=1).clamp_min(0)
+        weights = regions.by_row(self.order(z).softmax(1))
+        rank = both_ways[:, :, None]
+        steps = torch.arange(self._RANKS, device=z.device)
+        is_rank = (weights[:, :, None] * (1 - (rank - steps).abs()).relu()).sum(1)
+        smooth = [(weights * f).sum(1) for f in (both_ways.log1p(), both_ways / (rivals + 0.5))]
+        basis = torch.cat([is_rank, torch.stack(smooth, dim=1)], dim=1)
+        off_middle = (2 * ranks - rivals).abs() / (rivals + 1)
+        worth, middle = regions.by_row(self.worth(z)), regions.by_row(self.middle(z))
+        return 3 * (basis * worth).sum(1) + (off_middle * middle).sum(1)
+
+
+def relative(scores: Tensor, log_members: Tensor, regions: Ragged) -> Tensor:
+    """Scores less the best of those of a noun's members."""
+    return scores - regions.by_row(regions.max(scores + log_members))
+
+
+class Membership(nn.Module):
+    """The log-probability that a region passes a phrase: it does if it is nearly the best."""
+
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self.threshold = _layer(size, 0.5, 1.0)
+
+    def forward(self, z: Tensor, below_best: Tensor, regions: Ragged) -> Tensor:
+        slope, slack = regions.by_row(self.threshold(z)).unbind(1)
+        return logsigmoid(nn.functional.softplus(slope) * below_best.clamp_max(0) + 3 * slack)
+
+
+class Not(nn.Module):
+    """Negation: a bounded penalty on the regions that fit a link better than their rivals do.
+
+    Unbounded, it would favour any object of another category that fits the link badly.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.penalty = nn.Parameter(torch.tensor(1.0))
+        self.slope = nn.Parameter(torch.tensor(0.5))
+        self.slack = nn.Parameter(torch.tensor(0.5))
+
+    def forward(self, below_best: Tensor) -> Tensor:
+        return -6 * self.penalty * (self.slope * below_best + 3 * self.slack).sigmoid()

@@ -1,0 +1,147 @@
+"""The words of a referring expression, and the part that each can play in a noun phrase.
+
+spaCy tags them inside a carrier sentence, where "the man left of the dog" is no man who has left.
+The closed classes are listed here, because taggers often miss them in telegraphic text.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+from enum import Enum, auto
+from typing import NamedTuple
+
+from nmtree.data.nouns import CATEGORY_OF
+from nmtree.data.records import check_expression
+from nmtree.language.parse import normalise, pipeline
+
+
+class Kind(Enum):
+    DETERMINER = auto()
+    NOUN = auto()
+    MODIFIER = auto()  # an adjective, a number, or any other word that describes
+    PLACE = auto()  # says where or which: "left", "second", "largest", "corner"
+    PREPOSITION = auto()
+    VERB = auto()
+    HELPER = auto()  # a relative pronoun, or a form of "be" or "do"
+    NEGATION = auto()
+    CONJUNCTION = auto()
+    POSSESSIVE = auto()
+
+
+class Word(NamedTuple):
+    text: str
+    tag: str
+    start: int  # in the normalised text
+    kind: Kind
+
+
+def _words(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+DISTANCES = _words("next close closer closest nearer nearest far farther farthest further furthest")
+DISTANCES |= _words("adjacent away distant")
+_DIRECTIONS = """left right top bottom middle center centre front back rear side sides hand corner
+edge end upper lower foreground background leftmost rightmost topmost bottommost uppermost lowermost
+frontmost backmost lefthand righthand central up down high higher highest low lowest halfway
+midway"""
+_ORDERS = """first second third fourth fifth sixth seventh last 1st 2nd 3rd 4th 5th 6th 7th most
+least very largest biggest smallest tiniest littlest tallest shortest widest larger bigger smaller
+taller shorter just directly immediately slightly somewhere all way extreme"""
+_FRAME = "picture pic image photo photograph frame scene camera us me you viewer"
+_PREPOSITIONS = """on in at of to from by with near beside besides alongside behind under underneath
+beneath below above over between among amongst around inside outside within into onto atop against
+across along toward towards than off past beyond through for"""
+_LISTED = {
+    Kind.DETERMINER: _words("a an the this these those some its his their her my your another any"),
+    Kind.PLACE: DISTANCES | _words(f"{_DIRECTIONS} {_ORDERS} {_FRAME}"),
+    Kind.PREPOSITION: _words(_PREPOSITIONS),
+    Kind.HELPER: _words("who which that whose where is are was were be been being do does thats"),
+    Kind.NEGATION: _words("not n't nt no non without neither nor never except"),
+    Kind.CONJUNCTION: _words("and but or while yet , ;"),
+    Kind.VERB: _words("has have wears holds located positioned placed situated"),
+}
+_KIND_OF = {word: kind for kind, words in _LISTED.items() for word in words}
+_NOUNS = _words("one ones building ceiling painting icing frosting clothing thing railing awning")
+_NOUNS |= _words("topping something anything nothing writing string") | {
+    name.split()[-1] for name in CATEGORY_OF
+}
+_COLOURS = _words("red orange yellow green blue purple pink brown black white gray grey tan silver")
+
+_CARRIER = "here is "
+_REQUEST = re.compile(
+    r"^(?:(?:hey|hi|ok|okay|now|please|(?:can|could|would|will) you|help me|tell me"
+    r"|do you (?:see|know)|i(?:'m| am) looking for|i(?:'d| would) like(?: to)?"
+    r"|i (?:want|need)(?: to)?"
+    r"|find|locate|show|select|pick(?: out)?|identify|highlight|mark|segment|detect|choose|see"
+    r"|(?:get|give|bring|hand|show|find|pass) me|look (?:at|for)|point (?:to|at|out)|click(?: on)?"
+    r"|(?:where|which one|which|what|who)(?:'s| is| are)|where can i find|which(?: of)?|where"
+    r"|is there|there(?:'s| is)|it(?:'s| is)|this is|me)[ ,]+)+"
+)
+_AFTERTHOUGHT = re.compile(
+    r"(?:[ ,]+(?:please|thanks|thank you|for me|is|located|here"
+    r"|in (?:the|this) (?:image|photo|picture)))+$"
+)
+
+
+def listed_kind(word: str) -> Kind | None:
+    """None for a word of an open class."""
+    return _KIND_OF.get(word)
+
+
+def _noun_phrase(text: str) -> tuple[int, str]:
+    """Where the noun phrase starts in normalised text, and the phrase itself.
+
+    It is the first sentence that asks for something, or else the first, less the words that ask.
+    """
+    sentences = list(re.finditer(r"(?:[^.!?]|(?<=\d)\.|\.(?=\S)|(?<=\bmr)\.|(?<=\bno)\.)+", text))
+    asking = [s for s in sentences if _REQUEST.match(s[0].lstrip() + " ")]
+    describing = [s for s in sentences if s[0].split()[:1] in (["the"], ["a"], ["an"])]
+    for sentence in sorted([*asking, *describing], key=re.Match.start) or sentences:
+        phrase = _REQUEST.sub("", sentence[0].lstrip())
+        if kept := _AFTERTHOUGHT.sub("", phrase.rstrip()):
+            return sentence.end() - len(phrase), kept
+    return 0, text
+
+
+def _kind(text: str, tag: str, before: Kind | None, following: str) -> Kind:
+    if text == "'s":
+        return Kind.POSSESSIVE if before is Kind.NOUN and tag == "POS" else Kind.HELPER
+    if text in _KIND_OF:
+        return _KIND_OF[text]
+    is_orange_thing = text == "orange" and (not following.isalpha() or following in _KIND_OF)
+    if text in _COLOURS and not is_orange_thing:
+        return Kind.MODIFIER
+    if text in _NOUNS:
+        return Kind.NOUN
+    if tag.startswith("VB") or (text.endswith("ing") and len(text) > 5 and before is Kind.NOUN):
+        after_subject = before in (Kind.NOUN, Kind.HELPER, Kind.NEGATION)
+        is_verb = after_subject or tag in ("VBG", "VBN", "VBD")
+        return Kind.VERB if is_verb else Kind.NOUN
+    if tag.startswith(("NN", "PRP")):
+        return Kind.NOUN
+    return Kind.PREPOSITION if tag in ("IN", "RP") else Kind.MODIFIER
+
+
+def tagged(texts: Sequence[str]) -> Iterator[list[tuple[str, str, int]]]:
+    """Text, tag and start of the words of each noun phrase, without punctuation but for commas."""
+    phrases = [_noun_phrase(normalise(check_expression(text))) for text in texts]
+    carriers = [
+        _CARRIER if _KIND_OF.get(phrase.partition(" ")[0]) is Kind.DETERMINER else f"{_CARRIER}the "
+        for _, phrase in phrases
+    ]
+    sentences = (carrier + phrase for carrier, (_, phrase) in zip(carriers, phrases, strict=True))
+    docs = pipeline().pipe(sentences, batch_size=256, disable=["parser", "attribute_ruler"])
+    for doc, carrier, (start, _) in zip(docs, carriers, phrases, strict=True):
+        own = [token for token in doc if token.idx >= len(carrier)]
+        tokens = [t for t in own if t.text in ",;" or any(c.isalnum() for c in t.text)] or own
+        yield [(token.text, token.tag_, start + token.idx - len(carrier)) for token in tokens]
+
+
+def classified(tokens: Sequence[tuple[str, str, int]]) -> list[Word]:
+    words: list[Word] = []
+    for number, (text, tag, start) in enumerate(tokens):
+        following = tokens[number + 1][0] if number + 1 < len(tokens) else ""
+        words.append(
+            Word(text, tag, start, _kind(text, tag, words[-1].kind if words else None, following))
+        )
+    return words

@@ -1,0 +1,64 @@
+"""OWL-ViT, a detector for any words. It reads a photo once, and a further text costs little."""
+
+from collections.abc import Sequence
+from itertools import batched
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from PIL import Image
+from torch.nn.functional import elu, normalize
+
+from nmtree.vision.hub import hub_model
+
+_BATCH = 64
+
+
+def _model(name: str) -> tuple[Any, Any]:
+    model, processor = hub_model(name, "OwlViTForObjectDetection", "OwlViTProcessor", half=True)
+    for head in (model.box_head, model.class_head):  # a box needs more digits than bfloat16 has
+        head.float()
+    return model, processor
+
+
+@torch.inference_mode()
+def propose(name: str, image: Image.Image) -> np.ndarray:
+    """A row for each of the model's boxes, in half precision as cached; see `Proposals`."""
+    model, processor = _model(name)
+    pixels = processor(images=image, return_tensors="pt").pixel_values
+    grid = model.image_embedder(pixels.to(model.device, model.owlvit.dtype))[0].float()
+    tokens, head = grid.flatten(1, 2), model.class_head
+    centre, size = model.box_predictor(tokens, grid)[0].chunk(2, dim=1)
+    scale = elu(head.logit_scale(tokens[0])) + 1
+    shift, vectors = scale * head.logit_shift(tokens[0]), normalize(head.dense0(tokens[0]), dim=1)
+    rows = torch.cat([centre - size / 2, centre + size / 2, shift, scale, vectors], dim=1)
+    return rows.half().cpu().numpy()
+
+
+@torch.inference_mode()
+def embed_texts(name: str, texts: Sequence[str]) -> np.ndarray:
+    """Unit vectors (T, D)."""
+    model, processor = _model(name)
+    length, vectors = model.config.text_config.max_position_embeddings, []
+    for part in batched(texts, _BATCH):
+        tokens = processor.tokenizer(
+            list(part), padding=True, max_length=length, truncation=True, return_tensors="pt"
+        )
+        vectors.append(model.owlvit.get_text_features(**tokens.to(model.device)).pooler_output)
+    return normalize(torch.cat(vectors).float(), dim=1).half().cpu().numpy()
+
+
+class Proposals(NamedTuple):
+    boxes: np.ndarray  # (Q, 4), in fractions of the photo
+    shift: np.ndarray  # (Q,)
+    scale: np.ndarray  # (Q,)
+    vectors: np.ndarray  # (Q, D)
+
+    @classmethod
+    def of(cls, rows: np.ndarray) -> "Proposals":
+        rows = rows.astype(np.float32)
+        return cls(rows[:, :4].clip(0, 1), rows[:, 4], rows[:, 5], rows[:, 6:])
+
+    def logits(self, texts: np.ndarray) -> np.ndarray:
+        """(T, Q): the log-odds that a box is what a text names, from the texts' vectors."""
+        return texts.astype(np.float32) @ self.vectors.T * self.scale + self.shift
