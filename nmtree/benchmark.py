@@ -3,6 +3,7 @@
 import os
 import platform
 import resource
+import subprocess
 import sys
 import time
 from collections.abc import Callable
@@ -33,6 +34,11 @@ from nmtree.training.loop import batches
 from nmtree.training.step import Stepper
 
 FEATURES = 3072
+_FURTHER = "ground_seconds_per_further_expression"
+_COLD = (
+    "import nmtree, numpy;"
+    "nmtree.ground(numpy.random.default_rng(0).random((480, 640, 3)), 'the cup', boxes=[9, 9, 99, 99])"
+)
 
 
 def flops(batch: Batch, config: ModelConfig, region_size: int) -> int:
@@ -157,20 +163,36 @@ def _compact(steps: int, device: torch.device) -> dict[str, float]:
     }
 
 
-def _latency() -> float | None:
-    """Seconds for a further expression on a photo that `ground` has seen, if SigLIP is at hand."""
+def _latency() -> dict[str, float | None]:
+    """Seconds that `nmtree.ground` takes, on photos of noise, if its networks are at hand."""
     from nmtree.grounding.ground import ground
 
-    photo = np.random.default_rng(0).integers(0, 255, (480, 640, 3), np.uint8)
-    boxes = [[50 * n, 30 * n, 50 * n + 150, 30 * n + 150] for n in range(10)]
-    texts = ["a cat", "the man next to the red car", "woman in a blue coat on the left"]
-    texts.append("the umbrella carried by a girl in pink boots")
+    rng, device = np.random.default_rng(0), default_device()
+    boxes = [[5 * n, 3 * n, 5 * n + 100, 3 * n + 100] for n in range(100)]
+    colours = iter(
+        ("red", "blue", "green", "pink", "black", "white", "brown", "grey", "yellow") * 2
+    )
+    photo, times = np.zeros(0), dict[str, list[float]]()
+
+    def timed(name: str, **options: Any) -> None:
+        work = partial(ground, photo, f"the man in a {next(colours)} coat", **options)
+        times.setdefault(f"ground_seconds_{name}", []).append(_seconds(work, device))
+
     try:
-        times = [_seconds(partial(ground, photo, t, boxes=boxes), default_device()) for t in texts]
+        for _ in range(4):  # the first round loads the networks, and the median leaves it out
+            photo = rng.integers(0, 255, (480, 640, 3), np.uint8)
+            timed("per_photo_with_detection")
+            photo = rng.integers(0, 255, (480, 640, 3), np.uint8)
+            timed("per_photo_with_100_boxes", boxes=boxes)
+            ground(photo, "the cup", boxes=boxes)
+            work = partial(ground, photo, f"the {next(colours)} cup left of the bowl", boxes=boxes)
+            times.setdefault(_FURTHER, []).append(_seconds(work, device))
     except InputError as error:
         print(f"Latency is not measured. {error}", file=sys.stderr)
-        return None
-    return round(float(np.median(times[1:])), 2)
+        return {_FURTHER: None}
+    cold = _seconds(partial(subprocess.run, [sys.executable, "-c", _COLD], check=True), device)
+    medians = {name: round(float(np.median(own[1:])), 2) for name, own in times.items()}
+    return {**medians, "ground_seconds_cold_start": round(cold, 1)}
 
 
 def _peak_memory(device: torch.device) -> float:
@@ -232,6 +254,6 @@ def benchmark(
         "peak_memory_mb": round(memory),
         "operator_calls_per_step": calls,
         **_compact(steps, device),
-        "ground_seconds_per_further_expression": _latency() if latency else None,
+        **(_latency() if latency else {_FURTHER: None}),
         **factors,
     }

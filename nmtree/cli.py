@@ -66,13 +66,15 @@ def _download(args: argparse.Namespace) -> None:
 def _prepare(args: argparse.Namespace) -> None:
     from nmtree.runtime.files import work_dir
 
-    print(_study(args).prepare().to_string(index=False))
+    sizes = _study(args).prepare()
+    print(sizes.to_string(index=False), *sizes.attrs["notes"], sep="\n")
     print(f"The files are in {work_dir() / 'prepared'}")
 
 
 def _train(args: argparse.Namespace) -> None:
     from nmtree.data.names import split_names
     from nmtree.experiment.reproduce import ranks
+    from nmtree.runtime.files import check_not_an_input
     from nmtree.training.checkpoint import Checkpoint
 
     if args.command == "evaluate":
@@ -80,6 +82,11 @@ def _train(args: argparse.Namespace) -> None:
     study = _study(args)
     if args.export and len(study.plan.jobs()) > 1:
         raise InputError("--export takes one run: give --method and --seeds 1.")
+    if args.export:
+        export = Path(args.export).expanduser()
+        if export.suffix not in (".safetensors", ".pt", ".pth") and export.exists():
+            raise InputError(f"--export would replace {export}, which is no checkpoint.")
+        check_not_an_input(export, [Path(args.dataset), Path(args.weights)])
     with ranks(args.jobs, args.argv):
         metrics = study.train()
     if args.split:
@@ -91,25 +98,52 @@ def _train(args: argparse.Namespace) -> None:
     for path in study.checkpoints():
         print(f"Checkpoint and predictions: {path.parent}")
     if args.export:
-        Checkpoint.load(study.checkpoints()[0]).save(Path(args.export))
+        Checkpoint.load(study.checkpoints()[0]).save(export)
 
 
-def _ground(args: argparse.Namespace) -> None:
+def _photos_and_texts(args: argparse.Namespace) -> tuple[list[Path], list[str]]:
+    """The arguments are photos up to the first that is neither on disk nor named like one."""
+    from nmtree.grounding.batch import is_photo_name
+
+    paths = [Path(os.path.expanduser(each)) for each in args.inputs]
+    count = len(paths) if args.expression else 1
+    while count < len(paths) - 1 and (os.path.exists(paths[count]) or is_photo_name(paths[count])):
+        count += 1
+    if not (texts := [*args.inputs[count:], *args.expression]):
+        raise InputError("Give an expression after the photo. See: nmtree ground --help")
+    return paths[:count], texts
+
+
+def _ground(args: argparse.Namespace) -> int:
+    from nmtree.grounding.batch import ground_all, photos_in
     from nmtree.grounding.ground import ground
+    from nmtree.runtime.files import check_not_an_input
 
     options = {"masks": args.masks, "weights": args.weights}
     options |= {name: value for name in ("detector", "segmenter") if (value := getattr(args, name))}
+    paths, texts = _photos_and_texts(args)
+    photos, output = photos_in(paths), args.output and Path(args.output).expanduser()
+    if output:
+        check_not_an_input(output, [*photos, Path(args.weights)])
+    if photos != paths[:1] or len(texts) > 1 or (output and output.suffix.lower() == ".csv"):
+        if args.box or args.label or args.json:
+            raise InputError("--box, --label and --json are for one photo and one expression.")
+        return 1 if ground_all(photos, texts, output, **options) else 0
+
     boxes = args.box and [box.split(",") for box in args.box]
-    result = ground(args.photo, args.text, boxes=boxes, labels=args.label, **options)
-    if args.output:
-        result.save(args.output)
-    if result.warning:
-        print(result.warning, file=sys.stderr)
+    result = ground(photos[0], texts[0], boxes=boxes, labels=args.label, **options)
+    if output:
+        result.save(output)
     if args.json:
         print(result.to_json())
-    elif result.box and result.index is not None:
-        corners = ",".join(f"{value:.0f}" for value in result.box)
-        print(f"{corners}  {result.labels[result.index]}  p={result.scores[result.index]:.2f}")
+    elif result.index is not None:
+        for index in result.indices or [result.index]:
+            corners = ",".join(f"{value:.0f}" for value in result.boxes[index])
+            line = f"{corners}  {result.labels[index]}  p={result.scores[index]:.2f}"
+            print(line if result.found else f"{line}  (not found: a best guess)")
+    if not args.json or not result.found:  # beside the answer, which programs read
+        print(result.warning if args.json else result.explain(), file=sys.stderr)
+    return 0
 
 
 def _benchmark(args: argparse.Namespace) -> None:
@@ -182,9 +216,12 @@ def _parser() -> argparse.ArgumentParser:
     add("--dry-run", action="store_true", help="only state the size")
 
     add = command("ground", _ground, "Find what an expression refers to in a photo.")
-    add("photo")
-    add("text")
-    add("-o", "--output", metavar="FILE", help="a figure (.png, .pdf) or .json")
+    add("inputs", nargs="+", metavar="PHOTO... TEXT", help="photos or folders, then expressions")
+    add("-e", "--expression", action="append", default=[], help="an expression; may be repeated")
+    outputs = (
+        "a figure (.png, .pdf, .svg), a page (.html) or .json; for several, .csv or COCO .json"
+    )
+    add("-o", "--output", metavar="FILE", help=outputs)
     add(
         "--box",
         action="append",
@@ -210,11 +247,10 @@ def main(argv: list[str] | None = None) -> int:
     arguments = sys.argv[1:] if argv is None else argv
     try:
         args = _parser().parse_args(arguments, argparse.Namespace(argv=arguments))
-        args.run(args)
+        return args.run(args) or 0
     except (InputError, OSError) as error:
         print(f"nmtree: {error}", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
     except KeyboardInterrupt:
         print("nmtree: interrupted. The same command goes on from here.", file=sys.stderr)
         return 130
-    return 0

@@ -1,5 +1,6 @@
 """Settings. Their defaults are NMTree's paper, so whatever a profile changes is a departure."""
 
+import os
 from dataclasses import asdict, dataclass, fields
 from typing import Any, NamedTuple
 
@@ -104,6 +105,8 @@ _CHOICES = {
     "schedule": ("step", "one_cycle"),
     "precision": ("auto", "float32", "bfloat16"),
 }
+_WIDTHS = {name for name in DEFAULTS if name.endswith("_size")} | {"region_mlp", "position_waves"}
+_WIDEST = 4096
 _FRACTIONS = {"dropout", "label_noise", "momentum"}
 _MAY_BE_ZERO = _FRACTIONS | {"epochs"} | {name for name, value in DEFAULTS.items() if value == 0}
 
@@ -119,6 +122,8 @@ def checked(values: dict[str, Any], where: str) -> dict[str, Any]:
         if name not in DEFAULTS:
             raise InputError(f"{where}: {unknown('setting', name, DEFAULTS)}")
         kind = type(DEFAULTS[name])
+        value = value.item() if hasattr(value, "item") else value  # NumPy's numbers
+        value = os.fspath(value) if kind is str and isinstance(value, os.PathLike) else value
         value = float(value) if kind is float and type(value) is int else value
         if type(value) is not kind:
             raise InputError(f"{where}: {name} must be of type {kind.__name__}, not {value!r}.")
@@ -128,8 +133,15 @@ def checked(values: dict[str, Any], where: str) -> dict[str, Any]:
             above = value > 0 or (value == 0 and name in _MAY_BE_ZERO)
             if not (above and value < (1 if name in _FRACTIONS else float("inf"))):
                 raise InputError(f"{where}: {name} = {value} is out of range.")
+        if name in _WIDTHS and value > _WIDEST:
+            raise InputError(f"{where}: {name} = {value} is past the limit of {_WIDEST:,}.")
         result[name] = value
     return result
+
+
+def overlaid(values: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    """Whoever sets `epochs` means it, also where the recipe beneath counts in steps."""
+    return values | ({"max_steps": 0} if "epochs" in changes else {}) | changes
 
 
 def changed(*configs: Any, baseline: dict[str, Any] = DEFAULTS) -> dict[str, Any]:

@@ -7,7 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nmtree import InputError
-from nmtree.language import parse, vocabulary
+from nmtree.data import glove
+from nmtree.language import parse
 from nmtree.language.tree import noun_phrases, triplet_roles
 
 WORDS = (
@@ -89,5 +90,5 @@ def test_glove(tmp_path, header, zipped):
         with zipfile.ZipFile(tmp_path / "vectors.zip", "w") as archive:
             archive.write(path, "vectors.txt")
         path = tmp_path / "vectors.zip"
-    found = vocabulary.glove_vectors(path, ["dog", "emu", "cat"])
+    found = glove.read(path, ["dog", "emu", "cat"])
     np.testing.assert_array_equal(found, [[3, 4], [0, 0], [1, 2]])

@@ -59,7 +59,9 @@ def _sam():
 def _owl(folder):
     folder.mkdir()
     letters = [letter + end for letter in "abcdefghijklmnopqrstuvwxyz" for end in ("", "</w>")]
-    vocabulary = {token: n for n, token in enumerate(["!", *letters, "<|startoftext|>", "<|endoftext|>"])}
+    vocabulary = {
+        token: n for n, token in enumerate(["!", *letters, "<|startoftext|>", "<|endoftext|>"])
+    }
     tokenizer = hf.CLIPTokenizer(vocab=vocabulary, merges=[], pad_token="!")
     layers = _LAYERS | {"intermediate_size": 16}
     tokens = {"vocab_size": len(vocabulary), "bos_token_id": 53, "eos_token_id": 54}

@@ -1,37 +1,88 @@
 """Detections made elsewhere: COCO results, or MAttNet's `dets.json` and `masks.json`."""
 
+import re
 from collections import defaultdict
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Mapping, Sequence
+from pathlib import Path, PurePosixPath
+from typing import Any
 
 from nmtree.data.records import Regions, Scene, check_region_count, clipped, from_xywh
 from nmtree.errors import InputError
 from nmtree.runtime.files import expecting, read_json
 
+type _Entry = dict[str, Any]
 
-def read(path: Path, scenes: Sequence[Scene], categories: dict[int, str]) -> list[Regions]:
-    """Each scene's detections, all of them. MAttNet's keep their `h5_id` as id."""
-    by_image, result = defaultdict(list), []
+
+def _spellings(name: str, numbered: bool) -> list[str]:
+    """An image's id or file name; then that without its folder, its suffix, and all but digits."""
+    path = PurePosixPath(name.replace("\\", "/"))
+    digits = re.search(r"\d+$", path.stem) if numbered else None
+    return [name, path.name, path.stem, *([str(int(digits[0]))] if digits else [])]
+
+
+def _by_scene(entries: list[_Entry], scenes: Sequence[Scene], ids: Mapping[str, str]) -> dict:
+    owners, found = defaultdict(set), defaultdict(list)
+    for scene in scenes:
+        is_coco_name = re.fullmatch(r"(COCO_\w+_)?\d+", PurePosixPath(scene.id).stem)
+        for name in _spellings(scene.id, numbered=bool(is_coco_name) and not ids):
+            owners[name].add(scene.id)
+    known = {name: min(own) for name, own in owners.items() if len(own) == 1}
+    known |= {**ids, **{scene.id: scene.id for scene in scenes}}
+    for entry in entries:
+        name = str(entry.get("file_name") or entry["image_id"])
+        spellings = _spellings(name, numbered=all(scene.id.isdigit() for scene in scenes[:1]))
+        found[next((known[each] for each in spellings if each in known), None)].append(entry)
+    return found
+
+
+def _category(entry: _Entry, categories: dict[int, str], where: str) -> str:
+    if name := entry.get("category_name") or entry.get("label"):
+        return str(name)
+    key = entry.get("category_id", "")
+    if categories and key != "" and key not in categories:
+        raise InputError(
+            f"{where}: category {key!r} is not this dataset's, whose ids run from "
+            f"{min(categories)} to {max(categories)}. Use its ids, or give category_name."
+        )
+    return categories.get(key, str(key))
+
+
+def _regions(found: list[_Entry], scene: Scene, categories: dict[int, str], where: str) -> Regions:
+    check_region_count(len(found), where)
+    boxes = from_xywh([e["box"] if "box" in e else e["bbox"] for e in found])
+    if not (boxes[:, 2:] >= boxes[:, :2]).all():
+        raise InputError(f"{where}: a box holds NaN or has a negative size.")
+    if found and boxes.max() <= 1.5:
+        raise InputError(f"{where}: the boxes look normalised to 0..1; give pixels.")
+    if (boxes[:, 2:] > [1.4 * scene.width, 1.4 * scene.height]).any():
+        raise InputError(
+            f"{where}: a box reaches far beyond the {scene.width}x{scene.height} image. "
+            "Give x, y, width and height, in pixels of that size."
+        )
+    masks = tuple(e.get("rle") or e.get("segmentation") for e in found)
+    return Regions(
+        clipped(boxes, scene.width, scene.height),
+        categories=tuple(_category(entry, categories, where) for entry in found),
+        ids=tuple(e["h5_id"] for e in found if "h5_id" in e),
+        masks=masks if any(masks) else (),
+    )
+
+
+def read(
+    path: Path,
+    scenes: Sequence[Scene],
+    categories: dict[int, str],
+    ids: Mapping[str, str] | None = None,
+) -> list[Regions]:
+    """Each scene's detections, all of them. `ids` leads from a table's COCO ids to its scenes."""
     with expecting("a list of detections", path):
-        for entry in read_json(path):
-            by_image[str(entry["image_id"])].append(entry)
-        for scene in scenes:
-            found, where = by_image.get(scene.id, []), f"{path}, image {scene.id}"
-            check_region_count(len(found), where)
-            boxes = from_xywh([e["box"] if "box" in e else e["bbox"] for e in found])
-            if not (boxes[:, 2:] >= boxes[:, :2]).all():
-                raise InputError(f"{where}: a box holds NaN or has a negative size.")
-            if found and boxes.max() <= 1.5:
-                raise InputError(f"{where}: the boxes look normalised to 0..1; give pixels.")
-            kinds = [(e.get("category_name"), e.get("category_id", "")) for e in found]
-            masks = tuple(e.get("rle") or e.get("segmentation") for e in found)
-            regions = Regions(
-                clipped(boxes, scene.width, scene.height),
-                categories=tuple(name or categories.get(key, str(key)) for name, key in kinds),
-                ids=tuple(e["h5_id"] for e in found if "h5_id" in e),
-                masks=masks if any(masks) else (),
+        entries = read_json(path)
+        found = _by_scene(entries, scenes, ids or {})
+        result = [_regions(found[s.id], s, categories, f"{path}, image {s.id}") for s in scenes]
+        if scenes and not any(result):
+            first = f"; it has ids such as {entries[0]['image_id']!r}" if entries else ""
+            raise InputError(
+                f"{path} has no detection for any image of this dataset, such as "
+                f"{scenes[0].id!r}{first}."
             )
-            result.append(regions)
-    if scenes and not any(result):
-        raise InputError(f"{path} has no detection for any image of this dataset.")
     return result

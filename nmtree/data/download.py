@@ -8,7 +8,7 @@ from urllib.parse import quote
 
 from tqdm import tqdm
 
-from nmtree.data import genome, names, refer, visual7w
+from nmtree.data import genome, glove, names, refer, visual7w
 from nmtree.data.archives import open_zip
 from nmtree.data.catalog import Dataset
 from nmtree.data.fetch import fetch, remote_size
@@ -55,12 +55,12 @@ class Item(NamedTuple):
 def _annotations(name: str, root: Path) -> list[Item]:
     """The files that `root` still lacks."""
     if name == "glove":
-        glove = Item("https://nlp.stanford.edu/data/glove.840B.300d.zip", "glove", (".txt",))
-        return [] if any(root.glob("glove.840B.300d.*")) else [glove]
+        vectors = Item("https://nlp.stanford.edu/data/glove.840B.300d.zip", "glove", (".txt",))
+        return [] if glove.locate(root) else [vectors]
     found = Dataset(name, root).files()
     if name == "visual_genome":
-        files = () if found else ("relationships.json", "image_data.json")
-        items = [Item(f"{_GENOME}/{file}.zip", genome.FOLDER, (file,)) for file in files]
+        files = () if found else (genome.OF_THE_PAPER, "image_data.json")
+        items = [Item(f"{_GENOME}/{file}.zip", genome.FOLDER, (".json",)) for file in files]
         if len(found) < 3:
             items.append(Item(f"{_DENSECAP}/densecap_splits.json", genome.FOLDER))
         return items

@@ -1,5 +1,6 @@
 """Visual Genome's relationships, as "subject predicate object" expressions."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -17,16 +18,32 @@ from nmtree.data.records import (
 from nmtree.runtime.files import expecting
 
 FOLDER = "visual_genome"
+OF_THE_PAPER = "relationships_v1_2.json"  # CMN reads `name`, which release 1.4 often lacks
+
+
+def _find(root: Path, name: str, inside: str = "") -> DataFile | None:
+    folders = [root / FOLDER, root]
+    archives = [folder / f"{name}.zip" for folder in folders]
+    return find(name, folders, archives) or find(inside or name, [], archives)
 
 
 def locate(root: Path) -> list[DataFile]:
     """Relationships and image data, then DenseCap's split if it is there; or nothing."""
-    folders = [root / FOLDER, root]
     files = [
-        find(name, folders, [folder / f"{name}.zip" for folder in folders])
-        for name in ("relationships.json", "image_data.json", "densecap_splits.json")
+        _find(root, OF_THE_PAPER, "relationships.json") or _find(root, "relationships.json"),
+        _find(root, "image_data.json"),
+        _find(root, "densecap_splits.json"),
     ]
     return [file for file in files if file] if all(files[:2]) else []
+
+
+def _release(file: DataFile, entries: Iterable[dict[str, Any]]) -> str:
+    if file.path.name.startswith(OF_THE_PAPER):
+        return "The relationships are those of Visual Genome 1.2."
+    ends = (r[end] for e in entries for r in e["relationships"] for end in ("subject", "object"))
+    if all("name" in end for end in ends):
+        return "Every entity has a `name`, so this is a release before 1.4, as the paper's was."
+    return "Some entities have no `name`, so this is Visual Genome 1.4, later than the paper's."
 
 
 def find_photos(root: Path) -> dict[str, Path]:
@@ -74,6 +91,7 @@ def read(files: list[DataFile], root: Path) -> Source:
     )
     photos = find_photos(root)
     with expecting("Visual Genome's relationships for this image data", files[0]):
+        notes.append(_release(files[0], entries.values()))
         kept = [key for key in entries if key in splits]
         scenes = [_scene(entries[key], sizes[key], splits[key], photos.get(key)) for key in kept]
     return Source(scenes, notes=notes)

@@ -35,7 +35,7 @@ def canonical(name: str | Path) -> str:
     if path.suffix.lower() in _SUFFIXES:
         if not path.is_file():
             raise InputError(f"The dataset {path} does not exist.")
-        return str(path.absolute())
+        return os.path.abspath(path)
 
     def squeezed(text: str) -> str:
         return re.sub(r"[\W_]", "", text.lower().replace("+", "plus"))

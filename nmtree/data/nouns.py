@@ -67,6 +67,19 @@ def plural(noun: str) -> str:
     return noun[:-1] + "ies" if noun.endswith("y") and noun[-2] not in "aeou" else noun + "s"
 
 
+def is_plural(noun: str, tag: str) -> bool:
+    """By its tag, but for the categories' names: "skis" are one object, and a "bus" is no plural."""
+    if noun in CATEGORY_OF:
+        return noun == "people" or noun not in NAMES[CATEGORY_OF[noun]]
+    return tag in ("NNS", "NNPS") and noun not in (
+        "glasses",
+        "sunglasses",
+        "pants",
+        "jeans",
+        "shorts",
+    )
+
+
 # From a name, singular or plural, to its category.
 CATEGORY_OF = {
     form: category
@@ -74,3 +87,13 @@ CATEGORY_OF = {
     for name in names
     for form in (name, plural(name))
 }
+
+# COCO's ids count from 1 through this list, in which "-" stands for an unused one.
+_IN_ORDER = """person bicycle car motorcycle airplane bus train truck boat traffic_light fire_hydrant
+- stop_sign parking_meter bench bird cat dog horse sheep cow elephant bear zebra giraffe - backpack
+umbrella - - handbag tie suitcase frisbee skis snowboard sports_ball kite baseball_bat
+baseball_glove skateboard surfboard tennis_racket bottle - wine_glass cup fork knife spoon bowl
+banana apple sandwich orange broccoli carrot hot_dog pizza donut cake chair couch potted_plant bed -
+dining_table - - toilet - tv laptop mouse remote keyboard cell_phone microwave oven toaster sink
+refrigerator - book clock vase scissors teddy_bear hair_drier toothbrush"""
+COCO_IDS = {n.replace("_", " "): i for i, n in enumerate(_IN_ORDER.split(), 1) if n != "-"}

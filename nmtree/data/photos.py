@@ -6,13 +6,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from nmtree.data.records import Scene
 from nmtree.errors import MAX_PIXELS, InputError
 from nmtree.runtime.files import digest, file_digest
+
+_NEARLY_ONE = 1.25  # resizing and sharpening overshoot a range of 0..1
 
 
 @dataclass(frozen=True)
@@ -60,7 +63,16 @@ def _reading(name: str) -> Iterator[None]:
             yield
     except Image.DecompressionBombError as error:
         raise InputError(f"Cannot read {name}: past the limit of {MAX_PIXELS:,} pixels.") from error
-    except (OSError, SyntaxError) as error:
+    except UnidentifiedImageError as error:
+        raise InputError(f"Cannot read {name}: it is in no format of photos.") from error
+    except InputError:
+        raise
+    except (
+        OSError,
+        SyntaxError,
+        ValueError,
+        AssertionError,
+    ) as error:  # the last two: it is closed
         cause = getattr(error, "strerror", None) or error
         raise InputError(f"Cannot read {name}: {cause}.") from error
 
@@ -76,23 +88,27 @@ def to_rgb(image: Image.Image) -> Image.Image:
     if image.mode.startswith("I") or image.mode == "F":
         values = np.asarray(image, dtype=np.float32)
         top = values.max()
-        full = 65535 if image.mode.startswith("I;16") or top > 255 else 255 if top > 1 else 1
+        full = (
+            65535 if image.mode.startswith("I;16") or top > 255 else 255 if top > _NEARLY_ONE else 1
+        )
         image = Image.fromarray((values * (255 / full)).round().clip(0, 255).astype(np.uint8))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image.convert("RGB")
 
 
-def read_photo(photo: object) -> Image.Image:
+def read_photo(photo: Any, name: str = "the photo") -> Image.Image:
     """A path, a PIL image, or an array of shape (H, W), (H, W, 3) or (H, W, 4)."""
     if isinstance(photo, str | Path):
         return PhotoFile(Path(photo).expanduser()).open()
     if isinstance(photo, io.BytesIO):
-        with _reading("the photo"):
+        with _reading(name):
             photo = Image.open(photo)
+    if hasattr(photo, "detach"):  # a tensor
+        photo = photo.detach().cpu()
     image = photo if isinstance(photo, Image.Image) else _from_array(np.asarray(photo))
     _check_size(image, "The photo")
-    with _reading("the photo"):
+    with _reading(name):
         return to_rgb(ImageOps.exif_transpose(image))
 
 
@@ -107,10 +123,12 @@ def _from_array(array: np.ndarray) -> Image.Image:
         )
     if array.dtype == np.uint8:
         return Image.fromarray(array)
-    full = 65535 if array.dtype == np.uint16 else 1 if array.max() <= 1 else 255
-    if not np.isfinite(array).all() or array.min() < 0 or array.max() > full:
+    is_fraction = array.max() <= (_NEARLY_ONE if array.dtype.kind == "f" else 1)
+    full = 65535 if array.dtype == np.uint16 else 1 if is_fraction else 255
+    slack = full * (_NEARLY_ONE - 1) if array.dtype.kind == "f" else 0
+    if not np.isfinite(array).all() or array.min() < -slack or array.max() > full + slack:
         raise InputError("The photo's values must lie in 0..1 or 0..255, without NaN.")
-    return Image.fromarray((array * (255 / full)).round().astype(np.uint8))
+    return Image.fromarray((array * (255 / full)).round().clip(0, 255).astype(np.uint8))
 
 
 def pixels(scene: Scene) -> Image.Image:

@@ -33,6 +33,7 @@ class Regions:
     ids: tuple[int, ...] = ()
     masks: tuple[Mask, ...] = ()
     crowds: tuple[int, ...] = ()  # the regions that hold many objects
+    proposed: tuple[int, ...] = ()  # those found for a noun, whose name stands as their category
 
     def __len__(self) -> int:
         return len(self.boxes)
@@ -102,6 +103,13 @@ def box_iou(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     both = sides.clip(0).prod(-1)
     areas = (a[..., 2:] - a[..., :2]).prod(-1) + (b[..., 2:] - b[..., :2]).prod(-1)
     return both / np.maximum(areas - both, 1e-12)
+
+
+def share_inside(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """(M, K): how much of each of the first boxes lies in each of the second."""
+    a, b = first[:, None].astype(np.float64), second[None].astype(np.float64)
+    sides = np.minimum(a[..., 2:], b[..., 2:]) - np.maximum(a[..., :2], b[..., :2])
+    return sides.clip(0).prod(-1) / np.maximum((a[..., 2:] - a[..., :2]).prod(-1), 1e-12)
 
 
 def clipped(boxes: np.ndarray, width: int, height: int) -> np.ndarray:

@@ -27,8 +27,9 @@ OFFICIAL = {
     "refcocog_google": {"train": 85_474, "val": 9_536},
 }
 PHOTO_FOLDERS = [
-    f"{parent}{year}"
+    f"{repository}{parent}{year}"
     for year in ("train2014", "train2017")
+    for repository in ("", "refer/", "refer/data/")
     for parent in ("", "coco/", "images/", "coco/images/", "images/mscoco/images/")
 ]
 

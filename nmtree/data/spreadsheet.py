@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import re
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -32,7 +33,18 @@ def read_rows(path: Path, required: tuple[str, ...]) -> list[Row]:
     rows = _json_lines(path, text) if is_json else _delimited(path, text, required)
     if not rows:
         raise InputError(f"{path} has no rows.")
+    if lacking := next((row for row in rows if not set(required) <= set(row.cells)), None):
+        raise InputError(
+            f"{lacking.where}: each row needs the keys {' and '.join(required)}, and a box; "
+            f"this one has {', '.join(lacking.cells) or 'none'}."
+        )
     return rows
+
+
+def _as_text(value: object) -> str:
+    if isinstance(value, float):  # with enough digits that it cannot be read as thousands
+        return str(int(value)) if value.is_integer() else f"{value:.10f}"
+    return "" if value is None else str(value).strip()
 
 
 def _json_lines(path: Path, text: str) -> list[Row]:
@@ -44,7 +56,7 @@ def _json_lines(path: Path, text: str) -> list[Row]:
                 items = json.loads(line).items()
             except (ValueError, AttributeError) as error:
                 raise InputError(f"{where}: not one JSON object ({error}).") from error
-            cells = {_column(key): "" if v is None else str(v).strip() for key, v in items}
+            cells = {_column(key): _as_text(value) for key, value in items}
             rows.append(Row(where, cells))
     return rows
 
@@ -65,8 +77,15 @@ def _under_header(path: Path, lines: list[str], first: int, delimiter: str) -> l
     if twice := {name for name in header if name and header.count(name) > 1}:
         raise InputError(f"{path}, row {first}: the column {min(twice)!r} appears twice.")
     try:
+        read = reader.line_num
         for number, record in enumerate(reader, first + 1):
             where, cells = f"{path}, row {number}", [cell.strip() for cell in record]
+            own = lines[read : (read := reader.line_num)]
+            if sum(line.count(delimiter) >= len(header) - 1 for line in own) > 1:
+                raise InputError(
+                    f"{where}: a quotation mark is not closed, and swallows the next rows. "
+                    "Double any such mark, inside a quoted cell."
+                )
             if any(cells[len(header) :]):
                 raise InputError(f"{where}: more cells than columns. Quote any {delimiter!r}.")
             if any(cells):
@@ -88,15 +107,20 @@ def read_numbers(rows: list[Row], columns: tuple[str, ...]) -> list[list[float]]
     ]
     clear = (cell for line in cells for cell in line if not _GROUPED.fullmatch(cell))
     marks = {found[1] for cell in clear if (found := re.fullmatch(r"[^,]*?[\d.,]*([.,])\d+", cell))}
+    # Alone, 1.240 may be thousands, but 240.500 is too large a number of pixels for that.
+    if not marks and any(
+        re.fullmatch(r"-?[2-9]\d\.\d{3}|-?\d{3}\.\d{3}", c) for c in chain(*cells)
+    ):
+        marks = {"."}
 
     def number(cell: str, column: str, where: str) -> float:
         if _GROUPED.fullmatch(cell):
-            if len(marks) > 1 or ("," in cell and not marks):
+            if len(marks) != 1:
                 raise InputError(
                     f"{where}: {column} is {cell!r}, which may be thousands or a fraction. "
-                    "Save numbers without thousands separators, or with a decimal point."
+                    "Save numbers without thousands separators, and not with three decimals."
                 )
-            decimal = min(marks, default=".")
+            decimal = min(marks)
         else:
             decimal = "," if cell.rfind(",") > cell.rfind(".") else "."
         try:

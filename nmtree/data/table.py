@@ -1,30 +1,31 @@
 """A user's own dataset: one row an expression, with its image and its box."""
 
+import json
 import os
-from collections import defaultdict
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from nmtree.data.archives import DataFile
+from nmtree.data import table_boxes
+from nmtree.data.listing import Listing
 from nmtree.data.photos import PhotoFile
 from nmtree.data.records import (
     Expression,
     Regions,
     Scene,
     Source,
-    box_iou,
     check_expression,
-    check_region_count,
     checked_boxes,
     from_xywh,
     split_images,
 )
-from nmtree.data.refer import read_instances
 from nmtree.data.spreadsheet import Row, read_numbers, read_rows
 from nmtree.errors import InputError, unknown
-from nmtree.runtime.files import expecting
+from nmtree.runtime.files import digest, work_dir, write_text
 
 _XYWH, _CORNERS = ("x", "y", "w", "h"), ("x1", "y1", "x2", "y2")
 _SPLITS = {"train": "train", "training": "train", "test": "test", "testing": "test"}
@@ -32,28 +33,44 @@ _SPLITS |= dict.fromkeys(("val", "valid", "validation", "dev"), "val")
 _SPLITS |= {"testa": "testA", "testb": "testB"}
 
 
+_LIKE_A_LABEL = ("category", "categoryname", "class", "classname", "labels", "object", "type")
+
+
 class _Entry(NamedTuple):
+    where: str
     text: str
-    box: np.ndarray
+    box: np.ndarray  # as given, and so not clipped
     category: str
     split: str
     id: int | str
+
+
+class _Photo(NamedTuple):
+    file: PhotoFile
+    size: tuple[int, int]
+    entries: list[_Entry]
 
 
 def _rows(path: Path) -> list[Row]:
     return read_rows(path, ("image", "expression"))
 
 
-def _photo(row: Row, folder: Path) -> Path:
-    name = row.cells.get("image", "").replace("\\", "/")
-    for parent in (folder, folder / "images"):
-        if name and os.path.isfile(parent / name):
-            return Path(os.path.normpath(parent / name))
-    raise InputError(f"{row.where}: there is no photo {name!r} in {folder}.")
+def _named_photos(rows: list[Row], table: Path) -> Iterator[tuple[str, Path]]:
+    """Each row's photo: its name from the table's folder, or the row's own, and its file."""
+    found: dict[tuple[str, str], tuple[str, Path]] = {}
+    for row in rows:
+        given = row.cells.get("imagefolder", ""), row.cells["image"].replace("\\", "/")
+        if given not in found:
+            folder, name = table.parent / given[0], given[1]
+            paths = (os.path.normpath(parent / name) for parent in (folder, folder / "images"))
+            if not name or not (path := next(filter(os.path.isfile, paths), None)):
+                raise InputError(f"{row.where}: there is no photo {name!r} in {folder}.")
+            found[given] = Path(os.path.relpath(path, folder)).as_posix(), Path(path)
+        yield found[given]
 
 
 def find_photos(path: Path) -> dict[str, Path]:
-    return {str(photo): photo for photo in (_photo(row, path.parent) for row in _rows(path))}
+    return {str(photo): photo for _, photo in _named_photos(_rows(path), path)}
 
 
 def _boxes(path: Path, rows: list[Row]) -> np.ndarray:
@@ -74,81 +91,120 @@ def _split(row: Row) -> str:
     return _SPLITS[name.lower()]
 
 
-def _assign_splits(photos: dict[str, list[_Entry]], notes: list[str]) -> dict[str, str]:
-    """What the training rows of each image become, where the table names no validation rows."""
-    used = {key: {entry.split for entry in entries} for key, entries in photos.items()}
-    named = set().union(*used.values())
-    if shared := sum("train" in splits and len(splits) > 1 for splits in used.values()):
-        notes.append(f"{shared} photos have both training and evaluation rows.")
-    if named == {""}:
-        notes.append("The table names no splits: a tenth of its photos is val, and a tenth test.")
-        return split_images(photos)
-    if "train" in named and "val" not in named:
-        notes.append("The table has no val rows: a tenth of its training photos stands in.")
-        return split_images([key for key in photos if "train" in used[key]], ("val",))
-    return {}
-
-
-def _listed_regions(path: Path) -> dict[str, Regions]:
-    """A COCO JSON's regions by file name, and by the name's last part where that is unique."""
-    with expecting("a COCO annotation file", path):
-        images = read_instances(DataFile(path)).images.values()
-        named = {image["file_name"].replace("\\", "/"): regions for image, regions in images}
-    last = defaultdict(list)
-    for name, regions in named.items():
-        last[Path(name).name].append(regions)
-    return {name: found[0] for name, found in last.items() if len(found) == 1} | named
-
-
-def _place(entry: _Entry, boxes: list[np.ndarray], categories: list[str], least_iou: float) -> int:
-    """The region that the row refers to, added if it is new."""
-    overlap = box_iou(entry.box[None], np.array(boxes).reshape(-1, 4))[0]
-    if overlap.max(initial=0) < least_iou:
-        boxes.append(entry.box)
-        categories.append(entry.category)
-        return len(boxes) - 1
-    categories[overlap.argmax()] = categories[overlap.argmax()] or entry.category
-    return int(overlap.argmax())
-
-
-def read(path: Path, candidates: Path | None) -> Source:
-    """Candidates are the boxes in the COCO JSON `candidates`, if given, and the table's own."""
-    rows = _rows(path)
+def _photos(path: Path, rows: list[Row]) -> dict[str, _Photo]:
     has_splits = any(row.cells.get("split") for row in rows)
-    photos: dict[str, list[_Entry]] = defaultdict(list)
-    files: dict[str, tuple[PhotoFile, tuple[int, int]]] = {}
-    for number, (row, box) in enumerate(zip(rows, _boxes(path, rows), strict=True)):
-        photo = PhotoFile(_photo(row, path.parent))
-        key = Path(os.path.relpath(photo.path, path.parent)).as_posix()
-        if key not in files:
-            files[key] = photo, photo.size()
-        text = check_expression(row.cells.get("expression", ""), f"{row.where}: the expression")
-        inside = checked_boxes(box, *files[key][1], row.where)[0]
+    photos: dict[str, _Photo] = {}
+    each = zip(rows, _boxes(path, rows), _named_photos(rows, path), strict=True)
+    for number, (row, box, (key, file)) in enumerate(each):
+        if key not in photos:
+            photos[key] = _Photo(PhotoFile(file), PhotoFile(file).size(), [])
+        elif photos[key].file.path != file:
+            raise InputError(f"{row.where}: two different files are both called {key!r}.")
         entry = _Entry(
-            text=text,
-            box=inside,
+            where=row.where,
+            text=check_expression(row.cells["expression"], f"{row.where}: the expression"),
+            box=box,
             category=row.cells.get("label", "").lower(),
             split=_split(row) if has_splits else "",
             id=row.cells.get("expressionid") or row.cells.get("id") or number,
         )
-        photos[key].append(entry)
+        photos[key].entries.append(entry)
+    return dict(sorted(photos.items()))
 
-    notes: list[str] = []
+
+def _assign_splits(photos: dict[str, _Photo], notes: list[str]) -> dict[str, str]:
+    """What the training rows of each image become, where the table names no validation rows.
+
+    Copies of a photo under several names count as one.
+    """
+    first_copy: dict[str, str] = {}
+    original = {key: first_copy.setdefault(p.file.digest(), key) for key, p in photos.items()}
+    used: dict[str, set[str]] = defaultdict(set)
+    for key, photo in photos.items():
+        used[original[key]].update(entry.split for entry in photo.entries)
+    named, moved = set().union(*used.values()), dict[str, str]()
+    if shared := [key for key, splits in used.items() if "train" in splits and len(splits) > 1]:
+        copies = [key for key in photos if original[key] != key and original[key] in shared]
+        same = f" {copies[0]} is the same photo as {original[copies[0]]}." if copies else ""
+        notes.append(f"{len(shared)} photos have both training and evaluation rows.{same}")
+    if named == {""}:
+        notes.append("The table names no splits: a tenth of its photos is val, and a tenth test.")
+        moved = split_images(used)
+    elif "train" in named and "val" not in named:
+        notes.append("The table has no val rows: a tenth of its training photos stands in.")
+        moved = split_images([key for key in used if "train" in used[key]], ("val",))
+    return {key: moved[original[key]] for key in photos if original[key] in moved}
+
+
+def _scene(key: str, photo: _Photo, listed: Regions, moved: str | None) -> Scene:
+    regions, expressions = listed, []
+    for entry in photo.entries:
+        box = checked_boxes(entry.box, *photo.size, entry.where)[0]
+        target = table_boxes.place(box, entry.category, regions, len(listed))
+        if target is None:
+            table_boxes.check_unlisted(entry.box, photo.size, listed, entry.where)
+            target = len(regions)
+            regions = table_boxes.with_box(regions, box, entry.category, entry.where)
+        elif entry.category and not regions.categories[target]:
+            categories = list(regions.categories)
+            categories[target] = entry.category
+            regions = replace(regions, categories=tuple(categories))
+        split = moved if moved and entry.split in ("", "train") else entry.split
+        expressions.append(Expression(entry.text, split, target, id=entry.id))
+    return Scene(key, *photo.size, regions, tuple(expressions), photo.file)
+
+
+def _on_several_boxes(scenes: list[Scene]) -> Iterator[str]:
+    asked = {(s.id, e.text.lower(), e.target) for s in scenes for e in s.expressions}
+    counts = Counter((photo, text) for photo, text, _ in asked)
+    if several := sorted(photo for (photo, _), count in counts.items() if count > 1):
+        yield (
+            f"{len(several):,} expressions have several boxes on one photo, first on {several[0]}. "
+            "A model picks one box, so only one of those rows can be right."
+        )
+
+
+def _on_unlisted(scenes: list[Scene], listed: list[Regions], table: Path, file: Path) -> list[str]:
+    added = [e.target >= len(r) for s, r in zip(scenes, listed, strict=True) for e in s.expressions]
+    if all(added) and any(map(len, listed)):
+        raise InputError(
+            f"No box of {table} is among those of {file.name}. Check their units, or leave the "
+            "JSON out with --set candidates=table."
+        )
+    note = f"The boxes of {sum(added):,} rows are not in {file.name}, and were added as candidates."
+    return [note] if any(added) else []
+
+
+def read(path: Path, candidates: Path | None) -> Source:
+    """Candidates are the boxes in the COCO JSON `candidates`, if given, and the table's own."""
+    rows, notes = _rows(path), list[str]()
+    photos = _photos(path, rows)
     moved = _assign_splits(photos, notes)
-    listed = _listed_regions(candidates) if candidates else {}
-    scenes = []
-    for key, entries in sorted(photos.items()):
-        others = listed.get(key, listed.get(Path(key).name))
-        if candidates and others is None:
-            raise InputError(f"{candidates} lists no image called {key!r}.")
-        boxes = list(others.boxes) if others else []
-        categories = [name.lower() for name in others.categories] if others else []
-        expressions = []
-        for entry in entries:
-            target = _place(entry, boxes, categories, least_iou=0.7 if candidates else 0.95)
-            split = moved.get(key, entry.split) if entry.split in ("", "train") else entry.split
-            expressions.append(Expression(entry.text, split, target, id=entry.id))
-        check_region_count(len(boxes), f"{path}, photo {key}")
-        regions = Regions(np.array(boxes, np.float32), tuple(categories))
-        scenes.append(Scene(key, *files[key][1], regions, tuple(expressions), files[key][0]))
-    return Source(scenes, notes=notes)
+    if other := [c for c in _LIKE_A_LABEL if c in rows[0].cells and "label" not in rows[0].cells]:
+        notes.append(f"The column {other[0]} is not read. If it holds categories, call it label.")
+    if candidates:
+        listing = Listing(candidates)
+        listed = [listing.regions(key, photo.size) for key, photo in photos.items()]
+    else:
+        listed = [Regions(np.zeros((0, 4), np.float32), ())] * len(photos)
+    scenes = [
+        _scene(key, photo, regions, moved.get(key))
+        for (key, photo), regions in zip(photos.items(), listed, strict=True)
+    ]
+    if candidates:
+        notes += _on_unlisted(scenes, listed, path, candidates)
+    else:
+        each = [(e.box, photo.size, e.where) for photo in photos.values() for e in photo.entries]
+        boxes, sizes, where = zip(*each, strict=True)
+        notes += filter(None, [table_boxes.check_columns(np.array(boxes), np.array(sizes), where)])
+    return Source(scenes, notes=[*notes, *_on_several_boxes(scenes)])
+
+
+def from_frame(frame: Any) -> Path:
+    """A DataFrame as a table in the work folder. Its photos count from the current folder."""
+    rows = json.loads(frame.to_json(orient="records", default_handler=str))
+    text = "".join(json.dumps({"image_folder": str(Path.cwd())} | row) + "\n" for row in rows)
+    path = work_dir() / "tables" / f"frame-{digest(text)[:8]}.jsonl"
+    if not path.exists() or path.read_text() != text:
+        write_text(path, text)
+    return path

@@ -32,10 +32,15 @@ def _terms(rows: pd.DataFrame, dataset: str) -> Iterator[tuple[str, pd.Series, p
             yield "pr@0.5", 2 * masked.mask_both >= masked.mask_either, ones[masked.index]
             yield "overall_iou", masked.mask_both, masked.mask_either
     if "contexts" in rows and rows.contexts.any():
-        yield "context_accuracy", rows.contexts_found, rows.contexts
-        yield "context_accuracy_bottom_up", rows.contexts_bottom_up, rows.contexts
-    elif "object_correct" in rows:  # CMN has one object, which stands for the first context
-        yield "context_accuracy", rows.object_correct, ones
+        own = rows[rows.contexts > 0]
+        yield "context_accuracy", own.contexts_found, own.contexts
+        yield "context_accuracy_bottom_up", own.contexts_bottom_up, own.contexts
+    elif "object_correct" in rows and len(first := rows.object_correct.dropna()):
+        yield (
+            "context_accuracy",
+            first,
+            ones[first.index],
+        )  # CMN's one object, for the first context
 
 
 def measure(predictions: pd.DataFrame, about: Description, pooled: bool) -> list[dict[str, Any]]:

@@ -12,8 +12,8 @@ from nmtree.models.loss import answer_scores, argmax, decide
 from nmtree.models.output import MODULES, SINGLE
 from nmtree.preparation.prepared import Prepared
 from nmtree.runtime.device import default_device
-from nmtree.training.checkpoint import Checkpoint
-from nmtree.training.loop import EVALUATION_IMAGES, batches
+from nmtree.training.checkpoint import Checkpoint, check_finite
+from nmtree.training.loop import evaluation_batches
 
 BOX = ["x1", "y1", "x2", "y2"]
 TRUE_BOX = [f"true_{name}" for name in BOX]
@@ -50,8 +50,9 @@ def _decide(checkpoint: Checkpoint, data: Examples, rows: np.ndarray) -> _Decisi
         top_down=np.full(nodes, -1),
     )
     rows = rows[data.region_count[data.image[rows]] > 0]  # no candidate: it stays a miss
-    for batch in batches(data, rows, EVALUATION_IMAGES, device):
+    for batch in evaluation_batches(data, rows, device):
         output = model(batch, trace=True)
+        check_finite(output)
         found.region[batch.expressions], found.object[batch.expressions] = decide(output, batch)
         probabilities = batch.candidates.softmax(answer_scores(output, batch))
         found.probability[batch.expressions] = batch.candidates.max(probabilities).cpu().numpy()
@@ -113,7 +114,8 @@ def _add_contexts(
 ) -> None:
     """Where the dataset knows the context objects: how many of them the model points at."""
     if (data.object >= 0).any() and (found.object >= 0).any():
-        frame["object_correct"] = found.object == data.object
+        is_right = pd.Series(found.object == data.object)
+        frame["object_correct"] = is_right.where(data.object >= 0)  # "the left cup" has no object
     if (truth >= 0).any() and (found.module >= 0).any():
         known, starts = truth >= 0, data.node_start[:-1]
         frame["contexts"] = np.add.reduceat(known, starts)

@@ -1,17 +1,29 @@
-"""`--dry-run`: the runs of a study, and the data and disk that they need."""
+"""`--dry-run`: the runs of a study, and the data, time and disk that they need."""
 
+import timeit
 from dataclasses import replace
 
-from nmtree.data import names
+import torch
+
+from nmtree.config import ONE_PASS
+from nmtree.data import names, refer
 from nmtree.data.download import PHOTO_BYTES
 from nmtree.experiment.cache import RunCache
 from nmtree.experiment.plan import Job, Plan
 from nmtree.preparation import sources
+from nmtree.runtime.device import default_device, threads
+from nmtree.runtime.parallel import usable_cores
+from nmtree.vision.hub import has_fast_bfloat16
 
 # Photos, and regions a photo, of the complete datasets. The RefCOCO datasets share 30,956 photos.
 _SIZES = {"coco": (30_956, 10), "visual_genome": (87_398, 35), "visual7w": (25_733, 30)}
-_FEATURE_SIZES = {"vgg16": 4608, "siglip": 768, "layout": 0, "pixels": 0}
-_GLOVE_BYTES = 2.2e9
+_FEATURE_SIZES = {"vgg16": 4608, "siglip": 768, ONE_PASS: 6 * 768, "layout": 0, "pixels": 0}
+_GLOVE_BYTES, _PROPOSAL_BYTES = 2.2e9, 600e3
+# In GFLOP: a picture through SigLIP 2; a photo through OWL-ViT, and its ten or so texts through
+# both; a photo through DETR, and through SAM. The networks reach part of a large product's rate.
+_PICTURE, _PROPOSALS, _TEXTS, _DETECTION, _MASKS, _EFFICIENCY = 36, 125, 110, 80, 950, 0.65
+_EVALUATED = 0.2  # the share of the photos that a split evaluates on
+_EPOCH_SECONDS = 160e-6  # of one core, for an expression and a compact model
 
 
 def _line(job: Job, state: str) -> str:
@@ -22,6 +34,45 @@ def _line(job: Job, state: str) -> str:
 
 def _family(job: Job) -> str:
     return "coco" if names.parts(job.dataset)[0] in names.REFER else job.dataset
+
+
+def _core_rate(half: bool) -> float:
+    """GFLOP a second that a network gets from one core of this machine."""
+    dtype = torch.bfloat16 if half and has_fast_bfloat16(torch.device("cpu")) else torch.float32
+    square = torch.ones(768, 768, dtype=dtype)
+    with threads(1):
+        seconds = min(timeit.repeat(lambda: square @ square, number=1, repeat=8))
+    return _EFFICIENCY * 2 * 768**3 / seconds / 1e9
+
+
+def _training_hours(job: Job) -> float:
+    expressions = sum(refer.OFFICIAL.get(n, {}).get("train", 0) for n in names.parts(job.dataset))
+    weight = 2.5 if job.method == "nmtree_plus" else 1
+    return weight * _EPOCH_SECONDS * expressions * job.settings.train.epochs / 3600
+
+
+def _time(jobs: list[Job], plan: Plan) -> list[str]:
+    """Of the one-pass profiles on a CPU, where nearly all of it goes by the number of photos."""
+    own = [job for job in jobs if job.settings.data.features == ONE_PASS and _family(job) == "coco"]
+    if not own or default_device().type != "cpu":
+        return []
+    specs, tiles = [spec for job in own for spec in job.specs], own[0].settings.data.tiles
+    half = _PICTURE * (1 + tiles**2 if tiles > 1 else 1)
+    half += _PROPOSALS + _TEXTS if any(spec.appearance for spec in specs) else 0
+    full = _EVALUATED * _DETECTION if any(spec.regions == "det" for spec in specs) else 0
+    cores, rate = min(2, usable_cores()), _core_rate(half=False)
+    each = (half / _core_rate(half=True) + full / rate) / cores
+    whole, here = _SIZES["coco"][0], len(refer.find_photos(plan.root)) if plan.root else 0
+    counts = {"all": whole} | ({"the": here} if 0 < here < whole else {})
+    encoding = " or ".join(
+        f"{n * each / 3600:.1f} hours for {a} {n:,} photos" for a, n in counts.items()
+    )
+    return [
+        f"Time, roughly, on {cores} cores of this machine: {each:.1f} s a photo to encode, so "
+        f"{encoding}{' that are here' if len(counts) > 1 else ''}; "
+        f"{_MASKS / rate / cores:.0f} s for each evaluation photo that has true masks; and "
+        f"{sum(map(_training_hours, own)) / cores:.1f} hours of training. --jobs takes more cores."
+    ]
 
 
 def _needs(jobs: list[Job]) -> list[str]:
@@ -35,6 +86,8 @@ def _needs(jobs: list[Job]) -> list[str]:
         if family in _SIZES
     )
     models = [job.settings.model for job in jobs]
+    if any(spec.appearance and spec.phrases for spec in specs):
+        stored += round(photos * _PROPOSAL_BYTES)
     checkpoints = sum(4 * (10_000 * m.word_size + 30 * m.hidden_size**2) for m in models)
     data = sorted({part for spec in specs for part in names.parts(names.short(spec.dataset))})
     downloads = float(photos * PHOTO_BYTES)
@@ -63,4 +116,4 @@ def dry_run(plan: Plan) -> str:
         lines.append(f"Missing. Get it with: {command}")
     else:
         lines.append("The annotations are all there.")
-    return "\n".join([*lines, *_needs(jobs)])
+    return "\n".join([*lines, *_needs(jobs), *_time(jobs, plan)])

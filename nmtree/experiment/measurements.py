@@ -2,14 +2,14 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 import pandas as pd
 
 from nmtree import config, methods
 from nmtree.data import names
-from nmtree.errors import check_format
+from nmtree.errors import InputError, check_format
 from nmtree.evaluation import metrics
 from nmtree.experiment.run import Run
 from nmtree.runtime.files import expecting, read_json, write_text
@@ -95,6 +95,7 @@ class Measurements:
     metrics: pd.DataFrame  # a row for each run and measurement
     runs: list[RunSummary]
     read_from: Path | None = None  # the folder that had them saved; None for runs in `work/`
+    changes: list[str] = field(default_factory=list)  # from the profile's full run
 
     @classmethod
     def of(cls, runs: Sequence[Run]) -> "Measurements":
@@ -114,13 +115,25 @@ class Measurements:
         with expecting("a list of runs", path):
             content = read_json(path)
             check_format(content.get("format"), FORMAT, path)
-            return cls(rows, [RunSummary(**run) for run in content["runs"]], folder)
+            return cls(
+                rows, [RunSummary(**run) for run in content["runs"]], folder, content["changes"]
+            )
 
     def save(self, folder: Path) -> None:
         write_csv(self.metrics, folder / "metrics.csv")
         lines = ",\n".join(json.dumps(asdict(run)) for run in self.runs)
-        write_text(folder / "runs.json", f'{{"format": {FORMAT}, "runs": [\n{lines}\n]}}\n')
+        start = f'"format": {FORMAT}, "changes": {json.dumps(self.changes)}'
+        write_text(folder / "runs.json", f'{{{start}, "runs": [\n{lines}\n]}}\n')
 
     def only(self, runs: Sequence[RunSummary]) -> "Measurements":
         own = self.metrics.run.isin([run.name for run in runs])
-        return Measurements(self.metrics[own], list(runs), self.read_from)
+        return replace(self, metrics=self.metrics[own], runs=list(runs))
+
+
+def holds_full_run(folder: Path) -> bool:
+    """Whether a results folder has the figures of a whole profile, as it is written."""
+    try:
+        saved = Measurements.load(folder)
+    except InputError:
+        return False
+    return bool(saved.runs) and not saved.changes

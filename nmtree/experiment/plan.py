@@ -1,11 +1,12 @@
 """Which runs a profile asks for, and what each is trained and evaluated on."""
 
 from dataclasses import dataclass, replace
+from itertools import combinations
 from pathlib import Path
 from typing import Any
 
 from nmtree import methods
-from nmtree.config import ONE_PASS, Settings
+from nmtree.config import ONE_PASS, Settings, overlaid
 from nmtree.data import names
 from nmtree.errors import InputError
 from nmtree.plus import recipe
@@ -114,12 +115,14 @@ class Plan:
 
     @property
     def _chosen(self) -> dict[str, Any]:
-        """Whoever sets `epochs` means it, also where a recipe counts in steps."""
-        return ({"max_steps": 0} if "epochs" in self.settings else {}) | self.settings
+        return overlaid({}, self.settings)
 
     def jobs(self) -> list[Job]:
         """Seed by seed, so that an interrupted profile has whole tables."""
         planned, datasets = [], self.datasets
+        for first, second in combinations(datasets, 2):
+            if first != second and names.short(first) == names.short(second):
+                raise InputError(f"{first} and {second} would share a name in tables. Rename one.")
         if self.weights:
             planned += [job for name in datasets for job in self._tuning(name)]
         else:
@@ -162,7 +165,10 @@ class Plan:
             evaluations = [replace(spec, training=False, regions="gt_boxes")]
         further = replace(evaluations[0], training=False)
         if dataset in (*names.REFER, "nested_shapes") and self.profile.detected:
-            evaluations.append(replace(further, regions="det"))
+            from nmtree.preparation import sources  # a prepared file trains without it
+
+            if sources.can_detect(spec):
+                evaluations.append(replace(further, regions="det"))
         has_claims = dataset in (*names.REFER, names.RELATIONS, "nested_shapes")
         if has_claims and method in _PERTURBED and not spec.appearance:
             kinds = [kind for kind in PERTURBATIONS if not spec.phrases or kind != "random_trees"]

@@ -23,7 +23,7 @@ _SHARED = ("01_prepare", "02_train")  # every rank runs these; rank 0 goes on to
 _REPORTS = (
     *("03_table1", "04_table2", "05_table3", "06_wordclouds", "07_qualitative"),
     *("08_cmn_shapes", "09_cmn_visual_genome", "10_cmn_google_ref", "11_cmn_visual7w"),
-    *("12_nmtree_plus", "13_claims", "15_errors"),
+    *("12_nmtree_plus", "13_claims", "15_errors", "16_ground"),
 )
 _LAST = "14_report"
 _MOST_REPORTS = 4  # at a time, since each may hold a profile's predictions in memory

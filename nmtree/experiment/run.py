@@ -11,6 +11,7 @@ import pandas as pd
 from torch import Tensor, nn
 
 from nmtree import methods
+from nmtree.data import names
 from nmtree.errors import InputError
 from nmtree.evaluation import metrics
 from nmtree.evaluation.predictions import BOX, TRUE_BOX
@@ -185,6 +186,18 @@ class Run:
         """The picture and candidates of `example(i)`, to ask other things of."""
         gallery, _, row, _ = self._locate(i)
         return gallery.scene(row)
+
+    def probe(self, photos: int = 250) -> pd.DataFrame:
+        """Its answers, as `nmtree.ground` gives them, to questions about absent things and plurals.
+
+        The questions are generated from the annotations of that many evaluation photos.
+        """
+        from nmtree.experiment import probing  # training does without its libraries
+
+        if self.job is None or self.job.dataset not in names.ON_COCO:
+            raise InputError("Probes need a run on the RefCOCO photos, from `Study.runs()`.")
+        scenes = probing.evaluation_photos(self.job.training, photos)
+        return probing.probe(self.checkpoint, scenes, self.job.settings.data.detector)
 
     def images_with_pictures(self) -> set[str]:
         """Those of `predictions().image` whose photo is there."""

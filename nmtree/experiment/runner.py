@@ -55,22 +55,28 @@ def has_data(jobs: list[Job]) -> bool:
 
 def require_data(jobs: list[Job]) -> None:
     if specs := _source_specs(jobs):
-        from nmtree.preparation import sources
+        from nmtree.preparation import fallback, sources
 
         sources.require(specs)
+        for config in {spec.config.features: spec.config for spec in specs}.values():
+            fallback.try_again(config)
 
 
 def prepare(jobs: list[Job]) -> pd.DataFrame:
-    """Returns the size of each split of each file."""
+    """Returns the size of each split of each file, with the notes on them in `attrs`."""
     require_data(jobs)
     specs = list({spec.digest(): spec for job in jobs for spec in job.specs}.values())
     turn = rank() * len(specs) // int(os.environ.get("WORLD_SIZE", "1"))
-    summary = []
+    summary, notes = [], []
     for spec in specs[turn:] + specs[:turn]:  # ranks start on different files
         path = prepared_path(spec)
         if not spec.perturbation:
-            summary += [row | {"file": path.name} for row in Prepared.load(path).summary()]
-    return pd.DataFrame(summary)
+            prepared = Prepared.load(path)
+            summary += [row | {"file": path.name} for row in prepared.summary()]
+            notes += prepared.about.notes
+    sizes = pd.DataFrame(summary)
+    sizes.attrs["notes"] = list(dict.fromkeys(notes))
+    return sizes
 
 
 def train(jobs: list[Job], force: bool = False, needs_gpu: bool = False) -> None:
@@ -112,6 +118,8 @@ def _starting_point(job: Job, prepared: Prepared, start: Path | None) -> Checkpo
     else:
         checkpoint = Checkpoint.new(job.method, job.settings, prepared)
     checkpoint.check_fits(prepared)
+    if start:
+        checkpoint.on_unknown_labels(prepared.spelt("category").tolist(), prepared.about.dataset)
     if prepared.about.features == ONE_PASS and not start and not names.is_prepared(job.dataset):
         from nmtree.preparation.head import fitted_head
 
@@ -175,22 +183,21 @@ def _evaluate(job: Job, folder: Path, prepared: Prepared) -> str:
     if is_whole(Evaluation, folder / f"{name}.json"):
         return name
     splits = [split for split in about.splits if split not in names.LEARNING or not job.trains]
+    checkpoint, notes = Checkpoint.load(folder), list(about.notes)
+    if job.start and kind != "det":
+        labels = prepared.spelt("category").tolist()
+        notes += filter(None, [checkpoint.on_unknown_labels(labels, about.dataset)])
     with threads(job.settings.train.threads):
-        predictions, assembly = predict(Checkpoint.load(folder), prepared, splits)
+        predictions, assembly = predict(checkpoint, prepared, splits)
     write_csv(predictions, folder / f"{name}.csv")
     if len(assembly) and kind in ("gt", "gt_boxes"):
         write_csv(assembly, folder / f"{name}.modules.csv")
+    has_one_pass = about.dataset in names.REFER and job.settings.data.features == ONE_PASS
     evaluation = Evaluation(
         dataset=about.dataset,
         kind=kind,
-        notes=about.notes,
-        metrics=measure(
-            predictions,
-            about,
-            pooled=about.dataset in names.REFER
-            and job.settings.data.features == ONE_PASS
-            or not job.trains,
-        ),
+        notes=notes,
+        metrics=measure(predictions, about, pooled=has_one_pass or not job.trains),
         sizes=sizes_of(folder / f"{name}.csv", folder / f"{name}.modules.csv"),
     )
     evaluation.save(folder / f"{name}.json")

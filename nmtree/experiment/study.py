@@ -17,10 +17,10 @@ from nmtree.data import names
 from nmtree.errors import InputError
 from nmtree.experiment import runner
 from nmtree.experiment.cache import RunCache
-from nmtree.experiment.measurements import Measurements
+from nmtree.experiment.measurements import Measurements, holds_full_run
 from nmtree.experiment.plan import Job, Plan, default_profile
 from nmtree.experiment.run import ASSEMBLY, PREDICTIONS, Run, joined
-from nmtree.runtime.files import project_dir, work_dir
+from nmtree.runtime.files import digest, project_dir, work_dir
 from nmtree.training.checkpoint import locate
 
 if TYPE_CHECKING:
@@ -43,7 +43,7 @@ class Study:
     Args:
         profile: "demo", "layout", "photos", "paper" or a .toml file; by default, the smallest
             that suits `dataset`.
-        dataset: a name, or the path of a table or prepared file; by default, the profile's.
+        dataset: a name, a DataFrame, or the path of a table or prepared file; by default, the profile's.
         method: one method; by default, the profile's.
         data: the data root; by default `NMTREE_DATA`.
         seeds: how many times to repeat each run; by default, the profile's number.
@@ -55,7 +55,7 @@ class Study:
     def __init__(
         self,
         profile: str | Path = "",
-        dataset: str | Path = "",
+        dataset: str | Path | pd.DataFrame = "",
         method: str = "",
         data: str | Path = "",
         seeds: int = 0,
@@ -63,10 +63,14 @@ class Study:
         settings: dict[str, Any] | list[str] | str = "",
         results: str | Path = "",
     ) -> None:
+        if isinstance(dataset, pd.DataFrame):
+            from nmtree.data.table import from_frame  # training does without its libraries
+
+            dataset = from_frame(dataset)
         dataset = names.canonical(dataset) if dataset else ""
         method = registry.get(method).name if method else ""
         root = data or os.environ.get("NMTREE_DATA")
-        self.plan = Plan(
+        self._plan = Plan(
             profile=profiles.load(profile or default_profile(dataset)),
             root=Path(str(root)).expanduser().absolute() if root else None,
             named_datasets=(dataset,) if dataset else None,
@@ -77,16 +81,34 @@ class Study:
         )
         if weights and not dataset:
             raise InputError("Name the dataset to use these weights on.")
-        if not (dataset or self.plan.profile.datasets):
-            raise InputError(f"The profile {self.plan.profile.name} names no datasets.")
+        if not (dataset or self._plan.profile.datasets):
+            raise InputError(f"The profile {self._plan.profile.name} names no datasets.")
         self._selected = False
 
         part = "-".join(filter(None, [Path(dataset).stem, method]))
-        self.name = Path(self.plan.profile.name, part)
-        #: Where tables and figures go. A part of a profile gets a folder of its own.
-        self.results = (
-            Path(results or project_dir() / "results").expanduser().absolute() / self.name
-        )
+        self.name = Path(self._plan.profile.name, part)
+        folder = Path(results or project_dir() / "results").expanduser().absolute()
+        if not part and self.changes and holds_full_run(folder / self.name):
+            self.name /= f"changed-{digest(self.changes)[:6]}"
+        #: Where tables and figures go. A part of a profile gets a folder of its own, and so does a
+        #: changed profile where it would replace the results of the unchanged one.
+        self.results = folder / self.name
+
+    @property
+    def plan(self) -> Plan:
+        """With the profile as its file now reads."""
+        return replace(self._plan, profile=profiles.load(self._plan.profile.path))
+
+    @property
+    def changes(self) -> list[str]:
+        """What sets it apart from the full run of the profile whose name it bears."""
+        plan, profile = self._plan, self._plan.profile
+        found = [f"{name} = {names.short(str(value))}" for name, value in plan.settings.items()]
+        if plan.named_seeds and (plan.named_seeds != profile.seeds or profile.one_seed):
+            found.append(f"seeds = {plan.named_seeds}")
+        if profile.name.lower() in profiles.BUILT_IN and not profile.is_built_in:
+            found.append(f"a {profile.path.name} of one's own")
+        return found
 
     def __repr__(self) -> str:
         datasets = ", ".join(map(names.short, self.datasets)) or "no dataset"
@@ -122,7 +144,7 @@ class Study:
         if seeds is not None:
             plan = replace(plan, named_seeds=_seed_count(seeds))
         part = copy.copy(self)
-        part.plan, part._selected = plan, True
+        part._plan, part._selected = plan, True
         return part
 
     def _jobs(self) -> list[Job]:
@@ -190,8 +212,11 @@ class Study:
 
     def measurements(self) -> Measurements:
         """The finished runs' metrics, with the notes that a table prints under them."""
-        found = Measurements.of(self.runs())
-        return replace(found, metrics=self._own(found.metrics))
+        found, planned = Measurements.of(self.runs()), len(self._jobs())
+        changes = [*self.changes, "a selection of its runs"] if self._selected else self.changes
+        if len(found.runs) < planned:
+            changes.append(f"only {len(found.runs)} of {planned} runs")
+        return replace(found, metrics=self._own(found.metrics), changes=changes)
 
     def metrics(self) -> pd.DataFrame:
         """A row for each finished run and measurement, as in `metrics.csv`."""

@@ -8,10 +8,11 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from nmtree.data.records import Regions, box_iou
-from nmtree.explanation import figures
-from nmtree.explanation.panels import View
+from nmtree.explanation.figure import as_figure
 from nmtree.explanation.style import png
+from nmtree.explanation.text import as_text
 from nmtree.explanation.trace import Trace
+from nmtree.explanation.view import View
 from nmtree.language.tree import Tree
 
 
@@ -47,14 +48,28 @@ class Example:
         nodes = self.trace.nodes if self.trace else []
         return [number for number, node in enumerate(nodes) if node.module == "Comp"]
 
-    @property
-    def view(self) -> View:
-        truth = None if np.isnan(self.true_box).any() else self.true_box
-        return View(self.picture, self.regions.boxes, truth, self.masks, self.true_mask)
+    def view(self, top_down: bool = False) -> View:
+        chosen = () if self.answer is None else (self.answer,)
+        return View(
+            title=self.title,
+            image=self.picture,
+            boxes=self.regions.boxes,
+            categories=self.regions.categories,
+            trace=self.trace,
+            indices=chosen,
+            top_down=top_down,
+            truth=None if np.isnan(self.true_box).any() else self.true_box,
+            answer_mask=self.masks[chosen[0]] if self.masks and chosen else None,
+            true_mask=self.true_mask,
+        )
 
     def figure(self, top_down: bool = False) -> Figure:
         """The answer and its reasoning. `top_down` shows what each word stands for, given all."""
-        return figures.draw(self.trace, self.view, self.title, belief=top_down)
+        return as_figure(self.view(top_down))
+
+    def explain(self) -> str:
+        """The same in a few lines."""
+        return as_text(self.view(top_down=True))
 
     def _repr_png_(self) -> bytes:
         return png(self.figure())

@@ -1,89 +1,134 @@
-"""One picture with scores and boxes on it: what the explanation figures are made of."""
+"""One picture with scores and boxes on it: what the figures are made of."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.colors import to_rgb
-from matplotlib.patches import Rectangle
-from matplotlib.patheffects import withStroke
+from matplotlib.patches import FancyArrowPatch, Rectangle
+from matplotlib.patheffects import Normal, Stroke
 from PIL import Image
 
-from nmtree.explanation.style import GREEN, RED
+from nmtree.explanation.marks import BLACK, BLUE, GREEN, GREY, RED, arrow_ends, tinted
+from nmtree.explanation.view import Step, View
 
-_SIDE = 360  # pixels of a panel, however large the photo
-
-
-@dataclass(frozen=True)
-class View:
-    """What a trace is drawn on."""
-
-    image: Image.Image
-    boxes: np.ndarray
-    truth: np.ndarray | None = None  # the true box, where it is known
-    masks: Sequence[np.ndarray] = ()  # one for each box, to draw in their place
-    true_mask: np.ndarray | None = None
-    answer_mask: np.ndarray | None = None
-
-    @cached_property
-    def small(self) -> np.ndarray:
-        scale = _SIDE / max(self.image.size)
-        size = tuple(max(1, round(length * scale)) for length in self.image.size)
-        method = Image.Resampling.NEAREST if scale > 1 else Image.Resampling.BICUBIC
-        return np.asarray(self.image.resize((size[0], size[1]), method)) / 255
-
-    def shrunk(self, mask: np.ndarray) -> np.ndarray:
-        return np.asarray(Image.fromarray(mask).resize(self.small.shape[1::-1]))
-
-    @cached_property
-    def stencils(self) -> list[np.ndarray]:
-        if self.masks:
-            return [self.shrunk(mask) for mask in self.masks]
-        y, x = (np.indices(self.small.shape[:2]) + 0.5) * max(self.image.size) / _SIDE
-        return [(x >= x1) & (x <= x2) & (y >= y1) & (y <= y2) for x1, y1, x2, y2 in self.boxes]
+TEXT_SIZE = 8  # points; nothing is smaller
+_TAG = {"facecolor": BLACK, "alpha": 0.8, "pad": 1.2, "linewidth": 0}
 
 
-def picture(axes: Axes, view: View, pixels: np.ndarray | None = None) -> None:
-    extent = 0, view.image.width, view.image.height, 0
-    axes.imshow(view.small if pixels is None else pixels, extent=extent, interpolation="nearest")
-    axes.set(xticks=[], yticks=[])
+def _shrunk(view: View, side: int) -> Image.Image:
+    scale = side / max(view.image.size)
+    width, height = (max(1, round(length * scale)) for length in view.image.size)
+    method = Image.Resampling.NEAREST if scale > 2 else Image.Resampling.BICUBIC
+    return view.image.resize((width, height), method, reducing_gap=2)
+
+
+def _show(axes: Axes, view: View, pixels: np.ndarray) -> None:
+    axes.imshow(pixels, extent=(0, view.image.width, view.image.height, 0))
+    axes.set(xticks=[], yticks=[], xlim=(0, view.image.width), ylim=(view.image.height, 0))
+    for spine in axes.spines.values():
+        spine.set(color=GREY, linewidth=0.5)
 
 
 def box(
-    axes: Axes, corners: np.ndarray, colour: str, dashed: bool = False, width: float = 2
+    axes: Axes, corners: np.ndarray, colour: str, dashed: bool = False, width: float = 1.8
 ) -> None:
+    """Edged in white and then in black, so that it shows on any colour."""
     x1, y1, x2, y2 = corners
     outline = Rectangle((x1, y1), x2 - x1, y2 - y1, fill=False, color=colour, linewidth=width)
     outline.set_linestyle("--" if dashed else "-")
-    outline.set_path_effects([withStroke(linewidth=width + 1.5, foreground="white")])
+    edges = (
+        Stroke(linewidth=width + 2, foreground=BLACK),
+        Stroke(linewidth=width + 1.3, foreground="white"),
+    )
+    outline.set_path_effects([*edges, Normal()])
     axes.add_patch(outline)
 
 
-def attention(axes: Axes, view: View, scores: Sequence[float], colour: str) -> None:
-    """Regions are lit in proportion to their probability, the rest dimmed; the best is framed."""
-    light = np.zeros(view.small.shape[:2])
-    for stencil, score in zip(view.stencils, scores, strict=True):
-        light = np.maximum(light, stencil * score / max(scores))
-    dimmed = 0.12 + 0.22 * view.small.mean(2, keepdims=True)
-    picture(axes, view, dimmed + (view.small - dimmed) * light[:, :, None] ** 0.7)
-    if max(scores) > 1.05 * min(scores) or len(scores) == 1:
-        box(axes, view.boxes[np.argmax(scores)], colour, width=1.2)
-    for spine in axes.spines.values():
-        spine.set(color=colour, linewidth=2)
+def tags(axes: Axes, view: View, texts: dict[int, str]) -> None:
+    """Each by its region's box, at the first corner where it covers no other tag."""
+    inches = axes.get_position().width * axes.get_figure(root=True).get_figwidth()  # type: ignore[union-attr]
+    point, taken = view.image.width / (72 * inches), list[np.ndarray]()
+    for region, text in texts.items():
+        size = np.array([5.6 * len(text) + 3, 11.5]) * point
+        x1, y1, x2, y2 = view.boxes[region]
+        xs, ys = (
+            (x1, x2 - size[0], x1 - size[0], x2),
+            (y1 - size[1], y2, y1, y2 - size[1], y2 + size[1]),
+        )
+        places = [np.clip([x, y], 0, np.maximum(view.image.size - size, 0)) for x in xs for y in ys]
+        free = (
+            p
+            for p in places
+            if not any((p < o[2:]).all() and (p + size > o[:2]).all() for o in taken)
+        )
+        if (place := next(free, None)) is not None:
+            taken.append(np.concatenate([place, place + size]))
+            x, y = place + size / 2
+            axes.text(
+                x,
+                y,
+                text,
+                size=TEXT_SIZE,
+                color="white",
+                ha="center",
+                va="center",
+                bbox=_TAG,
+                zorder=5,
+            )
 
 
-def answer(axes: Axes, view: View, index: int | None) -> None:
-    """The truth in dashed green and the prediction in red, with their masks if there are any."""
-    pixels = view.small.copy()
-    chosen = view.masks[index] if view.masks and index is not None else view.answer_mask
-    for mask, colour in ((view.true_mask, GREEN), (chosen, RED)):
-        if mask is not None:
-            inside = view.shrunk(mask)
-            pixels[inside] = 0.45 * pixels[inside] + 0.55 * np.array(to_rgb(colour))
-    picture(axes, view, pixels)
-    if index is not None:
-        box(axes, view.boxes[index], RED)
+def lit(axes: Axes, view: View, light: Sequence[float] | np.ndarray) -> None:
+    """Regions keep their colour in proportion to `light`, from 0 to 1; the rest is washed out."""
+    pixels = np.asarray(_shrunk(view, 400)) / 255
+    scale, strength = pixels.shape[1] / view.image.width, np.zeros((*pixels.shape[:2], 1))
+    for region in np.argsort(light):
+        x1, y1, x2, y2 = (view.boxes[region] * scale).round().astype(int)
+        strength[y1:y2, x1:x2] = light[region] ** 0.6
+    washed = 0.62 + 0.38 * pixels.mean(2, keepdims=True)
+    _show(axes, view, washed + (pixels - washed) * strength)
+
+
+def step(axes: Axes, view: View, shown: Step) -> None:
+    """A Comp's context is framed in blue, and joined to its result by an arrow."""
+    light = shown.scores / shown.scores.max()
+    if shown.context is not None:
+        light[shown.context] = 1
+    lit(axes, view, light)
+    if shown.is_flat:
+        return
+    regions = [shown.region]
+    if shown.context is not None:
+        regions.append(shown.context)
+        box(axes, view.boxes[shown.context], BLUE, width=1.2)
+        start, end = map(tuple, arrow_ends(view.boxes[shown.context], view.boxes[shown.region]))
+        arrow = FancyArrowPatch(
+            start,
+            end,
+            arrowstyle="-|>",
+            mutation_scale=9,
+            color=BLACK,
+            shrinkA=0,
+            shrinkB=0,
+            zorder=4,
+        )
+        arrow.set_path_effects([Stroke(linewidth=2.6, foreground="white"), Normal()])
+        axes.add_patch(arrow)
+    box(axes, view.boxes[shown.region], RED, width=1.2)
+    tags(axes, view, {region: f"#{view.numbers[region]}" for region in regions})
+
+
+def answer(axes: Axes, view: View, numbered: bool = True) -> None:
+    """The answer in red and the truth in dashed green; without a model, all the candidates."""
+    _show(axes, view, np.asarray(tinted(view, _shrunk(view, 800))))
+    texts = {region: str(region) for region in range(len(view.boxes))}
+    if view.trace:
+        texts = {region: f"#{number}" for region, number in view.numbers.items() if numbered}
+        for region in view.candidates if numbered and len(view.indices) < 2 else ():
+            texts[region] += f" {view.trace.scores[region]:.0%}"
+    for region in set(texts) - set(view.indices):
+        box(axes, view.boxes[region], "white", width=0.2)
     if view.truth is not None:  # a little larger, so that a right answer shows both
-        box(axes, view.truth + np.array([-1, -1, 1, 1]) * max(view.image.size) / 70, GREEN, True)
+        box(axes, view.truth + np.array([-1, -1, 1, 1]) * max(view.image.size) / 60, GREEN, True)
+    for region in view.indices:
+        box(axes, view.boxes[region], RED)
+    tags(axes, view, texts)

@@ -13,13 +13,11 @@ from matplotlib.figure import Figure
 from nmtree.errors import InputError
 from nmtree.runtime.files import atomic
 
-# The papers' black, blue, red and green, in the shades of the Okabe-Ito palette.
-BLACK, BLUE, RED, GREEN, GREY = "#000000", "#0072B2", "#D5400A", "#009E73", "#777777"
-MODULE_COLOURS = {"Single": BLACK, "Sum": BLUE, "Comp": RED, None: BLACK}
 _FORMATS = (".png", ".pdf", ".svg", ".jpg", ".jpeg")
 _NO_GLYPH = "Glyph .* missing"  # an emoji is drawn as a box
 # Without parse_math, an expression that holds "$" would be read as a formula.
-_STYLE: Any = {"text.parse_math": False, "font.size": 9, "axes.titlesize": 9, "figure.dpi": 100}
+_STYLE: Any = {"text.parse_math": False, "font.size": 9, "axes.titlesize": 9, "figure.dpi": 120}
+_REAL_TEXT: Any = {"pdf.fonttype": 42, "svg.fonttype": "none"}  # not outlines
 
 
 def styled[**P](draw: Callable[P, Figure]) -> Callable[P, Figure]:
@@ -36,7 +34,7 @@ def save_figure(figure: Figure, path: Path) -> None:
     if suffix not in _FORMATS:
         raise InputError(f"Cannot save a figure as {path.name}; use one of {', '.join(_FORMATS)}.")
     undated = {"metadata": {"CreationDate": None}} if suffix == ".pdf" else {}
-    with atomic(path) as scratch, warnings.catch_warnings():
+    with atomic(path) as scratch, warnings.catch_warnings(), matplotlib.rc_context(_REAL_TEXT):
         warnings.filterwarnings("ignore", _NO_GLYPH)
         figure.savefig(scratch, format=suffix[1:], **undated)  # type: ignore[arg-type]
 

@@ -16,7 +16,7 @@ from nmtree.models.output import MODULES, Internals, Output
 from nmtree.plus.queries import phrase_texts
 from nmtree.preparation.prepared import Prepared
 from nmtree.runtime.device import default_device
-from nmtree.training.checkpoint import Checkpoint
+from nmtree.training.checkpoint import Checkpoint, check_finite
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,7 @@ class Node:
     appearance: list[float] | None = None  # how well each crop fits those words
     attention: dict[str, float] = field(default_factory=dict)  # Chain's one, or CMN's three
     members: list[float] | None = None  # how far each region is among those that a noun counts
+    known: bool = True  # whether the word is in the model's vocabulary
 
 
 @dataclass(frozen=True)
@@ -88,9 +89,9 @@ def _in_word_order(inside: Internals, batch: Batch) -> Internals:
     )
 
 
-def _node(tree: Tree, number: int, inside: Internals, phrase: str) -> Node:
+def _node(tree: Tree, number: int, inside: Internals, phrase: str, known: bool) -> Node:
     def probabilities(scores: Tensor | None) -> list[float] | None:
-        return None if scores is None else scores[number].softmax(0).tolist()
+        return None if scores is None else scores[number].double().softmax(0).tolist()
 
     module = None if inside.module is None else MODULES[int(inside.module[number])]
     members = None if inside.members is None else inside.members[number].tolist()
@@ -108,6 +109,7 @@ def _node(tree: Tree, number: int, inside: Internals, phrase: str) -> Node:
         appearance=probabilities(inside.appearance) if phrase else None,
         attention={name: float(values[number]) for name, values in inside.attention.items()},
         members=members if members and any(members) else None,
+        known=known,
     )
 
 
@@ -138,18 +140,20 @@ class Tracer:
     def trace(self, row: int, flip: Sequence[int] = ()) -> Trace:
         batch, tree = self._batch(row), self.prepared.tree(row)
         output = _forward(self.checkpoint, batch, flip)
+        check_finite(output)
         inside = _in_word_order(output.internals, batch)
         phrases = [""] * len(tree.words)
         if inside.members is not None:
             phrases = phrase_texts(tree)
         elif inside.appearance is not None and self.checkpoint.config.appearance == "phrases":
             phrases = noun_phrases(tree)
+        known = (self._data.word[batch.nodes[batch.place]] > 0).tolist()
         (best,), (other,) = decide(output, batch)
         return Trace(
             method=self.checkpoint.method,
             text=self.prepared.about.texts[row],
-            nodes=[_node(tree, number, inside, phrase) for number, phrase in enumerate(phrases)],
-            scores=answer_scores(output, batch).float().softmax(0).tolist(),
+            nodes=[_node(tree, n, inside, phrase, known[n]) for n, phrase in enumerate(phrases)],
+            scores=answer_scores(output, batch).double().softmax(0).tolist(),
             index=int(best),
             object=int(other) if other >= 0 else None,
             maps={name: scores.softmax(0).tolist() for name, scores in inside.terms.items()},

@@ -9,21 +9,41 @@ from typing import Any, overload
 import numpy as np
 from PIL import Image
 
-from nmtree.config import DataConfig
+from nmtree.config import ONE_PASS, DataConfig
 from nmtree.data.photos import Loaded, read_photo
 from nmtree.data.records import Regions, Scene, check_expression, checked_boxes
 from nmtree.errors import InputError
 from nmtree.grounding import inference
-from nmtree.grounding.inference import IN_MEMORY, EncodedScene
+from nmtree.grounding.inference import IN_MEMORY, Question
 from nmtree.grounding.result import Grounding
 from nmtree.runtime.files import stamp
 from nmtree.training.checkpoint import Checkpoint, locate
+from nmtree.vision.hub import announce_downloads
 from nmtree.vision.masks import decode
 
 
 @functools.lru_cache(maxsize=2)
 def _checkpoint(path: Path, _stamp: object) -> Checkpoint:
     return Checkpoint.load(path)
+
+
+def load_checkpoint(weights: str | Path | None) -> Checkpoint:
+    """Once for each state of the file."""
+    path = locate(weights or "shipped")
+    return _checkpoint(path, path.exists() and stamp(path))
+
+
+def scene_of(photo: Image.Image, regions: Regions | None = None) -> Scene:
+    regions = regions or Regions(np.zeros((0, 4), np.float32), ())
+    return Scene("photo", *photo.size, regions, picture=Loaded(photo))
+
+
+def _pretrained_models(checkpoint: Checkpoint) -> list[str]:
+    config, model = checkpoint.data_config, checkpoint.config
+    found = [config.region_encoder] if config.features == ONE_PASS else []
+    if model.appearance != "none":
+        found.append(config.open_detector if model.phrases else config.image_text)
+    return found
 
 
 def _given_regions(boxes: Any, labels: Any, image: Image.Image) -> Regions:
@@ -36,28 +56,28 @@ def _given_regions(boxes: Any, labels: Any, image: Image.Image) -> Regions:
     return Regions(corners, tuple((name or "").strip().lower() for name in names))
 
 
-def _answer(
-    encoded: EncodedScene, row: int, image: Image.Image, segmenter: str | None
-) -> Grounding:
-    trace, limit = encoded.tracer.trace(row), encoded.tracer.checkpoint.poor_match
-    regions, warning, mask = encoded.scene.regions, None, None
-    similarity = encoded.tracer.prepared.arrays.whole.reshape(-1, len(regions))
-    if limit is not None and len(similarity) and similarity[row, trace.index] < limit:
-        warning = "Poor match: the best region looks little like the expression."
+def _grounding(question: Question, image: Image.Image, segmenter: str | None) -> Grounding:
+    answer, regions, choices = question.answer(), question.scene.regions, question.choices
+    trace, masks, mask = answer.trace, [], None
     if segmenter:
-        masked = IN_MEMORY.with_masks(segmenter, [encoded.scene])[0]
-        mask = decode(masked.masks[trace.index])
+        (masked,) = IN_MEMORY.with_masks(segmenter, [question.scene])
+        masks = [decode(masked.masks[index]) for index in answer.indices or [trace.index]]
+        mask = np.logical_or.reduce(masks)
     return Grounding(
         text=trace.text,
         box=tuple(regions.boxes[trace.index].tolist()),
         index=trace.index,
-        scores=np.array(trace.scores),
-        boxes=regions.boxes,
-        labels=regions.categories,
+        scores=np.array(trace.scores[:choices]),
+        boxes=regions.boxes[:choices],
+        labels=regions.categories[:choices],
         trace=trace,
-        warning=warning,
+        warning=answer.warning,
         mask=mask,
         _image=image,
+        indices=answer.indices,
+        masks=tuple(masks[: len(answer.indices)]),
+        context_boxes=regions.boxes[choices:],
+        context_labels=regions.categories[choices:],
     )
 
 
@@ -96,7 +116,8 @@ def ground(  # type: ignore[misc]
     Args:
         image: a path, a PIL image or an array. The latest photos stay encoded in memory.
         text: an expression, or a list of them for a list of results.
-        boxes: the candidates, as pixel x1, y1, x2, y2; by default the detector's.
+        boxes: the candidates, as pixel x1, y1, x2, y2; by default the detector's, and what the
+            expression's own nouns find.
         labels: a COCO category for each box. Missing and unknown ones are predicted.
         masks: whether to segment the answer.
         weights: "shipped", a checkpoint, or a run's folder.
@@ -109,18 +130,16 @@ def ground(  # type: ignore[misc]
     if boxes is None and labels is not None:
         raise InputError("labels need boxes.")
     photo = read_photo(image)
-    regions = Regions(np.zeros((0, 4), np.float32), ())
-    if boxes is not None:
-        regions = _given_regions(boxes, labels, photo)
-    path = locate(weights)
-    checkpoint = _checkpoint(path, path.exists() and stamp(path))
-    scene = Scene("photo", *photo.size, regions, picture=Loaded(photo))
+    scene = scene_of(photo, None if boxes is None else _given_regions(boxes, labels, photo))
+    checkpoint = load_checkpoint(weights)
+    needed = [detector] if boxes is None else []
+    announce_downloads(*_pretrained_models(checkpoint), *needed, *([segmenter] if masks else []))
     if boxes is None:
-        scene = replace(scene, regions=inference.detect(scene, detector))
-
-    if len(scene.regions):
-        encoded, segment = inference.encode(checkpoint, scene, texts), segmenter if masks else None
-        results = [_answer(encoded, row, photo, segment) for row in range(len(texts))]
-    else:
-        results = [_no_regions(each, photo) for each in texts]
+        scene = replace(scene, regions=inference.detect(checkpoint, scene, detector))
+    results = []
+    for each in texts:
+        if question := inference.ask(checkpoint, scene, each, given=boxes is not None):
+            results.append(_grounding(question, photo, segmenter if masks else None))
+        else:
+            results.append(_no_regions(each, photo))
     return results if several else results[0]

@@ -9,6 +9,7 @@ import numpy as np
 from PIL import Image
 
 from nmtree.explanation.trace import Trace
+from nmtree.explanation.view import View
 from nmtree.runtime.files import write_text
 from nmtree.vision.masks import encode
 
@@ -18,43 +19,87 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False)
 class Grounding:
-    """The answer for one expression. If the detector found nothing, `box` and `index` are None."""
+    """The answer for one expression. If there was no region at all, `box` and `index` are None."""
 
     text: str
-    box: tuple[float, ...] | None  # pixel x1, y1, x2, y2
+    box: tuple[float, ...] | None  # pixel x1, y1, x2, y2: the best guess, also if not `found`
     index: int | None  # into `boxes`, `labels` and `scores`
     scores: np.ndarray = field(repr=False)  # a probability for each region
     boxes: np.ndarray = field(repr=False)
     labels: tuple[str, ...] = field(repr=False)  # as the model saw them
-    trace: Trace | None = field(repr=False)
-    warning: str | None  # set if nothing was found, or if the best region is a poor match
-    mask: np.ndarray | None = field(repr=False)  # (H, W) of bool, if asked for
+    trace: Trace | None = field(repr=False)  # its lists go on over `context_boxes`
+    warning: str | None  # why it is not `found`
+    mask: np.ndarray | None = field(
+        repr=False
+    )  # (H, W) of bool over all of `indices`, if asked for
     _image: Image.Image = field(repr=False)
+    indices: tuple[int, ...] = ()  # every region meant: several for a plural, none if not found
+    masks: tuple[np.ndarray, ...] = field(default=(), repr=False)  # one for each of `indices`
+    # Regions that a noun found beside the given boxes, which served only as contexts
+    context_boxes: np.ndarray = field(default_factory=lambda: np.zeros((0, 4)), repr=False)
+    context_labels: tuple[str, ...] = field(default=(), repr=False)
+
+    @property
+    def found(self) -> bool:
+        return bool(self.indices)
+
+    def _view(self) -> View:
+        return View(
+            title=self.text,
+            image=self._image,
+            boxes=np.concatenate([self.boxes, self.context_boxes]),
+            categories=self.labels + self.context_labels,
+            trace=self.trace,
+            indices=self.indices,
+            warning=self.warning,
+            answer_mask=self.mask,
+        )
 
     def to_json(self) -> str:
-        """Everything but the photo; the mask is in COCO's run-length form."""
-        plain = {
-            name: getattr(self, name) for name in ("text", "box", "index", "warning", "labels")
+        """Everything but the photo; masks are in COCO's run-length form."""
+        names = ("text", "found", "box", "index", "indices", "warning", "labels", "context_labels")
+        plain = {name: getattr(self, name) for name in names}
+        plain |= {
+            name: getattr(self, name).tolist() for name in ("scores", "boxes", "context_boxes")
         }
-        plain |= {"scores": self.scores.tolist(), "boxes": self.boxes.tolist()}
         plain["mask"] = None if self.mask is None else encode(self.mask)
+        plain["masks"] = [encode(mask) for mask in self.masks]
         return json.dumps({"format": 1, **plain, "trace": self.trace and asdict(self.trace)})
+
+    def explain(self) -> str:
+        """A few lines: what each phrase found, and how sure it was."""
+        from nmtree.explanation.text import as_text
+
+        return as_text(self._view())
+
+    def to_html(self) -> str:
+        """A page on which pointing at a word lights its regions. It needs no network or script."""
+        from nmtree.explanation.page import as_page
+
+        return as_page(self._view())
 
     def figure(self) -> "Figure":
         """The answer and the reasoning behind it, as a matplotlib figure."""
-        from nmtree.explanation.figures import View, draw
+        from nmtree.explanation.figure import as_figure
 
-        view = View(self._image, self.boxes, answer_mask=self.mask)
-        return draw(self.trace, view, self.text, self.warning)
+        return as_figure(self._view())
 
     def save(self, path: str | Path) -> None:
-        """Write the figure (.png, .pdf, .svg, .jpg), or the JSON (.json)."""
+        """Write the figure (.png, .pdf, .svg, .jpg), the page (.html) or the JSON (.json)."""
         from nmtree.explanation.style import save_figure
 
-        if Path(path).suffix.lower() == ".json":
-            write_text(Path(path), self.to_json())
+        path = Path(path).expanduser()
+        if path.suffix.lower() == ".json":
+            write_text(path, self.to_json())
+        elif path.suffix.lower() in (".html", ".htm"):
+            write_text(path, self.to_html())
         else:
-            save_figure(self.figure(), Path(path))
+            save_figure(self.figure(), path)
+
+    def _repr_html_(self) -> str:
+        from nmtree.explanation.page import as_fragment
+
+        return as_fragment(self._view())
 
     def _repr_png_(self) -> bytes:
         from nmtree.explanation.style import png

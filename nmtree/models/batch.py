@@ -6,7 +6,7 @@ level is a slice that talks only to the level above it. Level 0 holds the roots,
 the batch's expressions.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -17,6 +17,8 @@ from torch import Tensor
 from torch.nn.utils.rnn import PackedSequence
 
 from nmtree.models.ragged import Ragged, offsets, spans, upload
+
+_PAIRS_AT_ONCE = 2_000_000  # which take about 300 MB
 
 
 @dataclass
@@ -78,6 +80,9 @@ class Pairs(NamedTuple):
     of_row: Ragged  # a row for each node; columns are entries of `Batch.region_pairs`
     of_entry: Ragged  # the same entries, in a row for each (node, i); columns are (node, j)
     over_j: Ragged  # the rows of `of_entry`, with the columns of `of_row`
+    regions: Ragged  # those rows
+    rows: slice  # where they are in the whole pattern
+    entries: slice
 
 
 class Batch:
@@ -272,17 +277,23 @@ class Batch:
         counts = self._region_counts[image]
         return Ragged(counts, spans(self._region_starts[image], counts), len(image), self.device)
 
-    def pairs(self, pattern: Ragged) -> Pairs:
-        first = self.region_pairs.edges[pattern.columns[pattern.edges[:-1]]]
-        squares, counts = pattern.counts**2, pattern.counts[pattern.rows]
-        of_region_pairs, width = spans(first, squares), self.region_pairs.edges[-1]
-        return Pairs(
-            of_row=Ragged(squares, of_region_pairs, width, self.device),
-            of_entry=Ragged(
-                counts, spans(pattern.edges[pattern.rows], counts), len(counts), self.device
-            ),
-            over_j=Ragged(counts, of_region_pairs, width, self.device),
-        )
+    def pairs(self, pattern: Ragged) -> Iterator[Pairs]:
+        """A few rows at a time, since a row of K regions has K x K pairs."""
+        piece = offsets(pattern.counts**2)[:-1] // _PAIRS_AT_ONCE
+        sizes, row, width = np.unique(piece, return_counts=True)[1], 0, self.region_pairs.edges[-1]
+        for part in pattern.parts(sizes.tolist()) if len(sizes) > 1 else [pattern]:
+            first = self.region_pairs.edges[part.columns[part.edges[:-1]]]
+            squares, counts = part.counts**2, part.counts[part.rows]
+            of_region_pairs, of_j = spans(first, squares), spans(part.edges[part.rows], counts)
+            rows = slice(row, row := row + len(part.counts))
+            yield Pairs(
+                of_row=Ragged(squares, of_region_pairs, width, self.device),
+                of_entry=Ragged(counts, of_j, len(counts), self.device),
+                over_j=Ragged(counts, of_region_pairs, width, self.device),
+                regions=part,
+                rows=rows,
+                entries=slice(pattern.edges[rows.start], pattern.edges[rows.stop]),
+            )
 
     # Appearance
 

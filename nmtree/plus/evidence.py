@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nmtree.config import DataConfig
-from nmtree.data.records import Scene, box_iou
+from nmtree.data.records import Scene, box_iou, share_inside
 from nmtree.language.tree import Tree
 from nmtree.plus.phrases import CHANNELS
 from nmtree.plus.queries import queries, whole_query
@@ -42,9 +42,7 @@ class Gathered(NamedTuple):
 
 def _detected(proposals: Proposals, boxes: np.ndarray, texts: np.ndarray) -> np.ndarray:
     """(T, K, 2): the detector's log-odds that a region is a text's thing, and that it holds it."""
-    iou = box_iou(boxes, proposals.boxes)
-    own, other = ((each[:, 2:] - each[:, :2]).prod(1) for each in (boxes, proposals.boxes))
-    inside = iou * (own[:, None] + other) / (1 + iou) / np.maximum(other, 1e-9)
+    iou, inside = box_iou(boxes, proposals.boxes), share_inside(proposals.boxes, boxes).T
     odds = np.exp(proposals.logits(texts), dtype=float)
     sums = [odds @ (overlap**_OVERLAP_POWER).T for overlap in (iou, inside)]
     return np.log(np.stack(sums, axis=2) + np.exp(_LEAST_LOGIT))

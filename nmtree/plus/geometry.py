@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from nmtree.models.batch import Batch, Pairs
+from nmtree.models.ragged import Ragged
 from nmtree.plus.switches import pair_geometry
 
 ORDERS = 7  # that regions can be put in without a context; see `_keys`
@@ -23,7 +24,7 @@ class Geometry:
     """Each tensor has a row for each entry of `batch.region_pairs`."""
 
     def __init__(self, batch: Batch, dtype: torch.dtype) -> None:
-        both, data = batch.region_pairs, batch.data
+        self.batch, both, data = batch, batch.region_pairs, batch.data
         image = data.region_start.searchsorted(batch.regions, "right") - 1
         aspect = batch.send(data.phrases.aspect[image]).to(dtype)
         boxes = batch.location[:, :4].to(dtype)
@@ -44,12 +45,21 @@ class Geometry:
             [relative, sharp, self.direction, nearness, self.is_other[:, None]], 1
         )
 
-    def expected(self, values: Tensor, weights: Tensor, pairs: Pairs) -> Tensor:
-        """For each (row, i): the sum over j of weights[row, j] * values[i, j]."""
-        by_pair = pairs.of_entry.by_column(weights)
-        return pairs.over_j.mix(by_pair, values)
+    def ranks(self, members: Tensor, regions: Ragged) -> Tensor:
+        """(P, ORDERS): how many of a row's members are before each region, itself aside."""
+        before = [expected(self.before, members, pairs) for pairs in self.batch.pairs(regions)]
+        return torch.cat(before) - members[:, None] / 2
 
-    def closer(self, distances: Tensor, pairs: Pairs) -> Tensor:
-        """For each (row, i, j): whether j is before i, by a distance (P, 2) for each (row, i)."""
-        own, other = pairs.of_entry.by_row(distances), pairs.of_entry.by_column(distances)
-        return ((own - other) / _TIE).sigmoid()
+    def ranks_by_distance(self, members: Tensor, beta: Tensor, regions: Ragged) -> Tensor:
+        """(P, 2): the same by the distance to a row's context, between centres and edges."""
+        closer = []
+        for pairs in self.batch.pairs(regions):
+            distances, both = expected(self.distances, beta, pairs) / _TIE, pairs.of_entry
+            is_closer = (both.by_row(distances) - both.by_column(distances)).sigmoid()
+            closer.append(both.sum(is_closer * both.by_column(members[pairs.entries])[:, None]))
+        return torch.cat(closer) - members[:, None] / 2
+
+
+def expected(values: Tensor, weights: Tensor, pairs: Pairs) -> Tensor:
+    """For each (row, i): the sum over j of weights[row, j] * values[i, j]."""
+    return pairs.over_j.mix(pairs.of_entry.by_column(weights[pairs.entries]), values)

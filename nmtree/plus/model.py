@@ -12,7 +12,7 @@ For a noun, with all scores over the regions of its image:
 The noun passes up the sum of all these. At the root, that is the answer.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -24,11 +24,11 @@ from nmtree.models.assembler import choose
 from nmtree.models.batch import Batch
 from nmtree.models.inputs import RegionEncoder, Sizes
 from nmtree.models.output import SUM, Internals, Output
-from nmtree.models.ragged import spans
 from nmtree.plus.geometry import Geometry
 from nmtree.plus.modules import Appearance, Count, Membership, Not, Relate, relative
 from nmtree.plus.phrases import Group, Phrases, evidence_on
 from nmtree.plus.reader import Reader
+from nmtree.plus.switches import contexts_of
 
 _LEAST_MATCH = 1e-4  # so that a wrong category costs much, but can be overruled
 
@@ -49,7 +49,6 @@ class _Pass:
     passed: Tensor  # what each phrase passes up; filled depth by depth
     beta: Tensor  # the context of each link with an object
     members: Tensor  # of each noun
-    pair_scores: dict[int, tuple[Group, Tensor]] = field(default_factory=dict)  # by depth
 
     def rows(self, values: Tensor, phrases: np.ndarray) -> Tensor:
         return values.index_select(0, self.phrases.batch.send(phrases))
@@ -85,13 +84,23 @@ class NMTreePlus(nn.Module):
         categories = self.regions.read_categories(phrases.batch).to(z.dtype)
         fits = torch.cat([torch.ones_like(categories[:, :1]), categories[:, 1:]], dim=1)
         is_noun = phrases.regions.by_row(phrases.batch.send(phrases.is_noun))
-        return phrases.regions.dot(names, fits).where(is_noun, 1.0)
+        match = phrases.regions.dot(names, fits).where(is_noun, 1.0)
+        if (found := phrases.batch.data.phrases.found) is None:
+            return match
+        own = phrases.batch.send(found[phrases.nodes])
+        return own.flatten().to(match.dtype).where(phrases.regions.by_row(own.any(1)), match)
 
     def _assembly_logits(self, z: Tensor, phrases: Phrases) -> Tensor:
         """(inner, 2): Sum or Comp, from the link and its objects."""
         send, objects = phrases.batch.send, np.flatnonzero(phrases.is_object)
         below = torch.zeros_like(z).index_add(0, send(phrases.parent[objects]), z[send(objects)])
-        return self.assembler(torch.cat([z, below], dim=1)[send(phrases.inner)])
+        logits = self.assembler(torch.cat([z, below], dim=1)[send(phrases.inner)])
+        if (found := phrases.batch.data.phrases.found) is None:
+            return logits
+        # An object that has regions of its own is a context.
+        above_found = phrases.parent[found[phrases.nodes].any(1) & phrases.is_object]
+        is_comp = send(np.isin(phrases.inner, above_found))[:, None]
+        return logits.new_tensor([0.0, 1.0]).where(is_comp, logits)
 
     def _start(self, phrases: Phrases, z: Tensor, x: Tensor, is_comp: Tensor) -> _Pass:
         """Step 1, and all else that does not wait for the nouns below."""
@@ -136,18 +145,24 @@ class NMTreePlus(nn.Module):
         counts = regions.by_row(batch.send(phrases.object_count[links.phrases]))
         beta = zeros.index_add(0, at_links, log_each.exp()) / counts  # "between A and B" has both
 
-        z, pairs = state.rows(state.z, links.phrases), batch.pairs(regions)
-        pair_scores = self.comp.pair_scores(z, state.projected, pairs)
-        state.pair_scores[depth] = links, pair_scores
-        related = self.comp(z, pair_scores, (beta + 1e-12).log(), state.geometry, pairs, regions)
+        z = state.rows(state.z, links.phrases)
+        related = self.comp(z, state.projected, beta, state.geometry, regions)
         is_comp = regions.by_row(state.rows(state.is_comp, links.phrases))
         return torch.lerp(summed, related, is_comp), beta * is_comp
 
     def _count(self, state: _Pass, group: Group, log_members: Tensor, beta: Tensor) -> Tensor:
         if self.count is None:
             return torch.zeros_like(beta)
-        z, pairs = state.rows(state.z, group.phrases), state.phrases.batch.pairs(group.regions)
-        return self.count(z, log_members.exp(), beta, state.geometry, pairs, group.regions)
+        phrases, geometry, regions = state.phrases, state.geometry, group.regions
+        members = log_members.exp() * (1 - beta)  # a context is no member of its own subject
+        # Without a context, all are equally close.
+        by_distance = ((regions.by_row(regions.sum(members)) - members) / 2)[:, None].repeat(1, 2)
+        if len(own := np.intersect1d(group.phrases, phrases.inner)):
+            at, links = phrases.places(own, group), phrases.batch.with_regions(phrases.heads[own])
+            closer = geometry.ranks_by_distance(members[at], beta[at], links)
+            by_distance = by_distance.index_copy(0, at, closer)
+        ranks = torch.cat([geometry.ranks(members, regions), by_distance], dim=1)
+        return self.count(state.rows(state.z, group.phrases), members, ranks, regions)
 
     def _clauses(self, state: _Pass, depth: int) -> None:
         """Steps 2 to 5, for the nouns at one depth and their links."""
@@ -231,7 +246,7 @@ class NMTreePlus(nn.Module):
         if self.training and self.config.context_loss:
             output.side_loss = self.config.context_loss * self._side_loss(state, logits)
         if trace:
-            output.internals = _internals(state, output.scores)
+            output.internals = _internals(self.comp, state, output.scores)
             output.internals.x, output.internals.e, output.internals.h = x, e, h
             output.internals.terms = terms
         return output
@@ -258,7 +273,7 @@ class NMTreePlus(nn.Module):
         return loss / len(batch)
 
 
-def _top_down(state: _Pass, answer: Tensor) -> Tensor:
+def _top_down(comp: Relate, state: _Pass, answer: Tensor) -> Tensor:
     """Which region each phrase stands for, given the whole expression.
 
     A link, and the object of a Sum, stand for their noun's region. A Comp holds p(j | i), so its
@@ -275,28 +290,23 @@ def _top_down(state: _Pass, answer: Tensor) -> Tensor:
         ):
             own = np.flatnonzero(kind)
             belief[phrases.entries(own)] = state.of(belief, phrases.parent[own])
-        if depth in state.pair_scores:
-            links, pair_scores = state.pair_scores[depth]
-            objects = phrases.group(phrases.is_object & (phrases.depth == depth + 1))
-            above, pairs = phrases.parent[objects.phrases], batch.pairs(objects.regions)
-            rows, of_links = (
-                np.searchsorted(links.phrases, above),
-                batch.pairs(links.regions).of_row,
-            )
-            pair = pair_scores[batch.send(spans(of_links.edges[rows], of_links.counts[rows]))]
-            pair = pair * pairs.of_row.by_row(batch.send(~phrases.is_negated[above]))
-            joint = pair + pairs.of_entry.by_column(state.of(state.passed, objects.phrases))
-            subject = state.of(belief, objects.phrases)
-            context = pairs.of_entry.sum_columns(
-                pairs.of_entry.softmax(joint) * pairs.of_entry.by_row(subject)
-            )
+        objects = phrases.group(phrases.is_object & (phrases.depth == depth + 1))
+        if len(objects.phrases):
+            above, passed = phrases.parent[objects.phrases], state.of(state.passed, objects.phrases)
+            z, subject = state.rows(state.z, above), state.of(belief, objects.phrases)
+            pieces = [
+                contexts_of(subject, comp.joint(z, state.projected, passed, pairs), pairs)
+                for pairs in batch.pairs(objects.regions)
+            ]
+            is_negated = objects.regions.by_row(batch.send(phrases.is_negated[above]))
+            context = objects.regions.softmax(passed).where(is_negated, torch.cat(pieces))
             is_comp = objects.regions.by_row(state.rows(state.is_comp, above))
             belief[phrases.entries(objects.phrases)] = torch.lerp(subject, context, is_comp)
     return belief
 
 
 @torch.no_grad()
-def _internals(state: _Pass, answer: Tensor) -> Internals:
+def _internals(comp: Relate, state: _Pass, answer: Tensor) -> Internals:
     """By node. A phrase's head has its scores; its other words add none of their own."""
     phrases, batch = state.phrases, state.phrases.batch
     at_heads = batch.entries(phrases.heads)
@@ -312,7 +322,7 @@ def _internals(state: _Pass, answer: Tensor) -> Internals:
         single=by_node(state.single + state.prior),
         scores=by_node(torch.cat([answer, state.passed[len(answer) :]])),
         context=by_node(state.beta),
-        belief=state.of(_top_down(state, answer), phrases.of_node),
+        belief=state.of(_top_down(comp, state, answer), phrases.of_node),
         appearance=by_node(state.appearance),
         members=by_node(state.members),
     )

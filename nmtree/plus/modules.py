@@ -6,7 +6,7 @@ from torch.nn.functional import logsigmoid
 
 from nmtree.models.batch import Pairs
 from nmtree.models.ragged import Ragged
-from nmtree.plus.geometry import ORDERS, PAIR_FEATURES, Geometry
+from nmtree.plus.geometry import ORDERS, PAIR_FEATURES, Geometry, expected
 from nmtree.plus.phrases import CHANNELS, VIEWS
 
 
@@ -44,25 +44,22 @@ class Relate(nn.Module):
         self.relation = nn.Linear(size, pair_size)
         self.surrounded = nn.Linear(size, 2)
 
-    def pair_scores(self, z: Tensor, projected: Tensor, pairs: Pairs) -> Tensor:
-        """pair[i, j], from `self.geometry` of the batch's pairs."""
-        return pairs.of_row.dot(self.relation(z), projected)
+    def joint(self, z: Tensor, projected: Tensor, log_beta: Tensor, pairs: Pairs) -> Tensor:
+        """pair[i, j] + log beta[j]. `projected` is `self.geometry` of the batch's pairs."""
+        pair = pairs.of_row.dot(self.relation(z[pairs.rows]), projected)
+        return pair + pairs.of_entry.by_column(log_beta[pairs.entries])
 
     def forward(
-        self,
-        z: Tensor,
-        pair_scores: Tensor,
-        log_beta: Tensor,
-        geometry: Geometry,
-        pairs: Pairs,
-        regions: Ragged,
+        self, z: Tensor, projected: Tensor, beta: Tensor, geometry: Geometry, regions: Ragged
     ) -> Tensor:
-        related = pairs.of_entry.logsumexp(pair_scores + pairs.of_entry.by_column(log_beta))
+        log_beta, related, directions = (beta + 1e-12).log(), [], []
+        for pairs in geometry.batch.pairs(regions):
+            related.append(pairs.of_entry.logsumexp(self.joint(z, projected, log_beta, pairs)))
+            directions.append(expected(geometry.direction, beta, pairs))
         # Seen from between two contexts, the directions to them cancel.
-        mean_direction = geometry.expected(geometry.direction, log_beta.exp(), pairs)
-        spread = mean_direction.square().sum(1).add(1e-4).sqrt()
+        spread = torch.cat(directions).square().sum(1).add(1e-4).sqrt()
         between = torch.stack([1 - spread, (8 * (0.55 - spread)).sigmoid()], dim=1)
-        return related + 3 * (between * regions.by_row(self.surrounded(z))).sum(1)
+        return torch.cat(related) + 3 * (between * regions.by_row(self.surrounded(z))).sum(1)
 
 
 class Count(nn.Module):
@@ -80,24 +77,9 @@ class Count(nn.Module):
         self.worth = nn.Linear(size, self._RANKS + 2)
         self.middle = nn.Linear(size, ORDERS + 2)
 
-    def forward(
-        self,
-        z: Tensor,
-        members: Tensor,
-        beta: Tensor,
-        geometry: Geometry,
-        pairs: Pairs,
-        regions: Ragged,
-    ) -> Tensor:
-        """`beta` is each phrase's context, or zeros. A context is no member of its own subject."""
-        members = members * (1 - beta)
+    def forward(self, z: Tensor, members: Tensor, ranks: Tensor, regions: Ragged) -> Tensor:
+        """`ranks` (P, ORDERS + 2) are among `members`, and both lie on `regions`."""
         rivals = (regions.by_row(regions.sum(members)) - members)[:, None]
-        before = geometry.expected(geometry.before, members, pairs)
-        closer = geometry.closer(geometry.expected(geometry.distances, beta, pairs), pairs)
-        closer = pairs.of_entry.sum(closer * pairs.of_entry.by_column(members)[:, None])
-        ranks = (
-            torch.cat([before, closer], dim=1) - members[:, None] / 2
-        )  # less i's tie with itself
         both_ways = torch.cat([ranks, rivals - ranks], dim=1).clamp_min(0)
         weights = regions.by_row(self.order(z).softmax(1))
         rank = both_ways[:, :, None]

@@ -34,6 +34,9 @@ class PhraseData:
     evidence: np.ndarray
     node_evidence: np.ndarray
     whole_evidence: np.ndarray
+    # Only for a single photo, (nodes, regions): what a detector found for a noun that names no
+    # category. Those regions are then the noun's category.
+    found: np.ndarray | None = None
 
 
 def evidence_on(pattern: Ragged, starts: np.ndarray, batch: Batch) -> Tensor:

@@ -4,7 +4,7 @@ from nmtree.data.nouns import CATEGORY_OF
 from nmtree.language.tree import Tree
 from nmtree.plus.grammar import DESCRIBING, SPATIAL
 from nmtree.plus.phrases import LINK_HEADS, NEGATION, NOUN_HEADS
-from nmtree.plus.words import Kind, listed_kind
+from nmtree.plus.words import COLOURS, OF_A_BODY, VAGUE, Kind, listed_kind
 
 _POSITIVE = {"without": "with"}
 
@@ -42,13 +42,18 @@ def _text(tree: Tree, nodes: list[int]) -> str:
     return " ".join(word for word in words if word and listed_kind(word) is not Kind.HELPER)
 
 
+def _is_spatial(tree: Tree, link: int) -> bool:
+    own = _own_words(tree, link)
+    kinds = [listed_kind(tree.words[n]) for n in own]
+    has_a_place = Kind.PLACE in kinds or any(tree.words[n] in SPATIAL for n in own)
+    return has_a_place and (bool(_children(tree, link, "pobj")) or None not in kinds)
+
+
 def _link_query(tree: Tree, link: int) -> str:
     """Its noun with it: "man wearing white". An image-text model cannot judge a position."""
-    own, objects = _own_words(tree, link), _children(tree, link, "pobj")
-    kinds = [listed_kind(tree.words[n]) for n in own]
-    is_spatial = Kind.PLACE in kinds or any(tree.words[n] in SPATIAL for n in own)
-    if is_spatial and (objects or None not in kinds):
+    if _is_spatial(tree, link):
         return ""
+    own, objects = _own_words(tree, link), _children(tree, link, "pobj")
     described = [n for noun in objects for n in _described_name(tree, noun)]
     return _text(tree, sorted(_name(tree, tree.parents[link]) + own + described))
 
@@ -75,7 +80,21 @@ def phrase_texts(tree: Tree) -> list[str]:
 
 
 def whole_query(tree: Tree) -> str:
-    return " ".join(tree.words)
+    """All that the expression says of its referent's looks: neither places nor negations."""
+    root = tree.parents.index(-1)
+    nodes, waiting = _name(tree, root), [root]
+    for noun in waiting:
+        for link in _children(tree, noun, *LINK_HEADS):
+            if not (_is_spatial(tree, link) or is_negated(tree, link)):
+                waiting += _children(tree, link, "pobj")
+                nodes += _own_words(tree, link)
+        waiting += _children(tree, noun, "appos")
+        nodes += _name(tree, noun)
+    return _text(tree, sorted(set(nodes)))
+
+
+def is_negated(tree: Tree, link: int) -> bool:
+    return sum(tree.dependencies[n].startswith(NEGATION) for n in _own_words(tree, link)) % 2 == 1
 
 
 def named_categories(tree: Tree) -> list[str | None]:
@@ -86,3 +105,28 @@ def named_categories(tree: Tree) -> list[str | None]:
         else None
         for node, label in enumerate(tree.dependencies)
     ]
+
+
+def things_to_find(tree: Tree) -> dict[int, str]:
+    """The nouns that name an object of their own, by node, with the text to look for it by.
+
+    "Man in a red shirt" has one, as has "red shirt", which is how people point at the wearer.
+    """
+    found = {}
+    for node, category in enumerate(named_categories(tree)):
+        if category is None or not (name := _text(tree, _name(tree, node))):
+            continue
+        word, link = tree.words[node], tree.parents[node]
+        if not category:
+            is_noun = tree.tags[node].startswith(("NN", "VB")) and word not in VAGUE | COLOURS
+            describes = link >= 0 and (
+                tree.dependencies[node] == "appos" or tree.words[link] in ("in", "wearing", "is")
+            )
+            has_article = link < 0 and bool(tree.starts) and tree.starts[0] > 0
+            if not is_noun or describes or (word in OF_A_BODY and not has_article):
+                continue
+        attributes = [
+            n for n in _described_name(tree, node) if tree.tags[n].startswith("NN") or n == node
+        ]
+        found[node] = name if category else _text(tree, attributes)
+    return found

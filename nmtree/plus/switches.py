@@ -1,5 +1,6 @@
 """Two switches on the papers' models: exact Comp, and open-vocabulary appearance."""
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import torch
@@ -30,8 +31,15 @@ def pair_geometry(first: Tensor, second: Tensor) -> Tensor:
 
 class _ExactLevel(NamedTuple):
     terms: PairTerms
-    pairs: Pairs
-    pair_scores: Tensor  # pair[i, j], on `pairs`
+    batch: Batch
+    relation: Tensor  # a vector for each node
+    geometry: Tensor  # and for each of the batch's pairs
+
+    def joint(self, log_beta: Tensor) -> Iterator[tuple[Pairs, Tensor]]:
+        """pair[i, j] + log beta[j], for a few nodes at a time."""
+        for pairs in self.batch.pairs(self.terms.regions):
+            pair = pairs.of_row.dot(self.relation[pairs.rows], self.geometry)
+            yield pairs, pair + pairs.of_entry.by_column(log_beta[pairs.entries])
 
 
 class ExactComp(Comp):
@@ -51,26 +59,28 @@ class ExactComp(Comp):
         both = batch.region_pairs
         geometry = self.geometry(pair_geometry(both.by_row(boxes), both.by_column(boxes)))
         terms = self.pair.terms(x, y, batch.inner_regions, batch.inner_counts)
-        levels: list[_ExactLevel | None] = []
-        for own, relation in zip(terms, self.relation(y).split(batch.inner_counts), strict=True):
-            if len(relation):
-                pairs = batch.pairs(own.regions)
-                levels.append(_ExactLevel(own, pairs, pairs.of_row.dot(relation, geometry)))
-            else:
-                levels.append(None)
-        return levels
+        relations = self.relation(y).split(batch.inner_counts)
+        return [
+            _ExactLevel(own, batch, relation, geometry)
+            for own, relation in zip(terms, relations, strict=True)
+        ]
 
     def forward(self, scores: Tensor, level: Any) -> Composed:
-        log_beta, pairs = level.terms.regions.log_softmax(scores), level.pairs.of_entry
+        log_beta = level.terms.regions.log_softmax(scores)
         beta = log_beta.exp()
-        joint = level.pair_scores + pairs.by_column(log_beta)
-        return Composed(self.pair(beta, level.terms) + pairs.logsumexp(joint), beta)
+        exact = [pairs.of_entry.logsumexp(joint) for pairs, joint in level.joint(log_beta)]
+        return Composed(self.pair(beta, level.terms) + torch.cat(exact), beta)
 
     def hand_down(self, belief: Tensor, beta: Tensor, level: Any) -> Tensor:
         """From p(i), the nodes' own regions, to p(j) = sum_i p(j | i) p(i), their contexts."""
-        pairs = level.pairs.of_entry
-        joint = level.pair_scores + pairs.by_column(beta.clamp_min(1e-38).log())
-        return pairs.sum_columns(pairs.softmax(joint) * pairs.by_row(belief))
+        pieces = level.joint(beta.clamp_min(1e-38).log())
+        return torch.cat([contexts_of(belief, joint, pairs) for pairs, joint in pieces])
+
+
+def contexts_of(belief: Tensor, joint: Tensor, pairs: Pairs) -> Tensor:
+    """sum_i p(j | i) belief[i], where p(j | i) is the softmax of `joint` over j."""
+    of_entry = pairs.of_entry
+    return of_entry.sum_columns(of_entry.softmax(joint) * of_entry.by_row(belief[pairs.entries]))
 
 
 class Appearance(nn.Module):

@@ -65,7 +65,12 @@ _NOUNS = _words("one ones building ceiling painting icing frosting clothing thin
 _NOUNS |= _words("topping something anything nothing writing string") | {
     name.split()[-1] for name in CATEGORY_OF
 }
-_COLOURS = _words("red orange yellow green blue purple pink brown black white gray grey tan silver")
+COLOURS = _words("red orange yellow green blue purple pink brown black white gray grey tan silver")
+# Nouns that name no kind of object, and those that name a part of a person or an animal.
+VAGUE = _words("""one ones thing things object objects item items something anything nothing part
+piece half slice portion area section stuff animal food it them him her he she they""")
+OF_A_BODY = _words("""shirt tshirt jacket coat sweater hoodie dress suit jersey vest uniform pants
+jeans shorts trousers skirt sleeve sleeves clothes hair head face arm arms leg legs body butt""")
 
 _CARRIER = "here is "
 _REQUEST = re.compile(
@@ -109,7 +114,7 @@ def _kind(text: str, tag: str, before: Kind | None, following: str) -> Kind:
     if text in _KIND_OF:
         return _KIND_OF[text]
     is_orange_thing = text == "orange" and (not following.isalpha() or following in _KIND_OF)
-    if text in _COLOURS and not is_orange_thing:
+    if text in COLOURS and not is_orange_thing:
         return Kind.MODIFIER
     if text in _NOUNS:
         return Kind.NOUN

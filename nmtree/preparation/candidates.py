@@ -10,6 +10,7 @@ import numpy as np
 from nmtree.config import DataConfig
 from nmtree.data import detections
 from nmtree.data.drawing import Drawing
+from nmtree.data.listing import Listing
 from nmtree.data.photos import pixels
 from nmtree.data.records import Regions, Scene, box_iou
 from nmtree.runtime.files import expecting
@@ -24,15 +25,24 @@ def _has_true_mask(scene: Scene) -> bool:
 
 
 def detect(
-    scenes: Sequence[Scene], config: DataConfig, categories: dict[int, str], encoders: Encoders
+    scenes: Sequence[Scene],
+    config: DataConfig,
+    categories: dict[int, str],
+    encoders: Encoders,
+    listing: Listing | None = None,
 ) -> tuple[list[Regions], str]:
     """What is found in each scene, with masks where there is a true one; and by what."""
     if isinstance(scenes[0].picture, Drawing):
         found = [detectors.find_shapes(pixels(scene)) for scene in scenes]
         return found, "the connected patches of colour in the picture"
     if config.detector.lower().endswith(".json"):
-        found = detections.read(Path(config.detector), scenes, categories)
+        listed = {scene.id: listing.find(scene.id) for scene in scenes} if listing else {}
+        ids = {number: key for key, own in listed.items() if own for number in own.ids}
+        categories = listing.categories if listing else categories
+        found = detections.read(Path(config.detector), scenes, categories, ids)
         origin = f"the file {Path(config.detector).name}"
+        if empty := sum(not regions for regions in found):
+            origin += f", which has none for {empty:,} of {len(scenes):,} images"
     else:
         found = encoders.detections(config.detector, config.detector_side, scenes)
         origin = f"the detector {_model_name(config.detector)}"

@@ -17,10 +17,6 @@ from nmtree.vision.region_head import COMPONENTS, RegionHead
 _PHOTOS_AT_ONCE = 256
 
 
-def unknown_count(scenes: Sequence[Scene], known: Sequence[str]) -> int:
-    return sum(name not in known for s in scenes if s.picture for name in s.regions.categories)
-
-
 def from_crops(
     scenes: Sequence[Scene], predictor: CategoryPredictor, model: str, encoders: Encoders
 ) -> list[Scene]:
@@ -63,6 +59,7 @@ def from_one_pass(
         is_predicted = np.array(
             [bool(key and head.names) and n not in head.names for n in given], bool
         )
+        is_predicted[list(scene.regions.proposed)] = False
         if is_predicted.any():
             best = np.array(head.names, object)[probabilities[rows].argmax(1)]
             categories = tuple(np.where(is_predicted, best, np.array(given, object)))

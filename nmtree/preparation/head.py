@@ -43,6 +43,14 @@ def _training_photos(spec: Spec) -> list[Scene]:
     return list(scenes.values())
 
 
+def _is_whole(path: Path) -> bool:
+    try:
+        with read_hdf5(path):
+            return True
+    except InputError:
+        return False
+
+
 def _fit(spec: Spec, scenes: list[Scene], path: Path) -> None:
     config, encoders = spec.config, Encoders()
     store, keys = encoders.regions(config.region_encoder, config.tiles, scenes)
@@ -66,7 +74,7 @@ def _fit(spec: Spec, scenes: list[Scene], path: Path) -> None:
             )
 
     with lock(path.with_suffix(".lock")):
-        if not path.exists():
+        if not _is_whole(path):
             head = fit_head(categories, name_vectors, samples)
             arrays = {name: values.numpy() for name, values in head.tensors.items()}
             write_hdf5(path, arrays | {"about": pack([categories, folds])}, format=_FORMAT)
@@ -85,6 +93,6 @@ def fitted_head(spec: Spec) -> Fitted:
     if isinstance(spec.predictor, RegionHead):
         return Fitted(spec.predictor, {})
     path = work_dir() / "cache" / "heads" / f"{digest(_FORMAT, sources.head_fingerprint(spec))}.h5"
-    if not path.exists():
+    if not _is_whole(path):
         _fit(spec, _training_photos(spec), path)
     return _load(path)

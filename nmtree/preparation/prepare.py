@@ -9,14 +9,14 @@ from pathlib import Path
 import numpy as np
 
 from nmtree.config import ONE_PASS
-from nmtree.data import names
+from nmtree.data import glove, names
 from nmtree.data.records import Scene
 from nmtree.errors import InputError
 from nmtree.language import vocabulary
-from nmtree.preparation import encode, sources
+from nmtree.preparation import encode, fallback, sources
 from nmtree.preparation.describe import Describer
 from nmtree.preparation.head import fitted_head
-from nmtree.preparation.prepared import Prepared
+from nmtree.preparation.prepared import Prepared, is_usable
 from nmtree.preparation.selection import Selection, select
 from nmtree.preparation.spec import Spec
 from nmtree.runtime.files import work_dir
@@ -27,18 +27,25 @@ from nmtree.vision.encoders import Encoders
 def _extract(
     spec: Spec, chosen: Selection, scenes: Sequence[Scene]
 ) -> tuple[str, features.Features]:
-    spec, files = sources.with_mattnet(spec)
-    name, _, fallback = spec.config.features.partition(" or ")
+    settled, files = sources.with_mattnet(spec)
+    name, _, other = settled.config.features.partition(" or ")
     if name == "mattnet":
+        if not sources.can_detect(spec):
+            chosen.notes.append(
+                "MAttNet's det_feats.h5 or its dets.json is missing, so detected boxes are not run."
+            )
         return name, mattnet.import_features(files, scenes, chosen.regions == "det")
+    if settled.config.features != spec.config.features and spec.dataset in names.REFER:
+        chosen.notes.append(f"MAttNet's files were not found, so the features are {name}.")
     try:
-        return name, features.describe(name, spec.config, scenes, Encoders())
+        return name, features.describe(name, settled.config, scenes, Encoders())
     except InputError as error:
-        if not fallback:
+        if not other:
             raise
-        chosen.notes.append(f"{name} could not be loaded, so the features are {fallback}.")
+        fallback.record(spec.config.features, error)
+        chosen.notes.append(f"{name} could not be loaded, so the features are {other}.")
         print(error, chosen.notes[-1], file=sys.stderr)
-        return fallback, features.describe(fallback, spec.config, scenes, Encoders())
+        return other, features.describe(other, settled.config, scenes, Encoders())
 
 
 def _describer(spec: Spec) -> Describer:
@@ -72,7 +79,7 @@ def _note_predictions(chosen: Selection, scenes: Sequence[Scene], spec: Spec) ->
 
 def _word_vectors(spec: Spec, words: list[str], notes: list[str]) -> np.ndarray:
     if file := sources.vector_file(spec):
-        return vocabulary.glove_vectors(file, words).astype(np.float16)
+        return glove.read(file, words).astype(np.float16)
     if (source := vocabulary.spacy_vector_source()) != vocabulary.SPACY_VECTORS:
         notes.append(
             f"Words start from {source}, which gives many of them the same vector. For better "
@@ -109,11 +116,15 @@ def build(spec: Spec) -> Prepared:
     return prepared
 
 
-def prepare(spec: Spec) -> Path:
-    """The spec's prepared file, made if it is missing. Ranks that call this share the work."""
+def _path(spec: Spec) -> Path:
     kind = spec.perturbation or spec.regions
     name = f"{Path(spec.dataset).stem}-{kind}-{sources.fingerprint(spec)[:10]}.h5"
-    path = work_dir() / "prepared" / name
-    if not path.exists():
-        build(spec).save(path)
+    return work_dir() / "prepared" / name
+
+
+def prepare(spec: Spec) -> Path:
+    """The spec's prepared file, made if it is missing or damaged. Ranks share the encoding."""
+    if not is_usable(path := _path(spec)):
+        prepared = build(spec)
+        prepared.save(path := _path(spec))  # a fallback changes it
     return path

@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from nmtree.errors import check_format
+from nmtree.errors import InputError, check_format
 from nmtree.language import vocabulary
 from nmtree.language.tree import Tree
 from nmtree.models.assembler import RULE_DEPENDENCIES
@@ -78,6 +78,7 @@ class Arrays:
     evidence: np.ndarray = _empty()
     node_evidence: np.ndarray = _empty()
     whole_evidence: np.ndarray = _empty()
+    found: np.ndarray = _empty()  # of one photo, (nodes, regions): what a noun found by its name
     # Tables
     probability_table: np.ndarray = _empty()  # over `predicted_categories`
     feature_table: np.ndarray = _empty()
@@ -273,6 +274,7 @@ class Prepared:
             negates=np.char.startswith(labels, NEGATION)[arrays.dependency],
             named=vocabulary.indices(self.about.named_categories, categories)[arrays.named],
             context=arrays.context,
+            found=arrays.found if arrays.found.size else None,
             evidence=arrays.evidence.reshape(-1, CHANNELS),
             node_evidence=arrays.node_evidence if has_evidence else np.full(len(arrays.word), -1),
             whole_evidence=arrays.whole_evidence
@@ -299,3 +301,14 @@ class Prepared:
             return upload(np.concatenate(store.read([keys[image] for image in images])), device)
 
         return from_disk
+
+
+def is_usable(path: Path) -> bool:
+    """Whether a prepared file is there and whole, with the cached features that it refers to."""
+    try:
+        with read_hdf5(path) as file:
+            cache = file.attrs["cache"]
+            keys = unpack(file["about"][()])["feature_keys"] if cache else []
+    except InputError:
+        return False
+    return not Store(path.parent.parent / "cache" / cache).missing(filter(None, keys))

@@ -1,13 +1,16 @@
 """The scenes of a spec as a model will meet them: which expressions, and which candidates."""
 
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from nmtree.data import names
+from nmtree.data.listing import Listing
 from nmtree.data.photos import PhotoFile
 from nmtree.data.records import Scene, Source
 from nmtree.errors import InputError
 from nmtree.preparation import candidates, sources
 from nmtree.preparation.spec import Spec
+from nmtree.vision.detectors import merged
 from nmtree.vision.encoders import Encoders
 
 _MOST_COPIES = 3
@@ -94,9 +97,23 @@ def _choose_for_table(chosen: Selection, spec: Spec) -> None:
         chosen.notes.append(f"Candidates are {origin}.")
 
 
+def _note_single_candidates(chosen: Selection) -> None:
+    alone = [len(s.regions) == 1 for s in _evaluation_only(chosen.scenes) for _ in s.expressions]
+    if any(alone):
+        chosen.notes.append(
+            f"{sum(alone):,} of {len(alone):,} evaluation expressions have only one candidate, "
+            "so their accuracy says nothing about a model."
+        )
+
+
 def _detect(chosen: Selection, spec: Spec, source: Source, encoders: Encoders) -> None:
-    found, origin = candidates.detect(chosen.scenes, spec.config, source.categories, encoders)
+    beside = sources.json_beside(spec.dataset) if sources.detection_file(spec) else None
+    listing = Listing(beside) if beside and beside != Path(spec.config.detector) else None
+    found, origin = candidates.detect(
+        chosen.scenes, spec.config, source.categories, encoders, listing
+    )
     if chosen.regions == "det":
+        found = list(map(merged, found)) if spec.phrases else found  # each object once, to count
         chosen.overlaps = candidates.overlaps(chosen.scenes, found)
         chosen.scenes = list(map(candidates.on_detections, chosen.scenes, found))
         chosen.notes.append(f"Detected candidates come from {origin}.")
@@ -121,6 +138,8 @@ def select(spec: Spec, encoders: Encoders) -> Selection:
         _choose_for_table(chosen, spec)
     if chosen.regions in ("det", "choices"):
         _detect(chosen, spec, source, encoders)
+    if names.is_file(spec.dataset):
+        _note_single_candidates(chosen)
     if spec.regions == "gt_boxes":
         chosen.scenes = [scene.without_categories() for scene in chosen.scenes]
     elif (

@@ -1,15 +1,17 @@
 """The files that a spec reads: where they are, whether they are there, and whether they changed."""
 
+import functools
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
 from nmtree.config import ONE_PASS
-from nmtree.data import names
+from nmtree.data import glove, names
 from nmtree.data.catalog import Dataset
 from nmtree.errors import InputError
 from nmtree.language import parse, vocabulary
 from nmtree.plus import grammar
+from nmtree.preparation import fallback
 from nmtree.preparation.spec import Spec
 from nmtree.runtime.files import digest, stamp
 from nmtree.vision import mattnet
@@ -24,6 +26,12 @@ def _existing(path: str | Path, setting: str) -> Path:
     return Path(path)
 
 
+def json_beside(dataset: str) -> Path | None:
+    table = Path(dataset)
+    beside = [table.with_suffix(".json"), table.with_name("instances.json")]
+    return next((path for path in beside if path.is_file() and names.is_file(dataset)), None)
+
+
 def _candidate_file(spec: Spec) -> Path | None:
     """The COCO JSON that lists a table's candidates."""
     choice = spec.config.candidates
@@ -31,9 +39,7 @@ def _candidate_file(spec: Spec) -> Path | None:
         return None
     if choice != "auto":
         return _existing(choice, "candidates (auto, table, detector or a file)")
-    table = Path(spec.dataset)
-    beside = [table.with_suffix(".json"), table.with_name("instances.json")]
-    return next((path for path in beside if path.is_file()), None)
+    return json_beside(spec.dataset)
 
 
 def dataset(spec: Spec) -> Dataset:
@@ -58,15 +64,26 @@ def with_mattnet(spec: Spec) -> tuple[Spec, dict[str, Path]]:
     return replace(spec, config=config), files
 
 
-def _detection_file(spec: Spec) -> Path | None:
-    if spec.regions in ("det", "choices") and spec.config.detector.lower().endswith(".json"):
+def can_detect(spec: Spec) -> bool:
+    """MAttNet's features of detected boxes exist only as a file, for its own detections."""
+    if not spec.config.features.startswith("mattnet"):
+        return True
+    files = mattnet.locate(spec.root, spec.dataset)
+    return not files or ("det_feats.h5" in files and bool({"dets.json", "masks.json"} & set(files)))
+
+
+def detection_file(spec: Spec) -> Path | None:
+    may_detect = spec.regions in ("det", "choices") or (
+        names.is_file(spec.dataset) and spec.config.candidates in ("auto", "detector")
+    )
+    if may_detect and spec.config.detector.lower().endswith(".json"):
         return _existing(spec.config.detector, "detector")
     return None
 
 
 def uses_photos(spec: Spec) -> bool:
     spec = with_mattnet(spec)[0]
-    detecting = spec.regions in ("det", "choices") and not _detection_file(spec)
+    detecting = spec.regions in ("det", "choices") and not detection_file(spec)
     return spec.config.features not in ("layout", "mattnet") or spec.appearance or detecting
 
 
@@ -75,10 +92,26 @@ def vector_file(spec: Spec) -> Path | None:
         return None
     if spec.config.vectors != "glove":
         return _existing(spec.config.vectors, "vectors (glove, spacy or a file)")
-    if path := vocabulary.locate_glove(spec.root):
+    if path := glove.locate(spec.root):
         return path
     command = names.download_command(("glove",), spec.root, photos=False)
     raise InputError(f"Cannot find GloVe. Get it with: {command}")
+
+
+@functools.lru_cache(maxsize=16)
+def photo_counts(source: Dataset, _fingerprint: str = "") -> tuple[int, int]:
+    """How many of a dataset's images have a photo, and how many images it has."""
+    scenes = source.read().scenes
+    return sum(scene.picture is not None for scene in scenes), len(scenes)
+
+
+def _lacks_photos(source: Dataset, spec: Spec) -> bool:
+    if not source.photos():
+        return True
+    if not spec.config.all_photos:
+        return False
+    found, needed = photo_counts(source, source.fingerprint(with_photos=True))
+    return found < needed
 
 
 def missing(specs: Iterable[Spec]) -> tuple[list[str], bool]:
@@ -88,10 +121,10 @@ def missing(specs: Iterable[Spec]) -> tuple[list[str], bool]:
     for spec in set(specs):
         if spec.dataset not in names.GENERATED and not names.is_file(spec.dataset):
             source = dataset(spec)
-            if not source.present() or (uses_photos(spec) and not source.photos()):
+            if not source.present() or (uses_photos(spec) and _lacks_photos(source, spec)):
                 wanted.update(names.parts(spec.dataset))
                 photos |= uses_photos(spec)
-        if spec.config.vectors == "glove" and not vocabulary.locate_glove(spec.root):
+        if spec.config.vectors == "glove" and not glove.locate(spec.root):
             wanted.add("glove")
     return sorted(wanted), photos
 
@@ -112,7 +145,7 @@ def _pretrained_models(spec: Spec) -> list[str]:
         found.append(config.region_encoder)
     if spec.appearance:
         found.append(config.open_detector if spec.phrases else config.image_text)
-    if spec.regions in ("det", "choices") and not _detection_file(spec):
+    if spec.regions in ("det", "choices") and not detection_file(spec):
         found.append(config.detector)
     return found
 
@@ -130,7 +163,7 @@ def fingerprint(spec: Spec) -> str:
     """Changes when the spec, its input files or this stage do."""
     source = dataset(spec).fingerprint(uses_photos(spec))
     spec, files = with_mattnet(spec)
-    paths = [*files.values(), vector_file(spec), _detection_file(spec)]
+    paths = [*files.values(), vector_file(spec), detection_file(spec)]
     stamps = [stamp(path) for path in paths if path]
     fits_head = spec.config.features == ONE_PASS and spec.predictor is None
     models = [revision(name) for name in _pretrained_models(spec)]
@@ -138,6 +171,7 @@ def fingerprint(spec: Spec) -> str:
         head_fingerprint(spec) if fits_head else None,
         models,
         spec.phrases and grammar.VERSION,
+        fallback.has_failed(spec.config.features),
     )
     language = parse.version(), vocabulary.spacy_vector_source()
     return digest(VERSION, language, spec.digest(), source, stamps, further)

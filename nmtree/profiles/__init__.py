@@ -21,6 +21,7 @@ _PATHS = {"vectors": (".txt", ".zip"), "detector": (".json",), "candidates": (".
 @dataclass(frozen=True)
 class Profile:
     name: str
+    path: Path
     description: str = ""
     next: str = ""  # the profile to suggest afterwards
     datasets: list[str] = field(default_factory=list)
@@ -35,34 +36,45 @@ class Profile:
     settings: dict[str, Any] = field(default_factory=dict)
     overrides: list[dict[str, Any]] = field(default_factory=list)
 
+    @property
+    def is_built_in(self) -> bool:
+        return self.path.parent == Path(__file__).parent
+
     def values(self, method: str, dataset: str, tuning: bool = False) -> dict[str, Any]:
         """The paper's settings, then the profile's, then each override that selects this run."""
-        values = methods.get(method).paper_values | self.settings
-        group = "table" if names.is_file(dataset) else dataset
+        values = config.overlaid(methods.get(method).paper_values, self.settings)
+        groups = {dataset, "table"} if names.is_file(dataset) else {dataset}
         for override in self.overrides:
             chosen = (
                 method in override.get("methods", [method])
-                and group in override.get("datasets", [group])
+                and not groups.isdisjoint(override.get("datasets", groups))
                 and tuning == override.get("tuning", tuning)
             )
             if chosen:
-                values |= {k: v for k, v in override.items() if k not in _SELECTORS}
+                own = {k: v for k, v in override.items() if k not in _SELECTORS}
+                values = config.overlaid(values, own)
         return values
+
+
+def _number_or_flag(text: str) -> bool | int | float:
+    if text in ("true", "false"):
+        return text == "true"
+    return int(text) if text.lstrip("+-").replace("_", "").isdigit() else float(text)
 
 
 def parse_settings(given: dict[str, Any] | list[str] | str) -> dict[str, Any]:
     """Settings from a dict, or from text such as "epochs=3; candidates=detector"."""
     if isinstance(given, dict):
         return _anchored(config.checked(given, "settings"), Path.cwd())
-    values = {}
+    values: dict[str, Any] = {}
     for item in given if isinstance(given, list) else str(given).split(";"):
         if item.strip():
             name, _, text = (part.strip() for part in item.partition("="))
             values[name] = text
             if type(config.DEFAULTS.get(name, "")) is not str:
                 try:
-                    values[name] = tomllib.loads(f"value = {text.lower()}")["value"]
-                except tomllib.TOMLDecodeError:
+                    values[name] = _number_or_flag(text.lower())
+                except ValueError:
                     raise InputError(f"settings: cannot read {item!r} as NAME=VALUE.") from None
     return parse_settings(values)
 
@@ -86,12 +98,12 @@ def load(name: str | Path, _seen: tuple[Path, ...] = ()) -> Profile:
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{path} is not valid TOML: {error}.") from error
 
-    base = Profile(path.stem)
+    base = Profile(path.stem, path)
     if parent := str(content.pop("extends", "")):
         base = load(
             parent if parent in BUILT_IN else path.parent / parent, (*_seen, path.resolve())
         )
-    keys = [f.name for f in fields(Profile)][1:]
+    keys = [f.name for f in fields(Profile)][2:]
     for key, value in content.items():
         if key not in keys:
             raise InputError(f"{path}: {unknown('key', key, [*keys, 'extends'])}")
@@ -113,7 +125,7 @@ def load(name: str | Path, _seen: tuple[Path, ...] = ()) -> Profile:
     ]
     values["settings"] = base.settings if parent else own.pop(0)
     values["overrides"] = base.overrides + own
-    return Profile(path.stem, **values)
+    return Profile(path.stem, path, **values)
 
 
 def _dataset(name: str, folder: Path) -> str:
@@ -130,5 +142,8 @@ def _override(item: object, path: Path) -> dict[str, Any]:
     if "methods" in item:
         result["methods"] = [methods.get(method).name for method in item["methods"]]
     if "datasets" in item:
-        result["datasets"] = [d if d in _GROUPS else names.canonical(d) for d in item["datasets"]]
+        named = map(str, item["datasets"])
+        result["datasets"] = [d if d in _GROUPS else _dataset(d, path.parent) for d in named]
+    if not isinstance(item.get("tuning", False), bool):
+        raise InputError(f"{path}: tuning is true or false, without quotes.")
     return result

@@ -5,6 +5,8 @@ from nmtree.report.curves import plot_curves
 from nmtree.report.examples import plot_attentions, plot_cell_scores, plot_comp, sample
 from nmtree.report.explorer import explore
 from nmtree.report.layouts import published
+from nmtree.report.probes import lay_out_probes
+from nmtree.report.scorecard import scorecard
 from nmtree.report.section import Section, save_figure, save_table
 from nmtree.report.studies import (
     claims,
@@ -21,7 +23,7 @@ from nmtree.report.studies import (
 from nmtree.report.summary import gather
 from nmtree.report.tables import lay_out
 from nmtree.report.verdicts import judge_claims, lay_out_claims, paired_difference
-from nmtree.report.words import plot_wordclouds
+from nmtree.report.words import plot_comp_shares, plot_wordclouds
 
 __all__ = [
     "Section",
@@ -33,12 +35,14 @@ __all__ = [
     "judge_claims",
     "lay_out",
     "lay_out_claims",
+    "lay_out_probes",
     "learning_curves",
     "over_seeds",
     "paired_difference",
     "plot_attentions",
     "plot_cell_scores",
     "plot_comp",
+    "plot_comp_shares",
     "plot_curves",
     "plot_wordclouds",
     "published",
@@ -46,6 +50,7 @@ __all__ = [
     "sample",
     "save_figure",
     "save_table",
+    "scorecard",
     "showcase",
     "table",
     "wordclouds",

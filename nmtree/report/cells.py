@@ -81,10 +81,11 @@ def _not_run(ours: pd.DataFrame, theirs: pd.DataFrame, table: Layout) -> Iterato
 def cells(name: str, values: pd.DataFrame, measurements: Measurements) -> pd.DataFrame:
     """A row for each cell of a table, in the order of its rows."""
     table = layout(name)
-    ours, theirs = (
-        _measured(values, measurements, table),
-        published(name).assign(source="published"),
-    )
+    ours = _measured(values, measurements, table)
+    theirs = published(name).assign(source="published")
+    # The papers' models had true boxes but no true categories, so that is where they compare.
+    predicted = theirs.dataset.isin(ours.dataset[ours.regions == "gt_boxes"])
+    theirs.loc[predicted & (theirs.regions == "gt"), "regions"] = "gt_boxes"
     rows = [*theirs.to_dict("records"), *ours.to_dict("records"), *_not_run(ours, theirs, table)]
     frame = pd.DataFrame(rows, columns=_COLUMNS)
     method = frame.method.map({name: n for n, name in enumerate(table.methods)}).fillna(-1)

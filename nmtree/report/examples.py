@@ -5,10 +5,8 @@ from collections.abc import Collection, Sequence
 import pandas as pd
 from matplotlib.figure import Figure
 
-from nmtree.errors import InputError
-from nmtree.explanation import figures
+from nmtree.explanation import papers
 from nmtree.explanation.example import Example
-from nmtree.explanation.trace import Trace
 
 _LEAST_WORDS = 4
 
@@ -32,25 +30,16 @@ def sample(
     return chosen
 
 
-def _trace(example: Example) -> Trace:
-    if example.trace is None:
-        raise InputError(f"The example {example.expression!r} has no answer to draw.")
-    return example.trace
-
-
 def plot_comp(examples: Sequence[Example]) -> Figure:
     """NMTree's Figures 6 and 8: the context and the output of each example's first Comp."""
-    if not examples or not all(example.comp_nodes for example in examples):
-        raise InputError("Give examples that have a Comp node.")
-    return figures.inside_comp([(_trace(each), each.view, each.comp_nodes[0]) for each in examples])
+    return papers.inside_comp([each.view() for each in examples])
 
 
 def plot_attentions(examples: Sequence[Example]) -> Figure:
     """CMN's Figures 4 to 6: subject and object, and the attentions over the words."""
-    return figures.attentions([(_trace(each), each.view, each.title) for each in examples])
+    return papers.attentions([each.view() for each in examples])
 
 
 def plot_cell_scores(baseline: Sequence[Example], full: Sequence[Example]) -> Figure:
     """CMN's Figure 3, from the same examples of `shapes` under `cmn_loc` and under `cmn`."""
-    pairs = zip(baseline, full, strict=True)
-    return figures.cell_scores([(_trace(first), _trace(each), each.view) for first, each in pairs])
+    return papers.cell_scores([each.view() for each in baseline], [each.view() for each in full])

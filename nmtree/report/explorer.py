@@ -1,152 +1,296 @@
-"""A page for JupyterLab: type an expression, see the tree, flip a node, browse the errors."""
+"""A page for JupyterLab: ask a model, or two, about an example or a photo of your own.
+
+All that the page shows follows from one `State`. A widget only proposes the next one.
+"""
 
 import functools
 import html
 import io
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import ipywidgets as widgets
-import numpy as np
+import pandas as pd
 from PIL import Image
 
-from nmtree.config import DataConfig
-from nmtree.data.names import GENERATED
-from nmtree.data.photos import Loaded, read_photo
-from nmtree.data.records import Regions, Scene, check_expression
+from nmtree.data import names
+from nmtree.data.photos import read_photo
+from nmtree.data.records import Scene, check_expression
 from nmtree.errors import InputError
-from nmtree.experiment.study import Study
-from nmtree.explanation import figures
-from nmtree.explanation.panels import View
+from nmtree.experiment import Study
+from nmtree.explanation.page import as_fragment
 from nmtree.explanation.sketch import picture
-from nmtree.explanation.style import png
+from nmtree.explanation.view import View
 from nmtree.grounding import inference
-from nmtree.training.checkpoint import Checkpoint
-from nmtree.vision.detectors import find_shapes
+from nmtree.grounding.ground import load_checkpoint, scene_of
 
-_LISTED = 300  # examples in the menu
+SHIPPED, _NO_MODEL, _ALL_SPLITS = "shipped", "none", "all"
+_LISTED = 50  # examples in the menu, around the chosen one
+_UPLOAD_LIMIT = (
+    "Jupyter drops an upload over 10 MB without a word: give a larger photo by its path."
+)
+
+type _Key = tuple[str, str, object]  # of an example in any run: its dataset, image and id
+
+
+@dataclass(frozen=True)
+class State:
+    run: str
+    beside: str = _NO_MODEL
+    examples_of: str = ""  # the run whose examples are listed; the shipped model has none
+    split: str = _ALL_SPLITS
+    only_errors: bool = False
+    example: _Key | None = None
+    photo: Image.Image | None = None  # it takes the example's place
+    photo_name: str = ""
+    text: str | None = None  # None for the example's own
+    flips: frozenset[int] = frozenset()
 
 
 class _Explorer(widgets.VBox):
     def __init__(self, study: Study) -> None:
         runs = sorted(study.runs(), key=lambda run: run.method != "nmtree_plus")
         self._runs = {run.folder.name: run for run in runs if run.method != "siglip"}
-        self._rows = functools.cache(lambda name: self._runs[name].predictions())
-        self._photo: Image.Image | None = None
-        self._trace: Callable[[list[int]], Any] | None = None
-        self._busy = False
+        self._predictions = functools.cache(self._read_predictions)
+        self._drawing = False
+        models = [
+            (f"{r.label}, {r.dataset}, seed {r.seed}", name) for name, r in self._runs.items()
+        ]
+        models.append(("shipped: NMTree+ for photos", SHIPPED))
 
-        wide = widgets.Layout(width="46em")
-        self.run = widgets.Dropdown(
-            options=[*self._runs, "shipped"], description="Run", layout=wide
+        def wide(ems: int) -> dict[str, Any]:
+            return {"layout": widgets.Layout(width=f"{ems}em", max_width="95%")}
+
+        self.run = widgets.Dropdown(options=models, description="Model", **wide(28))
+        self.beside = widgets.Dropdown(
+            options=[(_NO_MODEL, _NO_MODEL), *models], description="Beside", **wide(28)
         )
-        self.example = widgets.Dropdown(description="Example", layout=wide)
-        self.errors = widgets.Checkbox(description="Only errors", indent=False)
-        self.upload = widgets.FileUpload(accept="image/*", description="Photo")
-        self.text = widgets.Text(description="Expression", continuous_update=False, layout=wide)
+        self.example = widgets.Dropdown(description="Example", **wide(40))
+        self.previous, self.next = (
+            widgets.Button(description=t, **wide(7)) for t in ("Previous", "Next")
+        )
+        self.split = widgets.Dropdown(description="Split", **wide(16))
+        self.errors = widgets.Checkbox(description="Only errors", indent=False, **wide(9))
+        self.count, self.status, self.view = widgets.HTML(), widgets.HTML(), widgets.HTML()
+        self.path = widgets.Text(
+            description="Photo", placeholder="a path", continuous_update=False, **wide(40)
+        )
+        self.upload = widgets.FileUpload(accept="image/*", description="Upload", **wide(10))
+        self.text = widgets.Text(description="Expression", continuous_update=False, **wide(54))
         self.nodes = widgets.Box(layout=widgets.Layout(flex_flow="row wrap"))
-        self.status = widgets.HTML()
-        self.figure = widgets.Image(
-            layout=widgets.Layout(max_width="100%", align_self="flex-start")
-        )
-        rows = [self.run, self.upload], [self.example, self.errors]
-        super().__init__(
-            [*map(widgets.HBox, rows), self.text, self.nodes, self.status, self.figure]
-        )
-        actions = (self.run, self._list), (self.errors, self._list), (self.example, self._pick)
-        for widget, action in (*actions, (self.upload, self._open), (self.text, self._ask)):
-            widget.observe(functools.partial(self._handle, action), "value")
-        self._handle(self._list)
+        rows = [
+            [self.run, self.beside],
+            [self.example, self.previous, self.next],
+            [self.split, self.errors, self.count],
+            [self.path, self.upload, widgets.HTML(f"<small>{_UPLOAD_LIMIT}</small>")],
+        ]
+        lines = [widgets.Box(row, layout=widgets.Layout(flex_flow="row wrap")) for row in rows]
+        super().__init__([*lines, self.text, self.nodes, self.status, self.view])
 
-    def _handle(self, action: Callable[[], None], _change: Any = None) -> None:
-        if self._busy:  # one widget is setting another
+        changes: dict[Any, Callable[[Any], State]] = {
+            self.run: self._with_run,
+            self.beside: lambda name: replace(self.state, beside=name),
+            self.example: self._at,
+            self.split: lambda split: self._listed(replace(self.state, split=split)),
+            self.errors: lambda only: self._listed(replace(self.state, only_errors=only)),
+            self.path: lambda path: self._with_photo(path.strip().strip("\"'"), path),
+            self.upload: lambda files: self._with_photo(
+                io.BytesIO(files[-1]["content"]), files[-1]["name"]
+            ),
+            self.text: lambda text: replace(self.state, text=text, flips=frozenset()),
+        }
+        for widget, change in changes.items():
+            widget.observe(
+                lambda event, change=change: self._go(lambda: change(event.new)), "value"
+            )
+        self.previous.on_click(lambda _: self._go(lambda: self._moved(-1)))
+        self.next.on_click(lambda _: self._go(lambda: self._moved(1)))
+        self.state = State(models[0][1])
+        self._go(lambda: self._with_run(self.state.run))
+
+    # The examples
+
+    def _read_predictions(self, name: str) -> pd.DataFrame:
+        rows = self._runs[name].predictions()
+        rows = rows[rows.regions == rows.groupby("dataset").regions.transform("first")]
+        return rows.assign(key=list(zip(rows.dataset, rows.image, rows.expression_id, strict=True)))
+
+    def _rows(self, state: State) -> pd.DataFrame:
+        """Those that the filters leave."""
+        if not state.examples_of:
+            return pd.DataFrame(columns=["key", "split", "expression", "example"])
+        rows = self._predictions(state.examples_of)
+        rows = rows if state.split == _ALL_SPLITS else rows[rows.split == state.split]
+        return rows[~rows.correct] if state.only_errors else rows
+
+    def _place(self, state: State) -> int | None:
+        keys = self._rows(state).key.tolist()
+        return keys.index(state.example) if state.example in keys else None
+
+    # From one state to the next
+
+    def _at(self, example: _Key | None, state: State | None = None) -> State:
+        state = state or self.state
+        run = state.examples_of or state.run
+        return replace(
+            state, run=run, example=example, photo=None, photo_name="", text=None, flips=frozenset()
+        )
+
+    def _listed(self, state: State) -> State:
+        """At its example if the filters leave it, and otherwise at their first."""
+        keys = self._rows(state).key.tolist()
+        return self._at(state.example if state.example in keys else next(iter(keys), None), state)
+
+    def _moved(self, by: int) -> State:
+        keys, place = self._rows(self.state).key.tolist(), self._place(self.state)
+        return self._at(keys[0 if place is None else (place + by) % len(keys)] if keys else None)
+
+    def _with_run(self, name: str) -> State:
+        state = replace(self.state, run=name, flips=frozenset())
+        if name == SHIPPED:
+            return state
+        rows = self._predictions(name)
+        split = state.split if state.split in set(rows.split) else _ALL_SPLITS
+        state = replace(state, examples_of=name, split=split)
+        return state if state.photo or state.example in set(rows.key) else self._listed(state)
+
+    def _with_photo(self, source: Any, name: str) -> State:
+        if not name:
+            return self._listed(self.state)
+        photo, state = read_photo(source, name), self.state
+        run = self._runs.get(state.run)
+        knows_photos = run is None or run.dataset not in names.GENERATED
+        return replace(
+            state,
+            run=state.run
+            if knows_photos and (run is None or run.features != "layout")
+            else SHIPPED,
+            photo=photo,
+            photo_name=name,
+            text=state.text or "",
+            flips=frozenset(),
+        )
+
+    def _go(self, change: Callable[[], State]) -> None:
+        if self._drawing:  # the state is setting a widget
             return
-        self._busy = True
+        self._drawing = True
         try:
             self._say("Working\u2026")
-            action()
+            self.view.value, self.nodes.children = "", ()
+            try:
+                self.state = change()
+            finally:
+                self._draw_controls(self.state)
+            self._draw_answers(self.state)
         except InputError as error:
             self._say(str(error))
-            self.nodes.children, self.figure.layout.display = (), "none"
         finally:
-            self._busy = False
+            self._drawing = False
+
+    # Drawing a state
 
     def _say(self, text: str) -> None:
         self.status.value = html.escape(text).replace("$", "<span>$</span>")
 
-    def _list(self) -> None:
-        if self.run.value == "shipped":
-            self.example.options = []
-            return self._ask()
-        rows = self._rows(self.run.value)
-        rows = rows[~rows.correct] if self.errors.value else rows
-        texts = rows.expression[:_LISTED].items()
-        self.example.options = [(f"{row}: {text}", row) for row, text in texts]
-        self.example.index = 0 if len(rows) else None
-        return self._pick() if self._photo is None else self._ask()
-
-    def _pick(self) -> None:
-        if self.example.value is None:
-            raise InputError("This run has no errors.")
-        self._photo = None
-        self.text.value = self._rows(self.run.value).expression[self.example.value]
-        self._ask()
-
-    def _open(self) -> None:
-        if self.upload.value:
-            self._photo = read_photo(io.BytesIO(self.upload.value[-1]["content"]))
-            self._ask()
-
-    def _ask(self) -> None:
-        run = self._runs.get(self.run.value)
-        row, text = self.example.value, self.text.value
-        if self._photo is not None:
-            scene = Scene(
-                "photo", *self._photo.size, Regions(np.zeros((0, 4)), ()), (), Loaded(self._photo)
-            )
-            if run and run.dataset in GENERATED:
-                found = find_shapes(self._photo)
-            else:
-                found = inference.detect(scene, DataConfig.detector)
-            scene = replace(scene, regions=found)
-        elif run and row is not None:
-            scene = run.scene(row)
-        else:
-            raise InputError("Upload a photo, and type an expression.")
-        if not len(scene.regions):
-            raise InputError("No region was found in this picture.")
-        if run and self._photo is None and text == self._rows(self.run.value).expression[row]:
-            self._trace, self._view = (
-                lambda flip: run.example(row, flip).trace,
-                run.example(row).view,
-            )
-        else:
-            checkpoint = run.checkpoint if run else Checkpoint.load("shipped")
-            encoded = inference.encode(checkpoint, scene, [check_expression(text)])
-            self._trace = functools.partial(encoded.tracer.trace, 0)
-            self._view = View(picture(scene), scene.regions.boxes)
-        self._flips = {}
-        trace: Any = self._trace([])
-        for number, node in enumerate(trace.nodes):
-            if node.module in ("Sum", "Comp") and trace.method != "nmtree_no_comp":
-                button = widgets.ToggleButton(tooltip="Flip between Sum and Comp")
-                button.observe(functools.partial(self._handle, self._draw), "value")
-                self._flips[number] = button
-        self.nodes.children = list(self._flips.values())
-        self._draw()
-
-    def _draw(self) -> None:
-        assert self._trace is not None
-        trace = self._trace([number for number, button in self._flips.items() if button.value])
-        for number, button in self._flips.items():
-            button.description = f"{trace.nodes[number].word}: {trace.nodes[number].module}"
-            button.button_style = "warning" if button.value else ""
-        self.figure.value = png(figures.draw(trace, self._view, trace.text))
-        self.figure.layout.display = None
-        self._say(
-            f"\u201c{trace.text}\u201d: region {trace.index}, p = {trace.scores[trace.index]:.3f}"
+    def _own_row(self, state: State, run: str) -> Any:
+        rows = self._predictions(run) if run in self._runs and not state.photo else None
+        found = (
+            [] if rows is None else [row for row in rows.itertuples() if row.key == state.example]
         )
+        return found[0] if found else None
+
+    def _text_of(self, state: State) -> str:
+        row = self._own_row(state, state.examples_of)
+        return state.text if state.text is not None else row.expression if row else ""
+
+    def _draw_controls(self, state: State) -> None:
+        rows, place = self._rows(state), None if state.photo else self._place(state)
+        first = max(0, (place or 0) - _LISTED // 2)
+        near = enumerate(rows.iloc[first : first + _LISTED].itertuples(), first + 1)
+        self.example.options = [(f"{number}: {row.expression}", row.key) for number, row in near]
+        self.example.index = None if place is None else place - first
+        splits = self._predictions(state.examples_of).split.unique() if state.examples_of else []
+        self.split.options = [_ALL_SPLITS, *splits]
+        self.run.value, self.split.value, self.text.value = (
+            state.run,
+            state.split,
+            self._text_of(state),
+        )
+        kind = "errors" if state.only_errors else "examples"
+        self.count.value = (
+            f"{len(rows):,} {kind}" if place is None else f"{place + 1:,} of {len(rows):,} {kind}"
+        )
+        self.upload.value = ()  # so that the same file can come again
+        if self.path.value != state.photo_name:
+            self.path.value = ""
+
+    def _view(self, state: State, name: str, flips: list[int]) -> View:
+        run, text = self._runs.get(name), check_expression(self._text_of(state))
+        if run and (row := self._own_row(state, name)) and text == row.expression:
+            return run.example(row.example, flips).view()
+        checkpoint = run.checkpoint if run else load_checkpoint(SHIPPED)
+        scene: Scene
+        if state.photo:
+            scene = scene_of(state.photo)
+            scene = replace(scene, regions=inference.detect(checkpoint, scene))
+        else:
+            scene = self._runs[state.examples_of].scene(
+                self._own_row(state, state.examples_of).example
+            )
+        question = inference.ask(checkpoint, scene, text, given=not state.photo)
+        if question is None:
+            raise InputError("No region was found in this picture.")
+        answer, regions = question.answer(flips), question.scene.regions
+        return View(
+            text,
+            picture(scene),
+            regions.boxes,
+            regions.categories,
+            answer.trace,
+            answer.indices,
+            answer.warning,
+        )
+
+    def _flip_button(self, state: State, number: int, node: Any) -> widgets.ToggleButton:
+        """It has the word's place in the tree, since a word may come several times."""
+        button = widgets.ToggleButton(
+            value=number in state.flips,
+            description=f"word {number + 1}, {node.word}: {node.module}",
+            tooltip="Flip between Sum and Comp",
+            button_style="warning" if number in state.flips else "",
+            layout=widgets.Layout(width="auto"),
+        )
+        flipped = replace(state, flips=state.flips ^ {number})
+        button.observe(lambda _: self._go(lambda: flipped), "value")
+        return button
+
+    def _draw_answers(self, state: State) -> None:
+        if not state.photo and state.example is None:
+            raise InputError(
+                "No example fits these filters." if state.examples_of else "Give a photo."
+            )
+        if state.photo and not self._text_of(state).strip():
+            scene = scene_of(state.photo)
+            self.view.value = as_fragment(
+                View(state.photo_name, state.photo, scene.regions.boxes, ())
+            )
+            return self._say("Type an expression, and press Enter.")
+        views = {state.run: self._view(state, state.run, sorted(state.flips))}
+        if state.beside not in (_NO_MODEL, state.run):
+            views[state.beside] = self._view(state, state.beside, [])
+        labels = {name: label for label, name in self.run.options}
+        columns = (
+            f'<div style="flex: 1 1 0; min-width: 0"><b>{html.escape(labels[name])}</b>{as_fragment(view)}</div>'
+            for name, view in views.items()
+        )
+        self.view.value = f'<div style="display: flex; gap: 2em">{"".join(columns)}</div>'
+        trace = views[state.run].trace
+        nodes = trace.nodes if trace and trace.method != "nmtree_no_comp" else []
+        inner = [(n, node) for n, node in enumerate(nodes) if node.module in ("Sum", "Comp")]
+        self.nodes.children = [self._flip_button(state, number, node) for number, node in inner]
+        return self._say(f"On {state.photo_name}" if state.photo else "")
 
 
 def explore(study: Study) -> widgets.Widget:

@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 from nmtree import methods
 from nmtree.data import names
 from nmtree.experiment import Measurements, Run, Study
+from nmtree.experiment.measurements import holds_full_run
 from nmtree.report import examples, verdicts
 from nmtree.report.cells import over_seeds
 from nmtree.report.curves import plot_curves
@@ -17,7 +18,8 @@ from nmtree.report.markup import escape
 from nmtree.report.section import Section, save_figure, save_table
 from nmtree.report.summary import gather
 from nmtree.report.tables import lay_out
-from nmtree.report.words import plot_wordclouds
+from nmtree.report.words import plot_comp_shares, plot_wordclouds
+from nmtree.runtime.files import work_dir
 from nmtree.runtime.frames import read_csv
 
 _RULE = "Examples are drawn at random with a fixed seed: successes first, then failures."
@@ -32,18 +34,35 @@ def _from_saved(section: Section, study: Study, file: str) -> Section:
     return replace(section, text=f"{section.text}\n\n{origin}")
 
 
+def _would_replace(study: Study, measurements: Measurements) -> bool:
+    """Only a profile's full run replaces the results of one."""
+    return bool(measurements.changes) and holds_full_run(study.results)
+
+
+def _unsaved(section: Section, measurements: Measurements) -> Section:
+    reason = f"the folder holds a full run, and this study has {'; '.join(measurements.changes)}"
+    return replace(section, text=f"{section.text}\n\nNot saved: {escape(reason)}.")
+
+
+def _figure_folder(study: Study, dataset: str = "") -> Path:
+    if _would_replace(study, study.measurements()):
+        return work_dir() / "figures" / study.name
+    return study.figure_folder(dataset)
+
+
 def _table(study: Study, name: str, measurements: Measurements) -> Section:
     own = layout(name).of(measurements)
     if not own.runs:
         own = layout(name).of(Measurements.load(study.results))
     section = lay_out(name, over_seeds(own.metrics), own)
-    if not (own.read_from and own.runs):
-        return save_table(section, name, study.results)
-    if not all(
-        (study.results / "tables" / f"{name}.{end}").exists() for end in ("md", "csv", "tex")
-    ):
-        save_table(section, name, study.results)
-    return _from_saved(section, study, "metrics.csv")
+    if own.read_from and own.runs:
+        saved = (study.results / "tables" / f"{name}.{end}" for end in ("md", "csv", "tex"))
+        if not all(map(Path.exists, saved)):
+            save_table(section, name, study.results)
+        return _from_saved(section, study, "metrics.csv")
+    if own.runs and _would_replace(study, measurements):
+        return _unsaved(section, measurements)
+    return save_table(section, name, study.results)
 
 
 def table(study: Study, name: str) -> Section:
@@ -60,16 +79,20 @@ def claims(study: Study) -> Section:
     found = verdicts.judge_claims(part.predictions(perturbed=True), part.assembly())
     if found.empty and (saved := study.results / "tables" / "claims.csv").exists():
         return _from_saved(verdicts.lay_out_claims(read_csv(saved)), study, "tables/claims.csv")
+    if _would_replace(study, measurements := study.measurements()):
+        return _unsaved(verdicts.lay_out_claims(found), measurements)
     return save_table(verdicts.lay_out_claims(found), "claims", study.results)
 
 
 def write_metrics(study: Study) -> Section:
-    """Write `metrics.csv` and `runs.json`. A study with no finished run leaves them as they are."""
+    """Write `metrics.csv` and `runs.json`. Only a full run replaces those of a full run."""
     measurements = study.measurements()
-    if measurements.runs or not (study.results / "metrics.csv").exists():
-        measurements.save(study.results)
-    else:
+    if not measurements.runs and (study.results / "metrics.csv").exists():
         measurements = Measurements.load(study.results)
+    elif _would_replace(study, measurements):
+        return _unsaved(Section("`metrics.csv` stays.", frame=measurements.metrics), measurements)
+    else:
+        measurements.save(study.results)
     metrics = measurements.metrics
     text = f"`metrics.csv` has {len(metrics):,} measurements of {metrics.run.nunique()} runs."
     section = Section(text, frame=metrics)
@@ -92,12 +115,12 @@ def learning_curves(study: Study) -> Section:
     if curves.empty:
         return Section("Nothing was trained, so there are no learning curves.")
     text = "Means over seeds. Each run keeps its best epoch on validation."
-    saved = save_figure(plot_curves(curves), "learning_curves", study.figure_folder(), text)
+    saved = save_figure(plot_curves(curves), "learning_curves", _figure_folder(study), text)
     return replace(saved, frame=curves)
 
 
 def wordclouds(study: Study) -> Section:
-    """Write `figures/wordclouds.png`, from the evaluation splits of each dataset's first run."""
+    """Write `figures/wordclouds.png` and `comp_shares.png`, from each dataset's first run."""
     learned = [name for name in ("nmtree", "nmtree_plus") if name in study.methods]
     nodes = study.select(learned[:1], seeds=1).assembly()
     if nodes.empty:
@@ -107,8 +130,9 @@ def wordclouds(study: Study) -> Section:
         nodes.groupby(["dataset", "module", "word"], sort=False).size().reset_index(name="nodes")
     )
     text = "A word's size is how often it became that module. Leaves and roots are always Single."
-    saved = save_figure(plot_wordclouds(counts), "wordclouds", study.figure_folder(), text)
-    return replace(saved, frame=counts)
+    paths = save_figure(plot_wordclouds(counts), "wordclouds", _figure_folder(study)).figures
+    paths += save_figure(plot_comp_shares(counts), "comp_shares", _figure_folder(study)).figures
+    return Section(text, paths, counts)
 
 
 def showcase(runs: list[Run], method: str, dataset: str = "") -> Run | None:
@@ -164,7 +188,7 @@ def qualitative(study: Study) -> Section:
     paths, runs = [], study.runs()
     for method, draw in (("nmtree", _of_nmtree), ("nmtree_plus", _of_plus), ("cmn", _of_cmn)):
         if run := showcase(runs, method):
-            folder = study.figure_folder(run.dataset)
+            folder = _figure_folder(study, run.dataset)
             for name, figure in draw(run):
                 paths += save_figure(figure, f"qualitative_{name}", folder).figures
     return _section(paths, study)
@@ -176,7 +200,7 @@ def cmn_examples(study: Study, dataset: str) -> Section:
     if run := showcase(study.runs(), "cmn", names.short(names.canonical(dataset))):
         for _, figure in _of_cmn(run):
             name = f"cmn_{Path(run.dataset).stem}"
-            paths += save_figure(figure, name, study.figure_folder(run.dataset)).figures
+            paths += save_figure(figure, name, _figure_folder(study, run.dataset)).figures
     return _section(paths, study)
 
 
@@ -189,4 +213,4 @@ def cmn_shapes(study: Study) -> Section:
     figure = examples.plot_cell_scores(
         [*map(baseline.example, chosen)], [*map(full.example, chosen)]
     )
-    return _section(save_figure(figure, "cmn_shapes", study.figure_folder()).figures, study)
+    return _section(save_figure(figure, "cmn_shapes", _figure_folder(study)).figures, study)

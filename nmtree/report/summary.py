@@ -17,6 +17,7 @@ _FIGURES = {
     "qualitative_comp": "Inside Comp: its context, and its output",
     "cmn_shapes": "CMN's Figure 3: the baseline's scores, and CMN's for subject and object",
     "wordclouds": "NMTree's Figure 3: the words that became Sum, and Comp",
+    "comp_shares": "How often each frequent word became Comp",
     "learning_curves": "Learning curves",
 }
 
@@ -33,12 +34,14 @@ def _verdicts(path: Path) -> list[str]:
 def gather(results: str | Path, title: str, description: str = "") -> Section:
     """Write `README.md`: the verdicts, the figures, and the tables that have a measured cell."""
     folder = Path(results).expanduser()
-    metrics = Measurements.load(folder).metrics
+    saved = Measurements.load(folder)
+    metrics, changes = saved.metrics, escape("; ".join(saved.changes))
     datasets = ", ".join(map(names.title, metrics.dataset.unique())) or "none"
     parts = [
         f"# Results: {escape(title)}",
         f"{escape(description)} Datasets: {escape(datasets)}. `metrics.csv` has {len(metrics):,} "
         f"measurements of {metrics.run.nunique()} runs. `nmtree reproduce` writes this folder.",
+        *([f"**This is not the profile's full run.** It has {changes}."] if changes else []),
         *_verdicts(folder / "tables" / "claims.md"),
     ]
     shown = [name for name in _FIGURES if (folder / "figures" / f"{name}.png").exists()]
@@ -54,6 +57,8 @@ def gather(results: str | Path, title: str, description: str = "") -> Section:
             parts.append(path.read_text("utf-8").strip())
         else:
             absent.append(f"- [{layout.title}](tables/{name}.md)")
+    if (probes := folder / "tables" / "grounding.md").exists():
+        parts.append(probes.read_text("utf-8").strip())
     absent.append("- NMTree's Figure 7 is a study with human raters, which code cannot reproduce.")
     text = "\n\n".join([*parts, "## Not run here", "\n".join(absent)])
     write_text(folder / "README.md", text + "\n")

@@ -29,7 +29,7 @@ _METRICS = {
     "p@1_subj": "P@1-subj",
     "p@1_pair": "P@1-pair",
 }
-_MOST_COLUMNS = 8  # of figures; more go on in another grid
+_MOST_COLUMNS = 6  # of figures, which fit a notebook in a window of 1280 px
 
 type _Column = tuple[str, str]  # dataset and split
 
@@ -90,9 +90,12 @@ def _grid(title: str, frame: pd.DataFrame, columns: list[_Column], recall: pd.Da
         share = f"{row.n:,}" if pd.isna(row.n_official) else f"{row.n:,} of {row.n_official:,}"
         rows["Expressions", "measured", ""][row.dataset, row.split] = share
         rows["Images", "measured", ""][row.dataset, row.split] = f"{row.n_images:,}"
+    several_ceilings = (recall.groupby(["dataset", "split"]).value.nunique() > 1).any()
     for row in recall.itertuples():
         if len(ours) and (row.dataset, row.split) in columns:
-            rows["Candidates' recall", "measured", ""][row.dataset, row.split] = f"{row.value:.1f}"
+            own = row.features if several_ceilings else ""
+            key = "Candidates' recall", "measured", own
+            rows[key][row.dataset, row.split] = f"{row.value:.1f}"
     header = ["", "Source", "Features", *(_heading(*column) for column in columns)]
     body = [[*key, *(texts.get(column, "") for column in columns)] for key, texts in rows.items()]
     return Grid(title, header, body, text_columns=3)
@@ -104,17 +107,55 @@ def _repeats_true_boxes(frame: pd.DataFrame) -> pd.Series:
     )
 
 
-def _grids(frame: pd.DataFrame, recall: pd.DataFrame) -> Iterator[Grid]:
+def _grids(frame: pd.DataFrame, recall: pd.DataFrame, joint: bool) -> Iterator[Grid]:
     """Datasets that the paper lacks come first, apart from the paper's."""
     frame = frame[~_repeats_true_boxes(frame)]
     in_paper = frame.dataset.isin(frame.dataset[frame.source == "published"])
-    for part in (frame[~in_paper], frame[in_paper]):
+    pooled, papers = frame.split == "pooled", frame[in_paper]
+    parts = [frame[~in_paper], frame[in_paper & ~pooled]]
+    if joint and pooled.any():  # every row on all splits at once; NMTree+ beside the paper's
+        is_main = (papers.method == "nmtree_plus") & (papers.variant == "")
+        by_split = (is_main | (papers.source == "published")) & (papers.regions != "gt")
+        parts[1:] = [frame[in_paper & pooled], papers[by_split & (papers.split != "pooled")]]
+    for part in parts:
         for regions, words in _REGIONS.items():
             for metric, title in _METRICS.items():
                 block = part[(part.regions == regions) & (part.metric == metric)]
                 shown = recall[(recall.regions == regions) & (metric == "accuracy")]
                 for columns in _column_groups(block) if len(block) else ():
                     yield _grid(f"{title} (%), on {words}", block, columns, shown)
+
+
+def _by_kind(measurements: Measurements) -> list[Grid]:
+    """The main forms on `coco_relations`' test, and how often a context noun shows its object."""
+    rows, labels = measurements.metrics, {run.name: run.label for run in measurements.runs}
+    rows = rows[rows.run.isin([r.name for r in measurements.runs if r.joint])]
+    rows = rows.assign(label=rows.run.map(labels), kind=rows.metric.str.removeprefix("accuracy_"))
+    kinds = rows[
+        (rows.dataset == names.RELATIONS) & (rows.split == "test") & (rows.regions == "gt")
+    ]
+    kinds = kinds[(kinds.kind != kinds.metric) & kinds.variant.isin(["", "appearance"])]
+    contexts = rows[(rows.metric == "context_accuracy") & (rows.method == "nmtree_plus")]
+    contexts = contexts[contexts.split.isin(["test", "pooled"]) & (contexts.variant == "")]
+    contexts = contexts[(contexts.split == "pooled") | (contexts.dataset == names.RELATIONS)]
+    contexts = contexts.assign(
+        kind=list(map(_heading, contexts.dataset, contexts.split)),
+        label=contexts.regions.map(_REGIONS),
+    )
+    grids = []
+    for title, own in (
+        ("Accuracy (%) on coco_relations test, by kind of question", kinds),
+        ("How often NMTree+'s context nouns show their objects (%)", contexts),
+    ):
+        if len(own):
+            values = own.pivot_table("value", "kind", "label", sort=False)
+            counts = own.groupby("kind").n.first()
+            body = [
+                [str(kind), *(f"{value:.1f}" for value in row), f"{counts[kind]:,}"]
+                for kind, row in values.iterrows()
+            ]
+            grids.append(Grid(title, ["", *values.columns, "Expressions"], body))
+    return grids
 
 
 def _commands(frame: pd.DataFrame) -> Iterator[tuple[str, str]]:
@@ -133,7 +174,9 @@ def lay_out(name: str, values: pd.DataFrame, measurements: Measurements) -> Sect
     measurements = table.of(measurements)
     frame = cells(name, values, measurements)
     recall = over_seeds(measurements.metrics.query("metric == 'candidate_recall'"))
-    grids, remarks = list(_grids(frame, recall)), notes(frame, measurements.runs)
+    grids, remarks = list(_grids(frame, recall, table.joint)), notes(frame, measurements.runs)
+    if table.joint:
+        grids += _by_kind(measurements)
     if _repeats_true_boxes(frame).any():
         remarks.append(
             "On drawn shapes the detector finds every true box exactly, so accuracy on detected "

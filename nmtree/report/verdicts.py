@@ -15,9 +15,14 @@ from nmtree.report import markup
 from nmtree.report.markup import Grid
 from nmtree.report.section import Section
 
-CLAIM_METHODS = ("chain", "nmtree_rule", "nmtree", "nmtree_plus", "cmn")
+CLAIM_METHODS = ("chain", "nmtree_rule", "nmtree", "nmtree_plus", "cmn", "cmn_loc", "cmn_parser")
 _BINS = {"words": (0, 2, 5, 9, np.inf), "depth": (0, 2, 4, 8, np.inf)}
 _RIVALS = {"chain": "The tree beats the chain", "nmtree_rule": "Learned assembly beats the rule"}
+_AS_A_WHOLE = {  # a method, and its rival
+    ("nmtree", "cmn"): "NMTree beats CMN",
+    ("cmn", "cmn_loc"): "CMN's relation beats localization alone",
+    ("cmn", "cmn_parser"): "CMN's attention beats the parser",
+}
 _PERTURBED = {
     "shuffled_words": "Word order matters",
     "random_trees": "The parse matters",
@@ -105,6 +110,9 @@ def _on_rivals(intact: dict[str, _BySeed]) -> Iterator[_Finding]:
             for subset, inside in _subsets(intact["nmtree"][seeds[0]]):
                 comparison = _paired(intact["nmtree"], intact[rival], inside)
                 yield _Finding(claim, "nmtree", comparison, subset)
+    for (method, rival), claim in _AS_A_WHOLE.items():
+        if set(intact[method]) & set(intact[rival]):
+            yield _Finding(claim, method, _paired(intact[method], intact[rival]))
 
 
 def _on_assembly(nodes: list[pd.DataFrame]) -> Iterator[_Finding]:
@@ -134,6 +142,10 @@ def _on_perturbations(rows: pd.DataFrame, intact: dict[str, _BySeed]) -> Iterato
                 yield _Finding(claim, method, _paired(intact[method], theirs))
 
 
+def _with_contexts(rows: pd.DataFrame, column: str) -> pd.Series:
+    return rows[column].notna() & ((rows.contexts > 0) if column.startswith("contexts") else True)
+
+
 def _on_explanations(intact: dict[str, _BySeed]) -> Iterator[_Finding]:
     claim = "Explanations are true"
     for method, column, words in (
@@ -143,7 +155,7 @@ def _on_explanations(intact: dict[str, _BySeed]) -> Iterator[_Finding]:
         ("cmn", "object_correct", claim),
     ):
         seeds = list(intact[method].values())
-        if seeds and column in seeds[0] and (known := seeds[0][column].notna()).any():
+        if seeds and column in seeds[0] and (known := _with_contexts(seeds[0], column)).any():
             counts = np.ones(known.sum()) if method == "cmn" else seeds[0].contexts[known]
             found = [rows[column][known.to_numpy()] for rows in seeds]
             threshold = [_TRUE * counts] * len(seeds)
@@ -170,7 +182,7 @@ def judge_claims(predictions: pd.DataFrame, assembly: pd.DataFrame) -> pd.DataFr
         if by_seed := _by_seed(nodes[nodes.method == "nmtree"]):
             findings += _on_assembly(list(by_seed.values()))
         findings += _on_perturbations(own, intact)
-        if dataset == "nested_shapes":
+        if dataset in ("nested_shapes", names.RELATIONS):
             findings += _on_explanations(intact)
         for claim, method, comparison, subset in findings:
             where = {"claim": claim, "method": method, "dataset": dataset, "subset": subset}

@@ -6,7 +6,7 @@ import hashlib
 import json
 import os
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -68,6 +68,12 @@ def atomic(path: Path) -> Iterator[Path]:
     finally:
         if scratch.exists():
             scratch.unlink()
+
+
+def check_not_an_input(output: Path, inputs: Iterable[Path]) -> None:
+    for path in inputs:
+        if output.exists() and path.expanduser().is_file() and output.samefile(path.expanduser()):
+            raise InputError(f"{output} is an input of this command. Write to another file.")
 
 
 def write_bytes(path: Path, content: bytes) -> None:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from nmtree.runtime.files import atomic
+from nmtree.runtime.files import write_text
 
 _TEXTS = (
     *("image", "expression", "expression_id", "word", "tag", "category", "true_category"),
@@ -12,7 +12,7 @@ _TEXTS = (
 )
 
 
-def write_csv(frame: pd.DataFrame, path: Path) -> None:
+def csv_text(frame: pd.DataFrame) -> str:
     """A spreadsheet would run text that starts like a formula, so such text gets an apostrophe."""
 
     def inert(value: object) -> object:
@@ -22,8 +22,11 @@ def write_csv(frame: pd.DataFrame, path: Path) -> None:
     safe = frame.rename(columns=inert)
     for column in safe.select_dtypes(exclude=["number", "bool"]):
         safe[column] = safe[column].map(inert)
-    with atomic(path) as scratch:
-        safe.to_csv(scratch, index=False)
+    return safe.to_csv(index=False, lineterminator="\n")
+
+
+def write_csv(frame: pd.DataFrame, path: Path) -> None:
+    write_text(path, csv_text(frame))
 
 
 def read_csv(path: Path) -> pd.DataFrame:

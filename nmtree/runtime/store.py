@@ -21,13 +21,16 @@ FORMAT = 1
 
 @contextmanager
 def read_hdf5(path: Path) -> Iterator[h5py.File]:
-    """Open an HDF5 file, naming it if it is damaged."""
+    """Open an HDF5 file, naming it if it is damaged.
+
+    Through a Python file, since HDF5 refuses one that this process has open with other flags.
+    """
     try:
-        with h5py.File(path, "r", locking=False) as file:
+        with path.open("rb") as raw, h5py.File(raw, "r") as file:
             yield file
+    except (FileNotFoundError, PermissionError) as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
     except (OSError, KeyError) as error:
-        if not path.exists():
-            raise InputError(f"{path} does not exist.") from error
         raise InputError(
             f"{path} is truncated or not the HDF5 file expected ({error}). "
             "If nmtree wrote it, delete it and run again."
@@ -113,12 +116,16 @@ class Store:
 
     def _scan(self) -> None:
         for shard in sorted(set(self.folder.glob("*.h5")) - self._shards):
-            with read_hdf5(shard) as file:
-                check_format(file.attrs.get("format"), FORMAT, shard)
-                keys, sizes = unpack(file["keys"][:]), file["sizes"][:]
+            self._shards.add(shard)
+            try:
+                with read_hdf5(shard) as file:
+                    version = file.attrs.get("format")
+                    keys, sizes = unpack(file["keys"][:]), file["sizes"][:]
+            except InputError:  # cut short: what it held is computed again
+                continue
+            check_format(version, FORMAT, shard)
             for key, size, stop in zip(keys, sizes.tolist(), sizes.cumsum().tolist(), strict=True):
                 self._where.setdefault(key, (shard, stop - size, stop))
-            self._shards.add(shard)
 
 
 class MemoryStore(Store):

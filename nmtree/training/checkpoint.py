@@ -3,6 +3,7 @@
 import io
 import json
 import pickle
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from nmtree.config import ONE_PASS, DataConfig, ModelConfig, Settings
 from nmtree.errors import InputError, check_format
 from nmtree.language.vocabulary import indices
 from nmtree.models.inputs import Sizes
+from nmtree.models.output import Output
 from nmtree.preparation.prepared import SYMBOLS, Prepared
 from nmtree.runtime.files import expecting, write_bytes
 from nmtree.vision.crop_categories import CategoryPredictor
@@ -106,6 +108,26 @@ class Checkpoint:
         copy.model.load_state_dict(self.model.state_dict(), strict=False)
         return copy
 
+    @property
+    def needs_labels(self) -> bool:
+        """Whether it tells regions apart by categories, and cannot predict those."""
+        is_blind = self.data_config.features == "layout" and not self.predictor
+        return is_blind and len(self.vocabularies["category"]) > 1
+
+    def on_unknown_labels(self, labels: Sequence[str], where: str) -> str | None:
+        """Without its categories such a model answers at random, and is sure of it."""
+        known = set(self.vocabularies["category"]) - {""}
+        unknown = [label for label in labels if label not in known]
+        if not (self.needs_labels and unknown):
+            return None
+        if 2 * len(unknown) > len(labels):
+            found = f", not {max(unknown)!r}" if max(unknown) else ""
+            raise InputError(
+                f"These weights need a label for each box of {where}, such as "
+                f"{', '.join(sorted(known)[:3])}{found}. In a table, call the column label."
+            )
+        return f"The model does not know the labels of {len(unknown):,} of {len(labels):,} boxes."
+
     def check_fits(self, prepared: Prepared) -> None:
         mine = self.data_config.features, self.feature_size
         theirs = prepared.about.features, prepared.about.feature_size
@@ -170,6 +192,11 @@ class Checkpoint:
         except RuntimeError as error:
             raise InputError(f"The weights in {path} do not fit its own settings.") from error
         return loaded
+
+
+def check_finite(output: Output) -> None:
+    if output.scores.isnan().any() or output.scores.isposinf().any():
+        raise InputError("The model's scores are NaN: it diverged, or its features hold NaN.")
 
 
 def _from_format_1(header: dict[str, Any], tensors: dict[str, Tensor]) -> None:

@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator
 from copy import deepcopy
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -19,9 +20,9 @@ from nmtree.preparation.prepared import Prepared
 from nmtree.runtime.device import default_device
 from nmtree.runtime.parallel import progress
 from nmtree.training.checkpoint import Checkpoint, load_state, save_state
-from nmtree.training.step import Stepper
+from nmtree.training.step import Stepper, in_pieces
 
-EVALUATION_IMAGES = 128
+_EVALUATION_IMAGES = 128
 
 
 def batches(
@@ -38,6 +39,11 @@ def batches(
     for part in np.split(rows[order], np.cumsum(np.bincount(number))[:-1]):
         if len(part):
             yield Batch(data, part, device)
+
+
+def evaluation_batches(data: Examples, rows: np.ndarray, device: torch.device) -> Iterator[Batch]:
+    for batch in batches(data, rows, _EVALUATION_IMAGES, device):
+        yield from in_pieces(batch)
 
 
 def learning_rate(config: TrainConfig, step: int, per_epoch: int, total: int) -> float:
@@ -66,7 +72,7 @@ def _validate(
 ) -> dict[str, float]:
     model.eval()
     loss = correct = 0.0
-    for batch in batches(data, rows, EVALUATION_IMAGES, device):
+    for batch in evaluation_batches(data, rows, device):
         output = model(batch)
         loss += float(losses(output, batch).sum())
         correct += float((decide(output, batch)[0] == data.target[batch.expressions]).sum())
@@ -82,6 +88,13 @@ def _usable(prepared: Prepared, split: str) -> np.ndarray:
             "candidates. Training needs train and val rows, on different photos."
         )
     return rows
+
+
+def _saved_state(path: Path) -> dict[str, Any] | None:
+    try:
+        return load_state(path)
+    except InputError:  # missing or cut short: the run starts from its beginning
+        return None
 
 
 def train(
@@ -116,8 +129,7 @@ def train(
     else:
         history.append({"epoch": 0, **_validate(model, data, val_rows, device)})
     best = deepcopy(model.state_dict())
-    if state_file.exists():
-        state = load_state(state_file)
+    if state := _saved_state(state_file):
         model.load_state_dict(state["model"])
         step.optimizer.load_state_dict(state["optimizer"])
         history, best = state["history"], state["best"]

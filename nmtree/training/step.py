@@ -1,7 +1,9 @@
 """One training step: forward, backward, and the optimizer's update."""
 
 from collections import defaultdict
+from collections.abc import Iterator, Sequence
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -11,6 +13,19 @@ from nmtree.models.batch import Batch
 from nmtree.models.loss import losses
 
 _SMALL = 50_000  # numbers; a parameter with fewer costs the optimizer more in calls than in work
+_MOST_PAIRS = 6_000_000  # words x regions x regions in one pass; RefCOCO's batches have a tenth
+
+
+def in_pieces(batch: Batch) -> Iterator[Batch]:
+    """A batch of crowded photos a few expressions at a time, so that its memory is bounded."""
+    data, rows = batch.data, np.sort(batch.expressions)
+    pairs = data.node_count[rows] * data.region_count[data.image[rows]].astype(np.int64) ** 2
+    piece = (np.cumsum(pairs) - pairs) // _MOST_PAIRS
+    if not piece[-1]:
+        yield batch
+        return
+    for own in np.split(rows, np.flatnonzero(np.diff(piece)) + 1):
+        yield Batch(data, own, batch.device)
 
 
 class _Bundle:
@@ -81,9 +96,14 @@ class Stepper:
             else torch.optim.Adam(groups, rate, (config.momentum, 0.999), fused=fused)
         )
 
-    def update(self, loss: Tensor, rate: float) -> None:
+    def _gradients(self, loss: Tensor) -> Sequence[Tensor]:
         """A parameter that the loss did not use has a gradient of zero, as fused SGD needs."""
-        gradients = iter(torch.autograd.grad(loss, self._parameters, materialize_grads=True))
+        return torch.autograd.grad(loss, self._parameters, materialize_grads=True)
+
+    def update(self, loss: Tensor, rate: float) -> None:
+        self._apply(iter(self._gradients(loss)), rate)
+
+    def _apply(self, gradients: Iterator[Tensor], rate: float) -> None:
         for bundle in self._bundles:
             bundle.take([next(gradients) for _ in bundle.parameters])
         if self.config.clip_norm:
@@ -98,8 +118,14 @@ class Stepper:
     @torch.enable_grad()
     def __call__(self, batch: Batch, rate: float) -> Tensor:
         kind = "cuda" if batch.device.type == "cuda" else "cpu"
-        with torch.autocast(kind, torch.bfloat16, enabled=self.half):
-            output = self.model(batch)
-            loss = losses(output, batch, self.strong).mean()
-        self.update(loss if output.side_loss is None else loss + output.side_loss, rate)
-        return loss.detach()
+        parts, total = [], list[Tensor]()
+        for piece in in_pieces(batch):
+            with torch.autocast(kind, torch.bfloat16, enabled=self.half):
+                output = self.model(piece)
+                parts.append(losses(output, piece, self.strong).sum() / len(batch))
+            side = 0 if output.side_loss is None else output.side_loss * len(piece) / len(batch)
+            own = self._gradients(parts[-1] + side)
+            total = [a + b for a, b in zip(total, own, strict=True)] if total else list(own)
+            parts[-1] = parts[-1].detach()
+        self._apply(iter(total), rate)
+        return torch.stack(parts).sum()

@@ -13,8 +13,9 @@ from nmtree.data.photos import pixels
 from nmtree.data.records import Scene
 from nmtree.errors import unknown
 from nmtree.runtime.store import Store
-from nmtree.vision import cnn
+from nmtree.vision import cnn, image_text
 from nmtree.vision.encoders import Encoders
+from nmtree.vision.hub import timm_model
 
 _THUMBNAIL = 10, 10
 
@@ -45,6 +46,14 @@ def _distinct_crops(scenes: Sequence[Scene], shrink: bool) -> tuple[list[Image.I
                 crop = Image.fromarray(part)
                 crops.append(crop.resize(_THUMBNAIL, Image.Resampling.BOX) if shrink else crop)
     return crops, np.array(rows, np.int32)
+
+
+def load_network(name: str, config: DataConfig) -> None:
+    """Raises an InputError if the network behind these features cannot be had."""
+    if name == "siglip" or name.startswith("hf:"):
+        image_text.load(config.image_text if name == "siglip" else name[3:])
+    else:
+        timm_model(NETWORKS.get(name, name.removeprefix("timm:")))
 
 
 def describe(

@@ -74,7 +74,7 @@ def announce_downloads(*names: str) -> None:
         print(f"Downloading {sum(sizes.values()):.1f} GB, once: {each}.", file=sys.stderr)
 
 
-def _has_fast_bfloat16(device: torch.device) -> bool:
+def has_fast_bfloat16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
     return torch.cpu._is_avx512_bf16_supported()
@@ -92,7 +92,7 @@ def _load(name: str, commit: str, classes: tuple[str, str], half: bool) -> tuple
         transformers.logging.enable_progress_bar()
     source = str(Path(name).expanduser()) if is_folder else name
     options = {} if is_folder else {"revision": commit}
-    dtype = torch.bfloat16 if half and _has_fast_bfloat16(device) else torch.float32
+    dtype = torch.bfloat16 if half and has_fast_bfloat16(device) else torch.float32
     model_class, processor_class = (getattr(transformers, each) for each in classes)
     with _loading(name):
         model, found = model_class.from_pretrained(

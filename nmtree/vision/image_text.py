@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import batched
+from typing import Any
 
 import numpy as np
 import torch
@@ -9,15 +10,23 @@ from PIL import Image
 from torch.nn.functional import normalize
 
 from nmtree.data.photos import crop
+from nmtree.errors import InputError
 from nmtree.vision.hub import hub_model
 
 _BATCH = 16
 
 
+def load(name: str, half: bool = False) -> tuple[Any, Any]:
+    model, processor = hub_model(name, "AutoModel", "AutoProcessor", half)
+    if not hasattr(model, "get_image_features"):
+        raise InputError(f"{name} is a {type(model).__name__}, not an image-text model.")
+    return model, processor
+
+
 @torch.inference_mode()
 def embed_crops(name: str, image: Image.Image, boxes: np.ndarray) -> np.ndarray:
     """Unit vectors (K, D), in half precision as they are cached."""
-    model, processor = hub_model(name, "AutoModel", "AutoProcessor")
+    model, processor = load(name)
     vectors = []
     for part in batched(boxes, _BATCH):
         crops = [crop(image, box) for box in part]
@@ -29,7 +38,7 @@ def embed_crops(name: str, image: Image.Image, boxes: np.ndarray) -> np.ndarray:
 @torch.inference_mode()
 def embed_texts(name: str, texts: Sequence[str], half: bool = False) -> np.ndarray:
     """Unit vectors (T, D). SigLIP was trained on texts padded to full length, and needs it."""
-    model, processor = hub_model(name, "AutoModel", "AutoProcessor", half)
+    model, processor = load(name, half)
     length = model.config.text_config.max_position_embeddings
     vectors = []
     for part in batched(texts, 2 * _BATCH):

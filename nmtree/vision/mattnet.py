@@ -1,5 +1,6 @@
 """Importing MAttNet's feature files, whose rows are matched to regions by id."""
 
+import glob
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -19,7 +20,9 @@ def locate(root: Path | None, dataset: str) -> dict[str, Path]:
     if root is None or dataset not in ARCHIVES:
         return {}
     folder = "_".join(ARCHIVES[dataset])
-    paths = sorted((root / "mattnet").glob(f"**/{folder}/**/*"))
+    # Unlike `Path.glob`, this follows links, which is how people bring such large files in.
+    names = glob.glob(f"**/{folder}/**/*", root_dir=root / "mattnet", recursive=True)
+    paths = [root / "mattnet" / name for name in sorted(names)]
     found = {name: path for name in _FILES for path in paths if path.name.endswith(name)}
     return found if {"data.json", "ann_feats.h5"} <= set(found) else {}
 

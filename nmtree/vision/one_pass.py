@@ -18,7 +18,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from nmtree.errors import InputError
-from nmtree.vision.hub import hub_model
+from nmtree.vision import image_text
 
 # Three ways to pool, on the whole photo and then on its tiles: with the head's own attention,
 # evenly, and evenly without the patches that smaller boxes cover.
@@ -28,7 +28,7 @@ _DISCOUNT = 0.9  # of a patch that a smaller box covers
 
 
 def _model(name: str) -> tuple[Any, Any]:
-    model, processor = hub_model(name, "AutoModel", "AutoProcessor", half=True)
+    model, processor = image_text.load(name, half=True)
     if not hasattr(getattr(model.vision_model, "head", None), "probe"):
         raise InputError(f"{name} has no attention-pooling head, as SigLIP's models do.")
     return model, processor

@@ -1,0 +1,62 @@
+"""Measuring what only `nmtree.ground` does: saying that a thing is absent, and finding several."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import pandas as pd
+
+from nmtree.data import family, probes
+from nmtree.data.catalog import read_family
+from nmtree.data.records import Scene, box_iou
+from nmtree.grounding import inference
+from nmtree.preparation.spec import Spec
+from nmtree.runtime.files import digest
+from nmtree.runtime.parallel import progress
+from nmtree.training.checkpoint import Checkpoint
+from nmtree.vision.encoders import Encoders
+
+COLUMNS = ["kind", "regions", "image", "expression", "present", "found", "correct"]
+
+
+def evaluation_photos(spec: Spec, count: int) -> list[Scene]:
+    """A fixed draw of the photos that a RefCOCO dataset evaluates on."""
+    assert spec.root is not None
+    sources = list(read_family(spec.root).values())
+    evaluated = family.evaluated_images(sources)
+    scenes: dict[str, Scene] = {}
+    for scene in (scene for source in sources for scene in source.scenes):
+        if scene.picture and scene.id in evaluated:
+            scenes.setdefault(scene.id, scene)
+    return sorted(scenes.values(), key=lambda scene: digest(scene.id))[:count]
+
+
+def _rows(
+    checkpoint: Checkpoint, scene: Scene, categories: list[str], detector: str
+) -> Iterator[dict[str, Any]]:
+    encoders, truth = Encoders(), scene.regions.boxes
+    detected = replace(scene, regions=inference.detect(checkpoint, scene, detector, encoders))
+    asked = [("det", detected, probe) for probe in probes.for_presence(scene, categories)]
+    for probe in probes.for_plurals(scene):
+        asked += [("gt", scene, probe), ("gt_boxes", scene.without_categories(), probe)]
+    for regions, seen, probe in asked:
+        question = inference.ask(checkpoint, seen, probe.text, regions != "det", encoders)
+        answer = question and question.answer()
+        indices = answer.indices if answer else ()
+        correct = set(indices) == set(probe.regions)
+        if question and answer and regions == "det" and probe.regions:
+            box = question.scene.regions.boxes[[answer.trace.index]]
+            correct = bool(box_iou(box, truth[list(probe.regions)]).max() >= 0.5)
+        values = probe.kind, regions, scene.id, probe.text, bool(probe.regions), bool(indices)
+        yield dict(zip(COLUMNS, (*values, correct), strict=True))
+
+
+def probe(checkpoint: Checkpoint, scenes: Sequence[Scene], detector: str) -> pd.DataFrame:
+    """Presence is asked on detected boxes, and plurals on true ones."""
+    categories = [name for scene in scenes for name in sorted(set(scene.regions.categories))]
+    rows = [
+        row
+        for scene in progress(scenes, "probes")
+        for row in _rows(checkpoint, scene, categories, detector)
+    ]
+    return pd.DataFrame(rows, columns=COLUMNS)

@@ -1,0 +1,177 @@
+"""A trace as the steps that a reader follows. The page, the figure and the text all show this."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from PIL import Image
+
+from nmtree.explanation.trace import Node, Trace
+
+_SHOWN_CANDIDATES = 3
+_FLAT = 1.5  # a word whose best region is less than this much likelier than its worst adds nothing
+
+
+@dataclass(frozen=True)
+class Step:
+    """A node of the tree, with the words that add nothing of their own folded into it."""
+
+    nodes: tuple[int, ...]  # in the order of the words
+    phrase: str
+    module: str
+    depth: int
+    parent: int  # among the steps; -1 at the root
+    scores: np.ndarray  # a probability for each region
+    region: int  # the one that it stands for
+    context: int | None  # a Comp's
+    is_flat: bool  # it tells no region from another
+
+    @property
+    def probability(self) -> float:
+        return float(self.scores[self.region])
+
+
+def _is_flat(scores: Sequence[float]) -> bool:
+    return len(scores) > 1 and max(scores) < _FLAT * min(scores)
+
+
+def _is_folded(node: Node, nodes: Sequence[Node]) -> bool:
+    if node.parent < 0 or node.module == "Comp":
+        return False
+    if any(each.members for each in nodes):  # a tree of phrases
+        return node.phrase is None
+    is_leaf = all(nodes[each.parent] is not node for each in nodes if each.parent >= 0)
+    if node.module == "Sum":  # Eq. 11 passes its children on, and drops its own word
+        return node.appearance is None
+    return is_leaf and _is_flat(node.scores or [])
+
+
+@dataclass(frozen=True, eq=False)
+class View:
+    title: str
+    image: Image.Image
+    boxes: np.ndarray
+    categories: Sequence[str]
+    trace: Trace | None = None
+    indices: Sequence[int] = ()  # the regions meant
+    warning: str | None = None
+    top_down: bool = True  # show what each phrase stands for, where the model can say
+    truth: np.ndarray | None = None  # the true box, where it is known
+    answer_mask: np.ndarray | None = None
+    true_mask: np.ndarray | None = None
+
+    def _scores(self, node: Node) -> np.ndarray:
+        """A noun shows what it stands for given the whole, and a link what it says by itself."""
+        assert self.trace is not None
+        in_phrases = any(each.members for each in self.trace.nodes)
+        stands_for = node.label == "pobj" and self.trace.nodes[node.parent].module == "Comp"
+        if self.top_down and node.belief and (stands_for or not in_phrases):
+            return np.array(node.belief)
+        if node.parent < 0:
+            return np.array(self.trace.scores)
+        scores = np.array(node.scores)
+        above = node
+        while in_phrases and not stands_for and above.parent >= 0:  # among its noun's kind only
+            above = self.trace.nodes[above.parent]
+            if above.members and (
+                above.parent < 0 or self.trace.nodes[above.parent].module == "Comp"
+            ):
+                kinds = {self.categories[n] for n, share in enumerate(above.members) if share > 0.5}
+                scores = (scores + 1e-30) * [name in kinds for name in self.categories]
+                return scores / scores.sum()
+        return scores
+
+    @cached_property
+    def steps(self) -> list[Step]:
+        """From the root down, each before its children. There are none without a tree."""
+        nodes = self.trace.nodes if self.trace else []
+        if not nodes or nodes[0].module is None:
+            return []
+        heads = list(range(len(nodes)))
+        folded = [_is_folded(node, nodes) for node in nodes]
+        for number in heads.copy():
+            while folded[heads[number]]:
+                heads[number] = nodes[heads[number]].parent
+        steps: list[Step] = []
+        waiting = [(next(n for n, node in enumerate(nodes) if node.parent < 0), -1)]
+        while waiting:
+            head, parent = waiting.pop()
+            node, own = nodes[head], tuple(n for n, its in enumerate(heads) if its == head)
+            below = [
+                n
+                for n, each in enumerate(nodes)
+                if not folded[n] and each.parent >= 0 and heads[each.parent] == head
+            ]
+            scores, context = self._scores(node), None
+            if node.context:
+                beliefs = [nodes[n].belief for n in below if nodes[n].belief and self.top_down]
+                context = int(np.argmax(beliefs[0] if beliefs else node.context))  # type: ignore[arg-type]
+            step = Step(
+                nodes=own,
+                phrase=" ".join(nodes[n].word for n in own),
+                module=node.module or "",
+                depth=steps[parent].depth + 1 if steps else 0,
+                parent=parent,
+                scores=scores,
+                region=int(scores.argmax()),
+                context=context,
+                is_flat=parent >= 0 and _is_flat(scores[scores > 0].tolist()),
+            )
+            waiting += [(child, len(steps)) for child in reversed(below)]
+            steps.append(step)
+        return steps
+
+    @cached_property
+    def candidates(self) -> list[int]:
+        """The regions meant, then the next best that have any chance."""
+        if self.trace is None:
+            return []
+        scores = self.trace.scores
+        best = [
+            n for n in np.argsort(scores)[::-1][:_SHOWN_CANDIDATES].tolist() if scores[n] >= 0.01
+        ]
+        return list(dict.fromkeys([*self.indices, self.trace.index, *best]))
+
+    @cached_property
+    def numbers(self) -> dict[int, int]:
+        """Every region that is spoken of has a number from 1: the candidates, then the others."""
+        others = [
+            r for s in self.steps if not s.is_flat for r in (s.region, s.context) if r is not None
+        ]
+        if self.trace and self.trace.object is not None:
+            others.append(self.trace.object)
+        return {region: n for n, region in enumerate(dict.fromkeys([*self.candidates, *others]), 1)}
+
+    def name(self, region: int) -> str:
+        """ "#2 chair"."""
+        return f"#{self.numbers[region]} {self.categories[region]}".strip()
+
+    def finding(self, step: Step) -> str:
+        """What a step found, and how sure it was."""
+        if step.is_flat:
+            return "fits all alike"
+        if step.parent < 0 and len(self.indices) > 1:
+            return f"{len(self.indices)} regions"
+        found = f"{self.name(step.region)}, {step.probability:.0%}"
+        return found if step.context is None else f"{self.name(step.context)} \u2192 {found}"
+
+    @property
+    def verdict(self) -> str:
+        if self.trace is None:
+            return self.warning or ""
+        best = f"{self.name(self.trace.index)}, {self.trace.scores[self.trace.index]:.0%}"
+        if len(self.indices) > 1:
+            return f"Found {len(self.indices)}: {', '.join(map(self.name, self.indices))}"
+        return f"Found: {best}" if self.indices else f"{self.warning} Best guess: {best}"
+
+    @property
+    def remarks(self) -> list[str]:
+        nodes = self.trace.nodes if self.trace else []
+        unknown = dict.fromkeys(node.word for node in nodes if not node.known)
+        found = [self.warning] if self.warning and self.indices else []
+        return (
+            [*found, f"Words that the model does not know: {', '.join(unknown)}"]
+            if unknown
+            else found
+        )

@@ -1,0 +1,73 @@
+"""The regions for one expression: a detector's, and those found for the expression's own nouns."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torchvision.ops import nms
+
+from nmtree.config import DataConfig
+from nmtree.data.records import Regions, Scene, box_iou, share_inside
+from nmtree.language.tree import Tree
+from nmtree.plus.queries import named_categories, things_to_find
+from nmtree.vision.encoders import Encoders
+from nmtree.vision.open_vocabulary import Proposals
+
+# In the open detector's log-odds. A box must be this sure, and nearly as sure as the noun's best.
+LEAST_LOGIT, _LEAST_FOR_A_CATEGORY, _WITHIN_OF_BEST = -3.2, -1.5, 1.2
+_MOST_BOXES, _SAME_OBJECT, _DUPLICATE = 10, 0.6, 0.3
+
+
+class Candidates(NamedTuple):
+    regions: Regions  # the known ones first
+    of_nouns: dict[int, list[int]]  # by node: the regions found for a noun that names no category
+
+
+def _confident(boxes: np.ndarray, logits: np.ndarray, least: float) -> np.ndarray:
+    """The boxes (n, 4) that pass, best first, each a different object."""
+    passing = np.flatnonzero(logits >= max(least, logits.max() - _WITHIN_OF_BEST))
+    order = nms(torch.from_numpy(boxes[passing]), torch.from_numpy(logits[passing]), _DUPLICATE)
+    found = boxes[passing[order.numpy()]]
+    inside = share_inside(found, found)
+    is_nested = np.tril(np.maximum(inside, inside.T) > 0.8, -1).any(1)
+    return found[~is_nested][:_MOST_BOXES]
+
+
+def for_nouns(
+    scene: Scene, tree: Tree, config: DataConfig, encoders: Encoders, given: bool
+) -> Candidates:
+    """With `given` boxes, what is added can only be a context, so the root adds nothing."""
+    wanted, named = things_to_find(tree), named_categories(tree)
+    regions = scene.regions
+    # The detector's own categories are looked for only where it found none of them.
+    wanted = {
+        n: text for n, text in wanted.items() if not named[n] or named[n] not in regions.categories
+    }
+    if given and "" in regions.categories:  # a box without a label may be of any category
+        wanted = {node: text for node, text in wanted.items() if not named[node]}
+    if not wanted:
+        return Candidates(regions, {})
+    store, keys = encoders.proposals(config.open_detector, [scene])
+    proposals = Proposals.of(store.read(keys)[0])
+    logits = proposals.logits(encoders.queries(config.open_detector, list(wanted.values())))
+    in_pixels = proposals.boxes * np.array([scene.width, scene.height] * 2, np.float32)
+    boxes, names, added = regions.boxes, list(regions.categories), []
+    of_nouns: dict[int, list[int]] = {}
+    for (node, text), own in zip(wanted.items(), logits, strict=True):
+        for box in _confident(
+            in_pixels, own, _LEAST_FOR_A_CATEGORY if named[node] else LEAST_LOGIT
+        ):
+            overlap = box_iou(box[None], boxes)[0]
+            if overlap.max(initial=0) >= _SAME_OBJECT:
+                region = int(overlap.argmax())
+            elif given and tree.parents[node] < 0:
+                continue
+            else:
+                region, boxes = len(boxes), np.concatenate([boxes, box[None]])
+                names.append(named[node] or text)
+                added.append(region)
+            if not named[node]:
+                of_nouns.setdefault(node, []).append(region)
+    found = replace(regions, boxes=boxes, categories=tuple(names), proposed=tuple(added))
+    return Candidates(found, of_nouns)
