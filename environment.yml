@@ -27,6 +27,7 @@ dependencies:
   - requests=2.34.2
   - filelock=4.2.0
   - tqdm=4.70.1
+  - jinja2=3.1.6
   - jupyterlab=4.6.4
   - papermill=2.7.0
   - ipykernel=7.4.0

@@ -19,8 +19,9 @@ class DataConfig:
     segmenter: str = "facebook/sam-vit-base"  # empty for no masks
     image_text: str = "google/siglip-base-patch16-224"  # behind the appearance switch
     region_encoder: str = "google/siglip2-base-patch16-224"  # behind the features siglip2
-    tiles: int = 2  # it also reads the photo cut into this many tiles a side
+    tiles: int = 1  # from 2 on, it also reads the photo cut into this many tiles a side
     open_detector: str = "google/owlvit-base-patch32"  # behind the appearance of phrases
+    searched_photos: int = 0  # training photos that get its evidence; 0 for all of them
     disjoint_images: bool = False  # train on no image that has an evaluation expression
     all_photos: bool = True  # refuse to go on if some are missing
     scenes: int = 30_000  # of a generated dataset

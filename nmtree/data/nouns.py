@@ -44,6 +44,7 @@ sink book clock vase scissors toothbrush"""
 _NARROWER = {*_OTHER_NAMES["person"], "scooter", "jet", "kitten", "kitty", "puppy", "lamb", "ski"}
 _NARROWER |= {"monitor", "stove", "luggage", "mug", "purse"}
 _IRREGULAR = {"person": "people", "child": "children", "knife": "knives", "mouse": "mice"}
+_PAIRS = {"glasses", "sunglasses", "pants", "jeans", "shorts"}
 _UNCHANGED = ("sheep", "skis", "scissors", "broccoli", "luggage", "people")
 
 NAMES: dict[str, tuple[str, ...]] = {
@@ -68,16 +69,14 @@ def plural(noun: str) -> str:
 
 
 def is_plural(noun: str, tag: str) -> bool:
-    """By its tag, but for the categories' names: "skis" are one object, and a "bus" is no plural."""
+    """By its tag, but for the categories' names: "skis" are one object, and "bus" is no plural."""
     if noun in CATEGORY_OF:
         return noun == "people" or noun not in NAMES[CATEGORY_OF[noun]]
-    return tag in ("NNS", "NNPS") and noun not in (
-        "glasses",
-        "sunglasses",
-        "pants",
-        "jeans",
-        "shorts",
-    )
+    return tag in ("NNS", "NNPS") and noun not in _PAIRS
+
+
+def may_be_plural(noun: str, tag: str) -> bool:
+    return noun in _UNCHANGED or is_plural(noun, tag)
 
 
 # From a name, singular or plural, to its category.

@@ -43,7 +43,8 @@ class Study:
     Args:
         profile: "demo", "layout", "photos", "paper" or a .toml file; by default, the smallest
             that suits `dataset`.
-        dataset: a name, a DataFrame, or the path of a table or prepared file; by default, the profile's.
+        dataset: a name, a DataFrame, or the path of a table or prepared file; by default, the
+            profile's.
         method: one method; by default, the profile's.
         data: the data root; by default `NMTREE_DATA`.
         seeds: how many times to repeat each run; by default, the profile's number.

@@ -61,6 +61,7 @@ class Example:
             truth=None if np.isnan(self.true_box).any() else self.true_box,
             answer_mask=self.masks[chosen[0]] if self.masks and chosen else None,
             true_mask=self.true_mask,
+            expression_at=len(self.title) - len(self.expression),
         )
 
     def figure(self, top_down: bool = False) -> Figure:

@@ -1,4 +1,4 @@
-"""A view as a figure of a page's width: the answer, the tree as an outline, and a panel a phrase."""
+"""A view as a figure of a page's width: the answer, the tree, and a panel for each phrase."""
 
 import textwrap
 from typing import Any
@@ -61,21 +61,10 @@ class _Sheet:
             rows.append((x, y))
             room, colour = _WIDTH - _MARGIN - x, MODULE_COLOURS[step.module]
             y = self.write(x, y, step.phrase, room * 0.9, 9, 2, color=colour, weight="bold")
-            y = (
-                self.write(
-                    x + _INDENT,
-                    y,
-                    f"{step.module}: {view.finding(step)}",
-                    room - _INDENT,
-                    most=2,
-                    color=GREY,
-                )
-                + 0.03
-            )
-        if len(view.steps) > _MOST_STEPS:
-            y = self.write(
-                left, y, f"and {len(view.steps) - _MOST_STEPS} more phrases", 3, color=GREY
-            )
+            finding = f"{step.module}: {view.finding(step)}"
+            y = self.write(x + _INDENT, y, finding, room - _INDENT, most=2, color=GREY) + 0.03
+        if (hidden := len(view.steps) - _MOST_STEPS) > 0:
+            y = self.write(left, y, f"and {hidden} more phrases", 3, color=GREY)
         return y
 
     def figure(self, height: float) -> Figure:

@@ -1,4 +1,6 @@
-"""What the page and the figures draw alike: colours, masks, and the arrow of a Comp."""
+"""What the page and the figures draw alike: colours, masks, tags, and the arrow of a Comp."""
+
+from itertools import product
 
 import numpy as np
 from PIL import Image
@@ -25,3 +27,20 @@ def arrow_ends(context: np.ndarray, result: np.ndarray) -> tuple[np.ndarray, np.
     way = np.abs(end - start) + 1e-6
     leave, enter = (min(0.3, ((box[2:] - box[:2]) / 2 / way).min()) for box in (context, result))
     return start + leave * (end - start), end - enter * (end - start)
+
+
+def placed_tags(view: View, texts: dict[int, str], point: float) -> list[tuple[str, np.ndarray]]:
+    """Each region's text with its x, y, width and height, at the first corner of the region's box
+    where it covers no other. `point` is a typographic point, in the photo's pixels."""
+    placed: list[tuple[str, np.ndarray]] = []
+    for region, text in texts.items():
+        size = np.array([5.6 * len(text) + 3, 11.5]) * point
+        (x1, y1, x2, y2), (width, height) = view.boxes[region], size
+        xs, ys = (x1, x2 - width, x1 - width, x2), (y1 - height, y2, y1, y2 - height, y2 + height)
+        for corner in product(xs, ys):
+            at = np.clip(corner, 0, np.maximum(view.image.size - size, 0))
+            covered = ((at < o[:2] + o[2:]).all() and (at + size > o[:2]).all() for _, o in placed)
+            if not any(covered):
+                placed.append((text, np.concatenate([at, size])))
+                break
+    return placed

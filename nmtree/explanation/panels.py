@@ -1,6 +1,7 @@
 """One picture with scores and boxes on it: what the figures are made of."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -8,11 +9,13 @@ from matplotlib.patches import FancyArrowPatch, Rectangle
 from matplotlib.patheffects import Normal, Stroke
 from PIL import Image
 
-from nmtree.explanation.marks import BLACK, BLUE, GREEN, GREY, RED, arrow_ends, tinted
+from nmtree.explanation.marks import BLACK, BLUE, GREEN, GREY, RED, arrow_ends, placed_tags, tinted
 from nmtree.explanation.view import Step, View
 
 TEXT_SIZE = 8  # points; nothing is smaller
-_TAG = {"facecolor": BLACK, "alpha": 0.8, "pad": 1.2, "linewidth": 0}
+_PLATE = {"facecolor": BLACK, "alpha": 0.8, "pad": 1.2, "linewidth": 0}
+_TAG: Any = {"color": "white", "ha": "center", "va": "center", "bbox": _PLATE, "zorder": 5}
+_ARROW: Any = {"arrowstyle": "-|>", "mutation_scale": 9, "shrinkA": 0, "shrinkB": 0, "zorder": 4}
 
 
 def _shrunk(view: View, side: int) -> Image.Image:
@@ -45,36 +48,9 @@ def box(
 
 
 def tags(axes: Axes, view: View, texts: dict[int, str]) -> None:
-    """Each by its region's box, at the first corner where it covers no other tag."""
-    inches = axes.get_position().width * axes.get_figure(root=True).get_figwidth()  # type: ignore[union-attr]
-    point, taken = view.image.width / (72 * inches), list[np.ndarray]()
-    for region, text in texts.items():
-        size = np.array([5.6 * len(text) + 3, 11.5]) * point
-        x1, y1, x2, y2 = view.boxes[region]
-        xs, ys = (
-            (x1, x2 - size[0], x1 - size[0], x2),
-            (y1 - size[1], y2, y1, y2 - size[1], y2 + size[1]),
-        )
-        places = [np.clip([x, y], 0, np.maximum(view.image.size - size, 0)) for x in xs for y in ys]
-        free = (
-            p
-            for p in places
-            if not any((p < o[2:]).all() and (p + size > o[:2]).all() for o in taken)
-        )
-        if (place := next(free, None)) is not None:
-            taken.append(np.concatenate([place, place + size]))
-            x, y = place + size / 2
-            axes.text(
-                x,
-                y,
-                text,
-                size=TEXT_SIZE,
-                color="white",
-                ha="center",
-                va="center",
-                bbox=_TAG,
-                zorder=5,
-            )
+    inches = axes.bbox.width / axes.figure.dpi
+    for text, (x, y, width, height) in placed_tags(view, texts, view.image.width / (72 * inches)):
+        axes.text(x + width / 2, y + height / 2, text, size=TEXT_SIZE, **_TAG)
 
 
 def lit(axes: Axes, view: View, light: Sequence[float] | np.ndarray) -> None:
@@ -90,31 +66,18 @@ def lit(axes: Axes, view: View, light: Sequence[float] | np.ndarray) -> None:
 
 def step(axes: Axes, view: View, shown: Step) -> None:
     """A Comp's context is framed in blue, and joined to its result by an arrow."""
-    light = shown.scores / shown.scores.max()
-    if shown.context is not None:
-        light[shown.context] = 1
-    lit(axes, view, light)
+    lit(axes, view, view.light(shown))
     if shown.is_flat:
         return
-    regions = [shown.region]
     if shown.context is not None:
-        regions.append(shown.context)
         box(axes, view.boxes[shown.context], BLUE, width=1.2)
         start, end = map(tuple, arrow_ends(view.boxes[shown.context], view.boxes[shown.region]))
-        arrow = FancyArrowPatch(
-            start,
-            end,
-            arrowstyle="-|>",
-            mutation_scale=9,
-            color=BLACK,
-            shrinkA=0,
-            shrinkB=0,
-            zorder=4,
-        )
+        arrow = FancyArrowPatch(start, end, color=BLACK, **_ARROW)
         arrow.set_path_effects([Stroke(linewidth=2.6, foreground="white"), Normal()])
         axes.add_patch(arrow)
-    box(axes, view.boxes[shown.region], RED, width=1.2)
-    tags(axes, view, {region: f"#{view.numbers[region]}" for region in regions})
+    for region in view.regions_of(shown):
+        box(axes, view.boxes[region], RED, width=1.2)
+    tags(axes, view, {region: f"#{view.numbers[region]}" for region in view.tags_of(shown)})
 
 
 def answer(axes: Axes, view: View, numbered: bool = True) -> None:
@@ -122,9 +85,7 @@ def answer(axes: Axes, view: View, numbered: bool = True) -> None:
     _show(axes, view, np.asarray(tinted(view, _shrunk(view, 800))))
     texts = {region: str(region) for region in range(len(view.boxes))}
     if view.trace:
-        texts = {region: f"#{number}" for region, number in view.numbers.items() if numbered}
-        for region in view.candidates if numbered and len(view.indices) < 2 else ():
-            texts[region] += f" {view.trace.scores[region]:.0%}"
+        texts = view.tags if numbered else {}
     for region in set(texts) - set(view.indices):
         box(axes, view.boxes[region], "white", width=0.2)
     if view.truth is not None:  # a little larger, so that a right answer shows both

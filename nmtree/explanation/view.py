@@ -60,6 +60,7 @@ class View:
     truth: np.ndarray | None = None  # the true box, where it is known
     answer_mask: np.ndarray | None = None
     true_mask: np.ndarray | None = None
+    expression_at: int = 0  # where the expression starts in the title
 
     def _scores(self, node: Node) -> np.ndarray:
         """A noun shows what it stands for given the whole, and a link what it says by itself."""
@@ -142,6 +143,33 @@ class View:
         if self.trace and self.trace.object is not None:
             others.append(self.trace.object)
         return {region: n for n, region in enumerate(dict.fromkeys([*self.candidates, *others]), 1)}
+
+    @property
+    def tags(self) -> dict[int, str]:
+        """What is written on the photo: numbers, and for one answer the candidates' chances."""
+        tags = {region: f"#{number}" for region, number in self.numbers.items()}
+        if self.trace and len(self.indices) < 2:
+            for region in self.candidates:
+                tags[region] += f" {self.trace.scores[region]:.0%}"
+        return tags
+
+    def regions_of(self, step: Step) -> Sequence[int]:
+        """The one that it stands for, or at the root of a plural all of them."""
+        return self.indices if step.parent < 0 and len(self.indices) > 1 else [step.region]
+
+    def tags_of(self, step: Step) -> dict[int, str]:
+        tags = {region: f"#{self.numbers[region]}" for region in self.regions_of(step)}
+        if len(tags) == 1:
+            tags[step.region] += f" {step.probability:.0%}"
+        if step.context is not None:
+            tags.setdefault(step.context, f"#{self.numbers[step.context]} context")
+        return tags
+
+    def light(self, step: Step) -> np.ndarray:
+        """How brightly a step shows each region, from 0 to 1."""
+        light = step.scores / step.scores.max()
+        light[[*self.regions_of(step), *([] if step.context is None else [step.context])]] = 1
+        return light
 
     def name(self, region: int) -> str:
         """ "#2 chair"."""

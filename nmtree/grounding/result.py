@@ -29,9 +29,7 @@ class Grounding:
     labels: tuple[str, ...] = field(repr=False)  # as the model saw them
     trace: Trace | None = field(repr=False)  # its lists go on over `context_boxes`
     warning: str | None  # why it is not `found`
-    mask: np.ndarray | None = field(
-        repr=False
-    )  # (H, W) of bool over all of `indices`, if asked for
+    mask: np.ndarray | None = field(repr=False)  # (H, W) over all of `indices`, if asked for
     _image: Image.Image = field(repr=False)
     indices: tuple[int, ...] = ()  # every region meant: several for a plural, none if not found
     masks: tuple[np.ndarray, ...] = field(default=(), repr=False)  # one for each of `indices`
@@ -74,9 +72,9 @@ class Grounding:
 
     def to_html(self) -> str:
         """A page on which pointing at a word lights its regions. It needs no network or script."""
-        from nmtree.explanation.page import as_page
+        from nmtree.explanation.page import as_html
 
-        return as_page(self._view())
+        return as_html(self._view(), standalone=True)
 
     def figure(self) -> "Figure":
         """The answer and the reasoning behind it, as a matplotlib figure."""
@@ -97,9 +95,9 @@ class Grounding:
             save_figure(self.figure(), path)
 
     def _repr_html_(self) -> str:
-        from nmtree.explanation.page import as_fragment
+        from nmtree.explanation.page import as_html
 
-        return as_fragment(self._view())
+        return as_html(self._view())
 
     def _repr_png_(self) -> bytes:
         from nmtree.explanation.style import png

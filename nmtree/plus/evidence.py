@@ -1,6 +1,7 @@
 """How well each region of a photo fits each phrase, by two frozen models."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import batched
 from typing import NamedTuple
 
@@ -15,18 +16,8 @@ from nmtree.vision.encoders import Encoders
 from nmtree.vision.open_vocabulary import Proposals
 
 # Some regions score high for any text. We subtract part of their mean similarity to these.
-_GENERIC = (
-    *(
-        "left one",
-        "right one",
-        "middle one",
-        "one in front",
-        "one in back",
-        "person",
-        "white thing",
-    ),
-    *("part of something", "blurry thing", "closest one", "dark thing", "object"),
-)
+_GENERIC = """left one, right one, middle one, one in front, one in back, person, white thing, part
+of something, blurry thing, closest one, dark thing, object""".replace("\n", " ").split(", ")
 _GENERIC_SHARE = 0.7
 _COSINE_UNIT = 30.0  # cosines differ by hundredths, and the model's inputs should be of order one
 _OVERLAP_POWER = 6.0  # a detector's box counts for a region by this power of their overlap
@@ -68,9 +59,20 @@ class _TextVectors:
         return np.concatenate([_COSINE_UNIT * cosines, detected], axis=2).astype(np.float16)
 
 
+def _searched(scenes: Sequence[Scene], most: int) -> list[Scene]:
+    """Without the photos of all but the first `most` images that are only learned from.
+
+    Few weights read the evidence, so they need few photos, and it is the dearest step.
+    """
+    learning = (s for s in scenes if s.picture and all(e.split == "train" for e in s.expressions))
+    left_out = set(list(dict.fromkeys(scene.id for scene in learning))[most:]) if most else set()
+    return [replace(scene, picture=None) if scene.id in left_out else scene for scene in scenes]
+
+
 def gather(
     scenes: Sequence[Scene], trees: Sequence[Tree], config: DataConfig, encoders: Encoders
 ) -> Gathered:
+    scenes = _searched(scenes, config.searched_photos)
     regions, region_keys = encoders.regions(config.region_encoder, config.tiles, scenes)
     proposals, proposal_keys = encoders.proposals(config.open_detector, scenes)
     keys = [key for key, scene in zip(region_keys, scenes, strict=True) for _ in scene.expressions]

@@ -10,17 +10,17 @@ phrase means is learned.
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from nmtree.data.nouns import CATEGORY_OF
+from nmtree.data.nouns import CATEGORY_OF, may_be_plural
 from nmtree.language import parse
 from nmtree.language.tree import Tree
 from nmtree.plus.phrases import NEGATION
-from nmtree.plus.words import DISTANCES, Kind, Word, classified, tagged
+from nmtree.plus.words import COUNTS, DISTANCES, Kind, Word, classified, tagged
 from nmtree.runtime.store import Store, pack, unpack
 
 VERSION = 1  # of the trees, and of the texts that their phrases are looked for by
 _TAGS_VERSION = 1
-# Dependency labels of the words that are no heads: those on looks, and those on place or rank.
-DESCRIBING, PLACING = "dep", "advmod"
+# Dependency labels of the words that are no heads: on looks, on place or rank, and on how many.
+DESCRIBING, PLACING, COUNTING = "dep", "advmod", "nummod"
 
 _CONTENT = (Kind.NOUN, Kind.MODIFIER)
 _GOVERNED = {"of", "to", "from", "than"}  # they go on with the word before: "left of", "next to"
@@ -63,6 +63,10 @@ class _Phrase:
     @property
     def category(self) -> str | None:
         return CATEGORY_OF.get(" ".join(self.texts[-2:])) or CATEGORY_OF.get(self.head.text)
+
+    def counts(self, word: Word) -> bool:
+        """Whether the word says how many, as in "two cups" but not in "two story bus"."""
+        return word.text in COUNTS and self.is_noun and may_be_plural(*self.head[:2])
 
 
 def _run(words: Sequence[Word], start: int, *kinds: Kind) -> int:
@@ -217,12 +221,15 @@ def _attach(segments: list[_Phrase | Word]) -> _Phrase:
         if isinstance(segment, Word):
             joint = segment
             continue
-        if not segment.is_noun:
+        is_owned = joint is not None and joint.kind is Kind.POSSESSIVE
+        if is_owned and not segment.is_noun and link and link is noun.parent:
+            link.words += segment.words  # "to the man's left" is to the left of the man
+        elif not segment.is_noun:
             host = _host(noun, segment)
             if joint:  # "and" repeats the latest link's noun, and a comma goes back to the root
                 host = root if joint.text in ",;" or not link or not link.parent else link.parent
             link, noun = host.hang(segment), host
-        elif joint and joint.kind is Kind.POSSESSIVE:  # "the man's hat" is the hat of the man
+        elif joint and is_owned:  # "the man's hat" is the hat of the man
             owner = _Phrase(True, noun.words)
             noun.words = segment.words
             noun.hang(_Phrase(False, [joint])).hang(owner)
@@ -248,7 +255,7 @@ def _split_off_attributes(noun: _Phrase) -> None:
     if " ".join(word.text for word in name) not in CATEGORY_OF:
         name = name[-1:]
     kinds = (*_CONTENT, Kind.VERB, Kind.CONJUNCTION)
-    attributes = [word for word in noun.words if word.kind in kinds and word not in name]
+    attributes = [w for w in noun.words if w.kind in kinds and w not in name and not noun.counts(w)]
     bare = [c for c in noun.children if c.texts in (["not"], ["non"]) and not c.children]
     if bare and len(noun.words) > len(name):  # "not the left man"
         bare[0].words += [word for word in noun.words if word not in name]
@@ -256,6 +263,20 @@ def _split_off_attributes(noun: _Phrase) -> None:
     elif attributes:
         noun.words = [word for word in noun.words if word not in attributes]
         noun.hang(_Phrase(False, attributes))
+
+
+def _turn_relative_clause(noun: _Phrase) -> None:
+    """In "the horse the woman is riding", the link is the horse's, and the woman is its object."""
+    above, leading = _above(noun), noun.parent
+    if not (above and leading and noun.category and noun.children):
+        return
+    link = noun.children[-1]
+    is_open = not link.children and link.words[-1].kind in (Kind.VERB, Kind.PREPOSITION)
+    is_fronted = leading is above or all(word.kind is Kind.HELPER for word in leading.words)
+    if is_open and is_fronted and not link.is_noun and link.words[0].kind is Kind.HELPER:
+        noun.children.remove(link)
+        above.children.remove(noun if leading is above else leading)
+        above.hang(link).hang(noun)
 
 
 def _descendants(phrase: _Phrase) -> list[_Phrase]:
@@ -270,6 +291,8 @@ def _dependency(word: Word, phrase: _Phrase) -> str:
         if not phrase.is_noun:
             return "amod" if word.kind in _CONTENT else "prep"
         return "ROOT" if phrase.parent is None else "appos" if phrase.parent.is_noun else "pobj"
+    if phrase.counts(word):
+        return COUNTING
     return PLACING if word.kind is Kind.PLACE else DESCRIBING
 
 
@@ -280,6 +303,7 @@ def build_tree(words: Sequence[Word]) -> Tree:
     root = _attach(segments)
     for phrase in _descendants(root):
         if phrase.is_noun:
+            _turn_relative_clause(phrase)
             _split_off_attributes(phrase)
     owner = {word: phrase for phrase in _descendants(root) for word in phrase.words}
     kept = sorted(owner, key=lambda word: word.start)

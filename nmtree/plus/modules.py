@@ -65,31 +65,27 @@ class Relate(nn.Module):
 class Count(nn.Module):
     """Superlatives and ordinals: a score for each region's rank among the noun's members.
 
-    Region i's rank in an order is sum_j member[j] [j is before i]. A phrase chooses the order and
-    its direction, and separately what each rank is worth, so "third" and "from the top" combine.
+    Region i's rank in an order is sum_j member[j] [j is before i]. A phrase says what each rank in
+    each order is worth, from either end. Were it to choose one order by a softmax, training would
+    settle on the first order that helps at all.
     """
 
-    _RANKS = 6
+    _RANKS = 5
 
     def __init__(self, size: int) -> None:
         super().__init__()
-        self.order = nn.Linear(size, 2 * (ORDERS + 2))
-        self.worth = nn.Linear(size, self._RANKS + 2)
-        self.middle = nn.Linear(size, ORDERS + 2)
+        orders = ORDERS + 2
+        self.worth = _layer(size, *[0.0] * (2 * orders * (self._RANKS + 1) + orders))
 
     def forward(self, z: Tensor, members: Tensor, ranks: Tensor, regions: Ragged) -> Tensor:
         """`ranks` (P, ORDERS + 2) are among `members`, and both lie on `regions`."""
         rivals = (regions.by_row(regions.sum(members)) - members)[:, None]
         both_ways = torch.cat([ranks, rivals - ranks], dim=1).clamp_min(0)
-        weights = regions.by_row(self.order(z).softmax(1))
-        rank = both_ways[:, :, None]
         steps = torch.arange(self._RANKS, device=z.device)
-        is_rank = (weights[:, :, None] * (1 - (rank - steps).abs()).relu()).sum(1)
-        smooth = [(weights * f).sum(1) for f in (both_ways.log1p(), both_ways / (rivals + 0.5))]
-        basis = torch.cat([is_rank, torch.stack(smooth, dim=1)], dim=1)
+        is_rank = (1 - (both_ways[:, :, None] - steps).abs()).relu().flatten(1) * members[:, None]
         off_middle = (2 * ranks - rivals).abs() / (rivals + 1)
-        worth, middle = regions.by_row(self.worth(z)), regions.by_row(self.middle(z))
-        return 3 * (basis * worth).sum(1) + (off_middle * middle).sum(1)
+        basis = torch.cat([2 * is_rank, both_ways.log1p() / 2, off_middle], dim=1)
+        return (basis * regions.by_row(self.worth(z))).sum(1)
 
 
 def relative(scores: Tensor, log_members: Tensor, regions: Ragged) -> Tensor:

@@ -7,6 +7,7 @@ from nmtree.plus.phrases import LINK_HEADS, NEGATION, NOUN_HEADS
 from nmtree.plus.words import COLOURS, OF_A_BODY, VAGUE, Kind, listed_kind
 
 _POSITIVE = {"without": "with"}
+_SAYS_NOTHING = ("", "'s")
 
 
 def _own_words(tree: Tree, head: int) -> list[int]:
@@ -39,7 +40,9 @@ def _text(tree: Tree, nodes: list[int]) -> str:
         else tree.words[n]
         for n in nodes
     )
-    return " ".join(word for word in words if word and listed_kind(word) is not Kind.HELPER)
+    return " ".join(
+        w for w in words if w not in _SAYS_NOTHING and listed_kind(w) is not Kind.HELPER
+    )
 
 
 def _is_spatial(tree: Tree, link: int) -> bool:

@@ -40,20 +40,25 @@ def _words(text: str) -> frozenset[str]:
 
 DISTANCES = _words("next close closer closest nearer nearest far farther farthest further furthest")
 DISTANCES |= _words("adjacent away distant")
+COUNTS = {"both": 2, "two": 2, "three": 3, "four": 4, "five": 5, "six": 6, "seven": 7, "eight": 8}
+COUNTS |= {str(number): number for number in range(2, 10)}
+_ORDINALS = _words("second third fourth fifth sixth seventh 2nd 3rd 4th 5th 6th 7th")
 _DIRECTIONS = """left right top bottom middle center centre front back rear side sides hand corner
 edge end upper lower foreground background leftmost rightmost topmost bottommost uppermost lowermost
 frontmost backmost lefthand righthand central up down high higher highest low lowest halfway
 midway"""
-_ORDERS = """first second third fourth fifth sixth seventh last 1st 2nd 3rd 4th 5th 6th 7th most
-least very largest biggest smallest tiniest littlest tallest shortest widest larger bigger smaller
-taller shorter just directly immediately slightly somewhere all way extreme"""
+_ORDERS = """first 1st last most least very largest biggest smallest tiniest littlest tallest
+shortest widest larger bigger smaller taller shorter just directly immediately slightly somewhere
+all way extreme"""
 _FRAME = "picture pic image photo photograph frame scene camera us me you viewer"
 _PREPOSITIONS = """on in at of to from by with near beside besides alongside behind under underneath
 beneath below above over between among amongst around inside outside within into onto atop against
 across along toward towards than off past beyond through for"""
+_DETERMINERS = """a an the this these those some its his their her my your another any whichever
+whatever every each"""
 _LISTED = {
-    Kind.DETERMINER: _words("a an the this these those some its his their her my your another any"),
-    Kind.PLACE: DISTANCES | _words(f"{_DIRECTIONS} {_ORDERS} {_FRAME}"),
+    Kind.DETERMINER: _words(_DETERMINERS),
+    Kind.PLACE: DISTANCES | _ORDINALS | _words(f"{_DIRECTIONS} {_ORDERS} {_FRAME}"),
     Kind.PREPOSITION: _words(_PREPOSITIONS),
     Kind.HELPER: _words("who which that whose where is are was were be been being do does thats"),
     Kind.NEGATION: _words("not n't nt no non without neither nor never except"),
@@ -142,11 +147,43 @@ def tagged(texts: Sequence[str]) -> Iterator[list[tuple[str, str, int]]]:
         yield [(token.text, token.tag_, start + token.idx - len(carrier)) for token in tokens]
 
 
+def _ordinal_before_its_noun(words: Sequence[Word], at: int) -> bool:
+    """Whether this word is the preposition of "second from the left cow", or "second to last"."""
+    if not at or words[at - 1].text not in _ORDINALS or words[at].text not in ("from", "to"):
+        return False
+    if at > 1 and words[at - 2].kind in (Kind.NOUN, Kind.HELPER):
+        return False
+    rest = [word.kind for word in words[at + 1 :] if word.kind is not Kind.DETERMINER]
+    return rest[:1] == [Kind.PLACE] and rest[1:2] in ([Kind.NOUN], [Kind.MODIFIER])
+
+
+def _repeats_the_subject(words: Sequence[Word], at: int) -> bool:
+    """Whether this word is the "one" of "the cup that is not the biggest one"."""
+    before = [word.kind for word in words[:at] if word.kind not in (Kind.DETERMINER, Kind.PLACE)]
+    follows_subject = Kind.NOUN in before and before[-1] in (Kind.HELPER, Kind.NEGATION)
+    return words[at].text == "one" and follows_subject
+
+
+def _with_idioms(words: list[Word]) -> list[Word]:
+    """Some words play another part in a set phrase, or none."""
+    kept: list[Word] = []
+    for at, word in enumerate(words):
+        pair = [each.text for each in words[at : at + 2]]
+        if pair == ["other", "than"]:
+            words[at + 1] = words[at + 1]._replace(kind=Kind.DETERMINER)
+            word = words[at] = word._replace(kind=Kind.NEGATION)
+        elif _ordinal_before_its_noun(words, at):
+            word = word._replace(kind=Kind.PLACE)
+        inside_ordinal = bool(kept) and kept[-1].kind is Kind.PLACE and kept[-1].text == "from"
+        if not (word.kind is Kind.DETERMINER and inside_ordinal or _repeats_the_subject(words, at)):
+            kept.append(word)
+    return kept
+
+
 def classified(tokens: Sequence[tuple[str, str, int]]) -> list[Word]:
     words: list[Word] = []
     for number, (text, tag, start) in enumerate(tokens):
         following = tokens[number + 1][0] if number + 1 < len(tokens) else ""
-        words.append(
-            Word(text, tag, start, _kind(text, tag, words[-1].kind if words else None, following))
-        )
-    return words
+        before = words[-1].kind if words else None
+        words.append(Word(text, tag, start, _kind(text, tag, before, following)))
+    return _with_idioms(words)

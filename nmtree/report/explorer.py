@@ -4,7 +4,6 @@ All that the page shows follows from one `State`. A widget only proposes the nex
 """
 
 import functools
-import html
 import io
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -19,7 +18,7 @@ from nmtree.data.photos import read_photo
 from nmtree.data.records import Scene, check_expression
 from nmtree.errors import InputError
 from nmtree.experiment import Study
-from nmtree.explanation.page import as_fragment
+from nmtree.explanation.page import as_html, plain
 from nmtree.explanation.sketch import picture
 from nmtree.explanation.view import View
 from nmtree.grounding import inference
@@ -30,6 +29,7 @@ _LISTED = 50  # examples in the menu, around the chosen one
 _UPLOAD_LIMIT = (
     "Jupyter drops an upload over 10 MB without a word: give a larger photo by its path."
 )
+_COLUMN = '<div style="flex: 1 1 0; min-width: 0"><b>{}</b>{}</div>'
 
 type _Key = tuple[str, str, object]  # of an example in any run: its dataset, image and id
 
@@ -160,17 +160,9 @@ class _Explorer(widgets.VBox):
             return self._listed(self.state)
         photo, state = read_photo(source, name), self.state
         run = self._runs.get(state.run)
-        knows_photos = run is None or run.dataset not in names.GENERATED
-        return replace(
-            state,
-            run=state.run
-            if knows_photos and (run is None or run.features != "layout")
-            else SHIPPED,
-            photo=photo,
-            photo_name=name,
-            text=state.text or "",
-            flips=frozenset(),
-        )
+        knows_photos = run and run.dataset not in names.GENERATED and run.features != "layout"
+        model, text = state.run if knows_photos else SHIPPED, state.text or ""
+        return replace(state, run=model, photo=photo, photo_name=name, text=text, flips=frozenset())
 
     def _go(self, change: Callable[[], State]) -> None:
         if self._drawing:  # the state is setting a widget
@@ -192,7 +184,7 @@ class _Explorer(widgets.VBox):
     # Drawing a state
 
     def _say(self, text: str) -> None:
-        self.status.value = html.escape(text).replace("$", "<span>$</span>")
+        self.status.value = str(plain(text))
 
     def _own_row(self, state: State, run: str) -> Any:
         rows = self._predictions(run) if run in self._runs and not state.photo else None
@@ -273,18 +265,13 @@ class _Explorer(widgets.VBox):
             )
         if state.photo and not self._text_of(state).strip():
             scene = scene_of(state.photo)
-            self.view.value = as_fragment(
-                View(state.photo_name, state.photo, scene.regions.boxes, ())
-            )
+            self.view.value = as_html(View(state.photo_name, state.photo, scene.regions.boxes, ()))
             return self._say("Type an expression, and press Enter.")
         views = {state.run: self._view(state, state.run, sorted(state.flips))}
         if state.beside not in (_NO_MODEL, state.run):
             views[state.beside] = self._view(state, state.beside, [])
         labels = {name: label for label, name in self.run.options}
-        columns = (
-            f'<div style="flex: 1 1 0; min-width: 0"><b>{html.escape(labels[name])}</b>{as_fragment(view)}</div>'
-            for name, view in views.items()
-        )
+        columns = (_COLUMN.format(plain(labels[n]), as_html(view)) for n, view in views.items())
         self.view.value = f'<div style="display: flex; gap: 2em">{"".join(columns)}</div>'
         trace = views[state.run].trace
         nodes = trace.nodes if trace and trace.method != "nmtree_no_comp" else []

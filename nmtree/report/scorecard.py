@@ -26,8 +26,11 @@ class _Table(NamedTuple):
     title: str
     name: str
     notebook: str
-    method: str
     where: str  # a query for the one cell that stands for it
+
+    @property
+    def method(self) -> str:
+        return "cmn" if self.name.startswith("cmn") else "nmtree"
 
 
 class _Claim(NamedTuple):
@@ -35,16 +38,17 @@ class _Claim(NamedTuple):
     published: str
 
 
-_TEST_A = "dataset == 'refcoco' and split == 'testA'"
+_TEST_A = "dataset == 'refcoco' and split == 'testA' and "
+_WEAK = "variant == 'weak' and metric == 'p@1_subj'"
 _TABLES = (
-    _Table("NMTree Table 1, true boxes", "table1", "03_table1", "nmtree", f"{_TEST_A} and regions != 'det'"),
-    _Table("NMTree Table 2, detected boxes", "table2", "04_table2", "nmtree", f"{_TEST_A} and regions == 'det'"),
-    _Table("NMTree Table 3, masks", "table3", "05_table3", "nmtree", f"{_TEST_A} and metric == 'pr@0.5'"),
-    _Table("CMN Table 1, shapes", "cmn_table1", "08_cmn_shapes", "cmn", "split == 'test'"),
-    _Table("CMN Table 2, Visual Genome", "cmn_table2", "09_cmn_visual_genome", "cmn", "variant == 'weak' and metric == 'p@1_subj'"),
-    _Table("CMN Table 3, Google-Ref", "cmn_table3", "10_cmn_google_ref", "cmn", "regions != 'det'"),
-    _Table("CMN Table 4, Visual7W", "cmn_table4", "11_cmn_visual7w", "cmn", "split == 'test'"),
-)  # fmt: skip
+    _Table("NMTree Table 1, true boxes", "table1", "03_table1", _TEST_A + "regions != 'det'"),
+    _Table("NMTree Table 2, detected boxes", "table2", "04_table2", _TEST_A + "regions == 'det'"),
+    _Table("NMTree Table 3, masks", "table3", "05_table3", _TEST_A + "metric == 'pr@0.5'"),
+    _Table("CMN Table 1, shapes", "cmn_table1", "08_cmn_shapes", "split == 'test'"),
+    _Table("CMN Table 2, Visual Genome", "cmn_table2", "09_cmn_visual_genome", _WEAK),
+    _Table("CMN Table 3, Google-Ref", "cmn_table3", "10_cmn_google_ref", "regions != 'det'"),
+    _Table("CMN Table 4, Visual7W", "cmn_table4", "11_cmn_visual7w", "split == 'test'"),
+)
 _CLAIMS = (
     _Claim("The tree beats the chain", "NMTree Table 1"),
     _Claim("Learned assembly beats the rule", "NMTree Table 1"),

@@ -1,8 +1,8 @@
 """Region vectors from one pass of SigLIP 2 over a photo, however many boxes it has.
 
-The model reads the whole photo, and tiles of it for the small things. A region's vector is the
-model's own pooling head, with its attention held to the patches that the box covers, so it lies
-in the space of the model's texts.
+The model reads the whole photo and, if asked, tiles of it for the small things. A region's vector
+is the model's own pooling head, with its attention held to the patches that the box covers, so it
+lies in the space of the model's texts.
 
 Letters: K regions, P patches, V views, D features.
 """
@@ -20,10 +20,12 @@ from torch.nn.functional import normalize
 from nmtree.errors import InputError
 from nmtree.vision import image_text
 
-# Three ways to pool, on the whole photo and then on its tiles: with the head's own attention,
-# evenly, and evenly without the patches that smaller boxes cover.
+# Three ways to pool: with the head's own attention, evenly, and evenly without the patches that
+# smaller boxes cover. Each is done on the whole photo, and again on its tiles.
 VIEWS = 6
-_COVER_POWER = 2.0  # a patch counts by the square of its share inside the box
+# A patch counts by a power of its share inside the box. Without tiles, the second three views are
+# of the whole photo too, and hold to the box less tightly.
+_TIGHT, _LOOSE = 2.0, 1.0
 _DISCOUNT = 0.9  # of a patch that a smaller box covers
 
 
@@ -75,7 +77,7 @@ def _without_smaller_boxes(cover: Tensor) -> Tensor:
     return cover * (1 - _DISCOUNT * covered[torch.searchsorted(rising, area)])
 
 
-def _pool(head: Any, grid: Tensor, boxes: Tensor) -> Tensor:
+def _pool(head: Any, grid: Tensor, boxes: Tensor, power: float) -> Tensor:
     """(K, 3, D), from one grid of tokens."""
     attention, tokens = head.attention, grid.flatten(0, 1)
     weights, biases = attention.in_proj_weight.chunk(3), attention.in_proj_bias.chunk(3)
@@ -89,7 +91,7 @@ def _pool(head: Any, grid: Tensor, boxes: Tensor) -> Tensor:
     cover = _cover(boxes, len(grid))
     views = []
     for own_logits, share in ((1, cover), (0, cover), (0, _without_smaller_boxes(cover))):
-        held = own_logits * logits + _COVER_POWER * (share[:, None] + 1e-9).log()
+        held = own_logits * logits + power * (share[:, None] + 1e-12).log()
         views.append(torch.einsum("khp,phd->khd", held.softmax(2), values).flatten(1))
     pooled = attention.out_proj(torch.stack(views, dim=1))
     return normalize(pooled + head.mlp(head.layernorm(pooled)), dim=2)
@@ -99,5 +101,7 @@ def _pool(head: Any, grid: Tensor, boxes: Tensor) -> Tensor:
 def pool(name: str, grids: tuple[Tensor, Tensor], boxes: np.ndarray) -> np.ndarray:
     """Unit vectors (K, V, D) for `boxes` in fractions of the photo, in half precision as cached."""
     corners = torch.tensor(boxes, dtype=torch.float32, device=grids[0].device)
-    views = [_pool(_head(name), grid, corners) for grid in grids]
+    head, (whole, tiled) = _head(name), grids
+    second_power = _TIGHT if len(tiled) > len(whole) else _LOOSE
+    views = [_pool(head, whole, corners, _TIGHT), _pool(head, tiled, corners, second_power)]
     return torch.cat(views, dim=1).half().cpu().numpy()

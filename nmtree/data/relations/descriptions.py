@@ -20,6 +20,7 @@ class Selection:
     """The object of some rank, from 0, in an order; or the "middle" one of three or five."""
 
     order: str
+    among: int  # how many objects there are
     rank: int = 0
     negated: bool = False  # the other one of two
 
@@ -100,13 +101,13 @@ class Describer:
         side = choice([*SIDES, "left", "right"])
         if kind == "extreme":
             is_middle = count in (3, 5) and self.rng.random() < 0.25
-            return Selection("middle" if is_middle else side)
+            return Selection("middle" if is_middle else side, count)
         if kind == "size":
-            return Selection(choice(sizes))
+            return Selection(choice(sizes), count)
         if kind == "negation":
-            return Selection(choice([side, side, *sizes]), negated=True) if count == 2 else None
+            return Selection(choice([side, side, *sizes]), 2, negated=True) if count == 2 else None
         order = choice(sizes) if self.rng.random() < 0.15 else side
-        return Selection(order, self.rng.randrange(1, min(count, 5))) if count > 2 else None
+        return Selection(order, count, self.rng.randrange(1, min(count, 5))) if count > 2 else None
 
     def selected(self, kind: str) -> Description | None:
         """By an extreme, a size, an ordinal, or the negation of one."""

@@ -8,12 +8,13 @@ from random import Random
 from nmtree.data import nouns
 from nmtree.data.relations.descriptions import Description, Relation, Selection
 
-# {n} is the noun, {s} the side, and {o} the ordinal.
+# {n} is the noun, {p} its plural, {k} their number, {s} the side, and {o} the ordinal.
 _SIDEWAYS = """{n} on the {s} | {s} {n} | {s}most {n} | far {s} {n} | {n} on the far {s}
 | {n} to the {s} | {n} {is} on the {s} | {n} furthest to the {s} | {n} farthest {s}
 | {n} on the {s} side | {n} at the {s} | {n} on the {s} side of the picture | {s} most {n}
 | {n} all the way to the {s} | {n} {is} most to the {s} | {n} closest to the {s} edge
 | first {n} from the {s} | {n} {is} farthest to the {s} | {s}-hand {n}
+| last {n} on the {s} | {s}most of the {p} | {s}most of the {k} {p}
 || {n} on the {s}-hand side | {n} over on the far {s} | {n} at the extreme {s} of the photo
 | {n} {is} furthest {s} | {n} nearest the {s} side of the image"""
 _UPRIGHT = """{n} at the {s} | {s} {n} | {s}most {n} | {h} {n} | {n} on the {s} | {n} {is} {h}
@@ -30,13 +31,15 @@ _SELECTIONS = {
     | {n} {is} in the middle
     || central {n} | {n} right in the centre""",
     "largest": """largest {n} | biggest {n} | bigger {n} | larger {n} | {n} {is} the largest
-    | {n} {is} biggest
+    | {n} {is} biggest | largest of the {p} | biggest of the {k} {p}
     || very biggest {n} | {n} that looks largest""",
     "smallest": """smallest {n} | smaller {n} | tiniest {n} | {n} {is} the smallest
+    | smallest of the {p} | smallest of the {k} {p}
     || littlest {n} | {n} that looks smallest""",
 }
 _ORDINALS = """{o} {n} from the {s} | {n} {o} from the {s} | {n} {is} {o} from the {s}
 | {o} {n} on the {s} | {o} from the {s} {n} | {o} {s}most {n} | {o} {n} counting from the {s}
+| {o} of the {p} from the {s} | {o} {n} from the {s} side
 || {o} {n} starting from the {s} | {o} {n} in from the {s} side
 | {n} that comes {o} from the {s} edge"""
 _SIZE_ORDINALS = "{o} {s} {n} | {n} {is} the {o} {s} || {n} that looks {o} {s}"
@@ -75,6 +78,7 @@ _ORDINAL_WORDS = (
     ("fourth", "4th"),
     ("fifth", "5th"),
 )
+_COUNT_WORDS = ("two", "three", "four", "five", "six", "seven", "eight", "nine", "ten")
 _HEIGHTS = {"top": ("highest", "upper"), "bottom": ("lowest", "lower")}
 _MARK = "\0"  # stands before the last word of each noun, to find it again
 
@@ -109,7 +113,8 @@ class _Speaker:
             table = _SELECTIONS[order]
         highest, upper = _HEIGHTS.get(order, ("", ""))
         words = {"s": order, "o": self._ordinal(selection.rank), "h": highest, "c": upper}
-        return self._one_of(table).format(n="{n}", **{"is": "{is}"}, **words)
+        words["k"] = _COUNT_WORDS[selection.among - 2]
+        return self._one_of(table).format(n="{n}", p="{p}", **{"is": "{is}"}, **words)
 
     def _link(self, relation: Relation) -> str:
         name = relation.name
@@ -142,8 +147,9 @@ class _Speaker:
                 text = f"{superlative} {text}"
             text = f"{text} {link} {objects}"
         pronoun = "who" if thing.category == "person" else "which"
-        noun, verb = self._noun(thing.category), self.rng.choice(["that is", f"{pronoun} is"])
-        text = text.format(n=noun, **{"is": verb})
+        noun = self._noun(thing.category, plural="{p}" in text)
+        verb = self.rng.choice(["that is", f"{pronoun} is"])
+        text = text.format(n=noun, p=noun, **{"is": verb})
         if thing.indefinite:
             return f"an {text}" if text.lstrip(_MARK)[0] in "aeiou" else f"a {text}"
         return f"the {text}"
