@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from nmtree.data import family, probes
+from nmtree.data import family, names, probes
 from nmtree.data.catalog import read_family
 from nmtree.data.records import Scene, box_iou
 from nmtree.grounding import inference
@@ -20,9 +20,10 @@ COLUMNS = ["kind", "regions", "image", "expression", "present", "found", "correc
 
 
 def evaluation_photos(spec: Spec, count: int) -> list[Scene]:
-    """A fixed draw of the photos that a RefCOCO dataset evaluates on."""
+    """A fixed draw of the photos that RefCOCO, RefCOCO+ or RefCOCOg evaluates on."""
     assert spec.root is not None
-    sources = list(read_family(spec.root).values())
+    found = read_family(spec.root)
+    sources = [found[name] for name in names.JOINED if name in found]
     evaluated = family.evaluated_images(sources)
     scenes: dict[str, Scene] = {}
     for scene in (scene for source in sources for scene in source.scenes):
