@@ -37,7 +37,8 @@ FEATURES = 3072
 _FURTHER = "ground_seconds_per_further_expression"
 _COLD = (
     "import nmtree, numpy;"
-    "nmtree.ground(numpy.random.default_rng(0).random((480, 640, 3)), 'the cup', boxes=[9, 9, 99, 99])"
+    "photo = numpy.random.default_rng(0).random((480, 640, 3));"
+    "nmtree.ground(photo, 'the cup', boxes=[9, 9, 99, 99])"
 )
 
 

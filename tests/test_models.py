@@ -45,7 +45,7 @@ def rows_of(scores, batch):
 
 
 def gradients(model, scores):
-    weights = torch.linspace(-1, 2, len(scores), dtype=scores.dtype).sin()
+    weights = torch.linspace(-1, 2, len(scores), dtype=scores.dtype, device=scores.device).sin()
     return torch.autograd.grad(scores @ weights, list(model.parameters()), materialize_grads=True)
 
 

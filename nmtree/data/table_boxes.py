@@ -53,8 +53,8 @@ def check_columns(boxes: np.ndarray, sizes: np.ndarray, where: Sequence[str]) ->
     fit_as_corners = ((sides > boxes[:, :2]) & (sides <= sizes + 1)).all()
     if fit_as_corners and sticks_out.sum() >= max(2, len(boxes) / 5):
         raise InputError(
-            f"{where[int(sticks_out.argmax())]}: this box and {sticks_out.sum() - 1} more reach far "
-            "beyond their photos, but all would fit as corners. Name those x1, y1, x2, y2."
+            f"{where[int(sticks_out.argmax())]}: this box and {sticks_out.sum() - 1} more reach "
+            "far beyond their photos, but all would fit as corners. Name those x1, y1, x2, y2."
         )
     if len(boxes) > 2 and boxes.max() <= 100.5 and sizes.max(1).min() >= 200:
         return "All boxes lie in their photos' first 100 pixels. If that is percent, give pixels."

@@ -162,7 +162,8 @@ class NMTreePlus(nn.Module):
             closer = geometry.ranks_by_distance(members[at], beta[at], links)
             by_distance = by_distance.index_copy(0, at, closer)
         ranks = torch.cat([geometry.ranks(members, regions), by_distance], dim=1)
-        return self.count(state.rows(state.z, group.phrases), members, ranks, regions)
+        wanted = phrases.batch.send(phrases.rank[group.phrases])
+        return self.count(state.rows(state.z, group.phrases), wanted, members, ranks, regions)
 
     def _clauses(self, state: _Pass, depth: int) -> None:
         """Steps 2 to 5, for the nouns at one depth and their links."""

@@ -65,26 +65,26 @@ class Relate(nn.Module):
 class Count(nn.Module):
     """Superlatives and ordinals: a score for each region's rank among the noun's members.
 
-    Region i's rank in an order is sum_j member[j] [j is before i]. A phrase says what each rank in
-    each order is worth, from either end. Were it to choose one order by a softmax, training would
-    settle on the first order that helps at all.
+    Region i's rank in an order is sum_j member[j] [j is before i]. The clause's ordinal says which
+    rank is wanted, and without one it is the first. The phrase says how much each order matters,
+    from either end. Were it to choose one order by a softmax, training would settle on the first
+    order that helps at all.
     """
-
-    _RANKS = 5
 
     def __init__(self, size: int) -> None:
         super().__init__()
-        orders = ORDERS + 2
-        self.worth = _layer(size, *[0.0] * (2 * orders * (self._RANKS + 1) + orders))
+        self.worth = _layer(size, *[0.0] * (5 * (ORDERS + 2)))
 
-    def forward(self, z: Tensor, members: Tensor, ranks: Tensor, regions: Ragged) -> Tensor:
-        """`ranks` (P, ORDERS + 2) are among `members`, and both lie on `regions`."""
+    def forward(
+        self, z: Tensor, wanted: Tensor, members: Tensor, ranks: Tensor, regions: Ragged
+    ) -> Tensor:
+        """`wanted` has a rank for each phrase. `ranks` (P, ORDERS + 2) are among `members`."""
         rivals = (regions.by_row(regions.sum(members)) - members)[:, None]
         both_ways = torch.cat([ranks, rivals - ranks], dim=1).clamp_min(0)
-        steps = torch.arange(self._RANKS, device=z.device)
-        is_rank = (1 - (both_ways[:, :, None] - steps).abs()).relu().flatten(1) * members[:, None]
+        missed_by = (both_ways - regions.by_row(wanted)[:, None]).abs()
+        is_wanted = (1 - missed_by).relu() * members[:, None]
         off_middle = (2 * ranks - rivals).abs() / (rivals + 1)
-        basis = torch.cat([2 * is_rank, both_ways.log1p() / 2, off_middle], dim=1)
+        basis = torch.cat([3 * is_wanted, missed_by.log1p(), off_middle], dim=1)
         return (basis * regions.by_row(self.worth(z))).sum(1)
 
 

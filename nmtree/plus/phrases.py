@@ -17,6 +17,10 @@ from nmtree.models.ragged import Ragged, offsets, spans
 CHANNELS, VIEWS = 8, 6
 # Dependency labels: of the heads of nouns, of the heads of links, and of a negation.
 NOUN_HEADS, LINK_HEADS, NEGATION = ("ROOT", "pobj", "appos"), ("prep", "amod", "neg:prep"), "neg"
+_IN_WORDS = ["second", "third", "fourth", "fifth", "sixth", "seventh", "eighth", "ninth", "tenth"]
+_IN_FIGURES = ["2nd", "3rd", "4th", "5th", "6th", "7th", "8th", "9th", "10th"]
+# How many things come before the one that an ordinal means.
+ORDINALS = {word: n for words in (_IN_WORDS, _IN_FIGURES) for n, word in enumerate(words, 1)}
 
 
 @dataclass
@@ -28,6 +32,7 @@ class PhraseData:
     heads_noun: np.ndarray
     heads_link: np.ndarray
     negates: np.ndarray
+    ordinal: np.ndarray  # its value in ORDINALS; 0 for any other word
     named: np.ndarray  # a noun's category by its name; 0 if it names none
     context: np.ndarray  # the region that a noun means, where that is known; else -1
     # From photos; see `evidence.Gathered`
@@ -74,6 +79,10 @@ class Phrases:
         self.inner = np.flatnonzero(self.object_count)  # the links that are Sum or Comp
         # A clause is a noun with its links. Its depth counts the nouns above it.
         self.noun = np.where(self.is_noun, np.arange(len(self.heads)), self.parent)
+        self.ordinal = data.ordinal[batch.nodes]  # by node
+        of_clauses = np.zeros(len(self.heads), np.int64)
+        np.maximum.at(of_clauses, self.noun[self.of_node], self.ordinal)
+        self.rank = of_clauses[self.noun]  # the one that its clause asks for, from 0
         self.depth = np.zeros(len(self.heads), np.int64)
         above = self.parent[self.noun]
         while (above >= 0).any():

@@ -23,8 +23,9 @@ class Reader(nn.Module):
         size, self.size = 2 * config.hidden_size, 2 * config.hidden_size
         self.words = nn.Embedding(words, config.word_size).requires_grad_(False)
         self.project = nn.Linear(config.word_size, size)
-        # An unknown word, a negation, a noun's word, a link's word, that of a link with an object
-        self.roles = nn.Embedding(5, size)
+        # Stand-ins for an unknown word, a negation and an ordinal; then what is added to a noun's
+        # word, a link's word, and that of a link with an object.
+        self.roles = nn.Embedding(6, size)
         self.dropout = nn.Dropout(config.dropout)
         self.lstm = nn.LSTM(size, config.hidden_size, bidirectional=True)
         self.attend = attention(size, config.attention_size)
@@ -32,7 +33,7 @@ class Reader(nn.Module):
         self.norm = nn.LayerNorm(size)
 
     def _embed(self, phrases: Phrases) -> Tensor:
-        """(N, size). All negations look alike: `Not` applies them to what the rest means."""
+        """(N, size). Negations look alike, and so do ordinals: `Not` and `Count` apply them."""
         batch = phrases.batch
         ids, negates = batch.of_nodes(batch.data.word), batch.send(phrases.negates)[:, None]
         is_unknown = ids[:, None] == 0
@@ -41,10 +42,10 @@ class Reader(nn.Module):
         meaning = self.roles.weight[0].where(
             is_unknown, self.project(self.dropout(self.words(ids)))
         )
-        role = 2 + (~phrases.is_noun).astype(int) + (phrases.object_count > 0)
-        return self.roles.weight[1].where(negates, meaning) + self.roles(
-            batch.send(role[phrases.of_node])
-        )
+        meaning = self.roles.weight[1].where(negates, meaning)
+        meaning = self.roles.weight[2].where(batch.send(phrases.ordinal > 0)[:, None], meaning)
+        role = 3 + (~phrases.is_noun).astype(int) + (phrases.object_count > 0)
+        return meaning + self.roles(batch.send(role[phrases.of_node]))
 
     def forward(self, phrases: Phrases) -> tuple[Tensor, Tensor, Tensor]:
         """Embeddings and states, both (N, size), and the phrases' vectors (M, size)."""

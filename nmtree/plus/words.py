@@ -12,6 +12,7 @@ from typing import NamedTuple
 from nmtree.data.nouns import CATEGORY_OF
 from nmtree.data.records import check_expression
 from nmtree.language.parse import normalise, pipeline
+from nmtree.plus.phrases import ORDINALS
 
 
 class Kind(Enum):
@@ -42,7 +43,6 @@ DISTANCES = _words("next close closer closest nearer nearest far farther farthes
 DISTANCES |= _words("adjacent away distant")
 COUNTS = {"both": 2, "two": 2, "three": 3, "four": 4, "five": 5, "six": 6, "seven": 7, "eight": 8}
 COUNTS |= {str(number): number for number in range(2, 10)}
-_ORDINALS = _words("second third fourth fifth sixth seventh 2nd 3rd 4th 5th 6th 7th")
 _DIRECTIONS = """left right top bottom middle center centre front back rear side sides hand corner
 edge end upper lower foreground background leftmost rightmost topmost bottommost uppermost lowermost
 frontmost backmost lefthand righthand central up down high higher highest low lowest halfway
@@ -58,7 +58,7 @@ _DETERMINERS = """a an the this these those some its his their her my your anoth
 whatever every each"""
 _LISTED = {
     Kind.DETERMINER: _words(_DETERMINERS),
-    Kind.PLACE: DISTANCES | _ORDINALS | _words(f"{_DIRECTIONS} {_ORDERS} {_FRAME}"),
+    Kind.PLACE: DISTANCES | set(ORDINALS) | _words(f"{_DIRECTIONS} {_ORDERS} {_FRAME}"),
     Kind.PREPOSITION: _words(_PREPOSITIONS),
     Kind.HELPER: _words("who which that whose where is are was were be been being do does thats"),
     Kind.NEGATION: _words("not n't nt no non without neither nor never except"),
@@ -149,7 +149,7 @@ def tagged(texts: Sequence[str]) -> Iterator[list[tuple[str, str, int]]]:
 
 def _ordinal_before_its_noun(words: Sequence[Word], at: int) -> bool:
     """Whether this word is the preposition of "second from the left cow", or "second to last"."""
-    if not at or words[at - 1].text not in _ORDINALS or words[at].text not in ("from", "to"):
+    if not at or words[at - 1].text not in ORDINALS or words[at].text not in ("from", "to"):
         return False
     if at > 1 and words[at - 2].kind in (Kind.NOUN, Kind.HELPER):
         return False
