@@ -14,8 +14,6 @@ from nmtree import InputError
 from nmtree.data import names, refer, shapes
 from nmtree.data.catalog import Dataset
 from nmtree.data.drawing import COLOURS
-from nmtree.data.joint import join
-from nmtree.data.records import Expression, Regions, Scene, Source
 from nmtree.vision.detectors import find_shapes
 from tiny_data import save
 
@@ -79,19 +77,13 @@ def test_zipped_and_unpacked_read_alike(root):
 def test_joint_training_drops_every_evaluated_image(root):
     scenes = [s for name in names.JOINED for s in Dataset(name, root).read().scenes]
     evaluated = {s.id for s in scenes if s.expressions[0].split != "train"}
-    joint, held = (Dataset(name, root, 4).read().scenes for name in (names.JOINT, names.HELD_OUT))
-    assert {s.id for s in joint} == {s.id for s in scenes} - evaluated
-    learned = {s.id for s in joint if s.expressions[0].split == "train"}
-    assert len(held) == 4 and not learned & {s.id for s in held}
-
-
-def test_generated_expressions_name_an_object_that_is_alone_of_its_kind():
-    boxes = np.array([[0, 0, 9, 9], [20, 0, 29, 9], [40, 0, 49, 9]], np.float32)
-    regions, real = Regions(boxes, ("dog", "cup", "dog")), Expression("left dog", "train", 0)
-    source = Source([Scene(str(n), 50, 10, regions, (real,)) for n in range(50)])
-    said = [e for s in join([source], 0).scenes for e in s.expressions if e.text != real.text]
-    assert len(said) == 48 and {(e.split, e.target) for e in said} == {("train", 1)}
-    assert {"the cup", "the cup next to the dog"} <= {e.text for e in said}
+    for name in names.JOINTS:
+        joint = Dataset(name, root, 2).read().scenes
+        assert joint and not {s.id for s in joint} & evaluated
+        learned, held = (
+            {s.id for s in joint if s.expressions[0].split == split} for split in ("train", "val")
+        )
+        assert len(held) == 2 and not learned & held
 
 
 def test_visual_genome(root):

@@ -52,6 +52,7 @@ def server(root, tmp_path, monkeypatch):
     server.files = {p.name: p.read_bytes() for p in root.rglob("*") if p.is_file()}
     for name in ("relationships.json", "image_data.json"):
         server.files[f"{name}.zip"] = zipped({name: server.files[name]})
+    server.files["relationships_v1_2.json.zip"] = server.files.pop("relationships.json.zip")
     pointing = "dataset_v7w_pointing"
     server.files[f"{pointing}.zip"] = zipped({f"{pointing}.json": server.files[f"{pointing}.json"]})
     pictures = {

@@ -2,15 +2,18 @@ import json
 from functools import partial
 
 import numpy as np
+import pandas as pd
 import pytest
 from PIL import Image
+from pycocotools.coco import COCO
 
 import nmtree
 import tiny_data
 import tiny_models
 from nmtree.cli import main
+from nmtree.grounding import batch, candidates
 from nmtree.training.checkpoint import SHIPPED, Checkpoint
-from nmtree.vision import image_text
+from nmtree.vision import one_pass
 
 BOXES = [[2, 5, 28, 40], [34, 5, 60, 40], [66, 5, 92, 40]]
 PHOTO, TEXT = tiny_data.photo(3), "the dog next to the red car"
@@ -32,20 +35,24 @@ def test_a_path_an_image_and_an_array_agree(ground, tmp_path):
     first, *others = (ground(form, TEXT, boxes=BOXES) for form in forms)
     assert all(np.array_equal(other.scores, first.scores) for other in others)
     assert list(first.box) == BOXES[first.index] and first.scores.sum() == pytest.approx(1)
-    assert [node.phrase for node in first.trace.nodes if node.phrase] == ["dog", "red car"]
+    phrases = [node.phrase for node in first.trace.nodes if node.phrase]
+    assert phrases == ["dog", "next to", "red", "car"]
 
 
 def test_a_photo_is_encoded_once(ground, monkeypatch):
-    calls, real = [], image_text.embed_crops
-    monkeypatch.setattr(image_text, "embed_crops", lambda *a: calls.append(1) or real(*a))
+    calls, real = [], one_pass.patch_grids
+    monkeypatch.setattr(one_pass, "patch_grids", lambda *a: calls.append(1) or real(*a))
     photo = PHOTO.rotate(3)
     results = ground(photo, ["this one", "the", TEXT], boxes=BOXES)
     assert ground(photo, TEXT, boxes=BOXES).scores == pytest.approx(results[2].scores, abs=1e-3)
+    ground(photo, TEXT, boxes=BOXES[:2])
     assert len(calls) == 1 and len(results) == 3
 
 
 @pytest.mark.parametrize("regions", ["gt", "gt_boxes", "det"])
-def test_it_answers_as_the_evaluation_does(ground, photos_study, regions):
+def test_it_answers_as_the_evaluation_does(ground, photos_study, regions, monkeypatch):
+    """But for the regions that an expression's own nouns add."""
+    monkeypatch.setattr(candidates, "for_nouns", lambda scene, *_: (scene.regions, {}))
     (run,) = photos_study.select(["nmtree_plus"]).runs()
     rows = run.predictions().query(f"dataset == 'refcoco' and regions == '{regions}'")
     for row in rows[::4].itertuples():
@@ -78,15 +85,27 @@ def test_fifty_megapixels(ground):
     assert found.box[3] == 3600 and len(found._repr_png_()) < 1e6
 
 
-def test_nothing_found_and_a_poor_match_are_said(ground, plus_weights, tmp_path):
+def test_a_photo_without_regions_is_said_to_have_none(ground, tmp_path):
     blind = tiny_models.save(tiny_models.detr(sure=False), tmp_path / "blind")
-    nothing = ground(PHOTO, TEXT, detector=blind)
-    assert nothing.box is None and "found nothing" in nothing.warning
+    nothing = ground(PHOTO, "the left one", detector=blind)
+    assert nothing.box is None and not nothing.found and "found nothing" in nothing.warning
     assert nothing._repr_png_() and json.loads(nothing.to_json())["index"] is None
-    checkpoint = Checkpoint.load(plus_weights)
-    for checkpoint.poor_match, warned in ((1.0, True), (-1.0, False)):
-        checkpoint.save(path := tmp_path / f"{warned}.safetensors")
-        assert bool(ground(PHOTO, TEXT, boxes=BOXES, weights=path).warning) == warned
+    assert "found nothing" in nothing.explain() and "found nothing" in nothing.to_html()
+
+
+def test_a_thing_that_no_label_names_is_not_found(ground, plus_weights, tmp_path, capsys):
+    absent = ground(PHOTO, "the dog", boxes=BOXES, labels=["car", "person", "car"])
+    assert not absent.found and absent.indices == () and list(absent.box) in BOXES
+    assert "no dog" in absent.warning and not json.loads(absent.to_json())["found"]
+    assert "Not found" in absent.explain() and "Not found" in absent.to_html()
+    assert ground(PHOTO, "the dog", boxes=BOXES, labels=["car", "dog", "car"]).found
+
+
+def test_a_plural_has_all_its_regions_and_their_masks(ground):
+    found = ground(PHOTO, "both dogs", boxes=BOXES, labels=["dog", "car", "dog"], masks=True)
+    assert len(set(found.indices)) == 2 and found.index == found.indices[0]
+    assert len(found.masks) == 2 and np.array_equal(found.mask, found.masks[0] | found.masks[1])
+    assert len(json.loads(found.to_json())["masks"]) == 2 and "Found 2" in found.explain()
 
 
 @pytest.mark.parametrize(
@@ -139,13 +158,49 @@ def test_the_shipped_weights_are_small_and_whole():
     assert checkpoint.config.exact_comp and checkpoint.config.appearance == "phrases"
 
 
-@pytest.mark.slow
-def test_the_shipped_model_on_a_real_photo():
+@pytest.fixture
+def folder(tmp_path):
+    for number in (1, 2, 3):
+        tiny_data.save(tmp_path / "photos" / f"{number:012}.png", tiny_data.photo(number))
+    return tmp_path / "photos"
+
+
+def shell(folder, plus_weights, hub, output):
+    models = ["--weights", str(plus_weights), "--detector", hub["detector"]]
+    return main(["ground", str(folder), "the left one", "=1+1 thing", *models, "-o", str(output)])
+
+
+def test_a_folder_skips_a_bad_photo_and_goes_on_where_it_was(
+    folder, plus_weights, hub, capsys, monkeypatch
+):
+    bad, output = tiny_data.save(folder / "bad.jpg", b"no photo"), folder.parent / "out.csv"
+    assert shell(folder, plus_weights, hub, output) == 1
+    assert "bad.jpg" in capsys.readouterr().err
+    first = output.read_text()
+    assert pd.read_csv(output).image.nunique() == 3 and "'=1+1 thing" in first
+    bad.unlink()
+    monkeypatch.setattr(batch, "ground", None)  # nothing is asked again
+    assert shell(folder, plus_weights, hub, output) == 0 and output.read_text() == first
+    assert sorted(path.name for path in folder.parent.iterdir()) == ["out.csv", "photos"]
+
+
+def test_pycocotools_loads_the_results_of_a_folder(folder, plus_weights, hub):
+    assert shell(folder, plus_weights, hub, folder.parent / "out.json") == 0
+    truth = tiny_data.save(folder.parent / "truth.json", tiny_data.instances() | {"info": {}})
+    results = COCO(truth).loadRes(str(folder.parent / "out.json"))
+    assert {each["image_id"] for each in results.anns.values()} == {1, 2, 3}
+
+
+@pytest.fixture(scope="module")
+def cat_and_cup():
     from skimage import data
 
-    both = np.hstack([data.chelsea()[:, 50:400], data.coffee()[:300, 100:500]])
-    cat, cup, absent = nmtree.ground(
-        both, ["the cat", "cup next to the cat", "a yellow school bus"]
-    )
-    assert cat.box[2] < 400 and cup.box[0] > 350
-    assert cat.warning is None and "Poor match" in absent.warning
+    return np.hstack([data.chelsea()[:, 50:400], data.coffee()[:300, 100:500]])
+
+
+@pytest.mark.slow
+def test_the_shipped_model_on_a_real_photo(cat_and_cup):
+    texts = ["the cat", "cup next to the cat", "the saucer", "a yellow school bus"]
+    cat, cup, saucer, absent = nmtree.ground(cat_and_cup, texts)
+    assert cat.box[2] < 400 and cup.box[0] > 350 and saucer.box[0] > 300
+    assert cat.found and cup.found and saucer.found and not absent.found

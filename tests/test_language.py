@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from nmtree import InputError
 from nmtree.data import glove
-from nmtree.language import parse
+from nmtree.language import parse, vocabulary
 from nmtree.language.tree import noun_phrases, triplet_roles
 
 WORDS = (
@@ -92,3 +92,11 @@ def test_glove(tmp_path, header, zipped):
         path = tmp_path / "vectors.zip"
     found = glove.read(path, ["dog", "emu", "cat"])
     np.testing.assert_array_equal(found, [[3, 4], [0, 0], [1, 2]])
+
+
+def test_word_vectors_tell_words_apart():
+    if vocabulary.spacy_vector_source() != vocabulary.SPACY_VECTORS:
+        pytest.skip(f"needs {vocabulary.SPACY_VECTORS}")
+    vectors = vocabulary.spacy_vectors("cat dog above below first second third left right".split())
+    unit = vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
+    assert np.triu(unit @ unit.T, 1).max() < 0.97

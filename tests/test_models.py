@@ -46,7 +46,8 @@ def rows_of(scores, batch):
 
 def gradients(model, scores):
     weights = torch.linspace(-1, 2, len(scores), dtype=scores.dtype, device=scores.device).sin()
-    return torch.autograd.grad(scores @ weights, list(model.parameters()), materialize_grads=True)
+    trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    return torch.autograd.grad(scores @ weights, trained, materialize_grads=True)
 
 
 @pytest.fixture(params=["sparse", "gather"])

@@ -15,6 +15,7 @@ from nmtree.experiment import reproduce
 NOTEBOOKS = reproduce.notebooks()
 
 
+@pytest.mark.slow
 def test_the_paper_profile_end_to_end(root, hub, tmp_path, capsys):
     shrunk = tiny_data.SMALL | hub | {"scenes": 10, "photo_side": 64, "max_steps": 2}
     lines = ['extends = "paper"', 'backbones = ["random:resnet14t"]', "[settings]"]

@@ -50,7 +50,8 @@ def private_names(nodes):
     """Those that the code reaches for: in imports, and as attributes of anything but itself."""
     used = {part for name in imports(nodes) for part in name.split(".")}
     for node in nodes:
-        if isinstance(node, ast.Attribute) and ast.unparse(node.value) not in ("self", "cls"):
+        owner = ast.unparse(node.value) if isinstance(node, ast.Attribute) else "self"
+        if owner not in ("self", "cls") and not owner.startswith("torch."):
             used.add(node.attr)
     named_tuples = {"_asdict", "_replace", "_fields"}
     return {name for name in used - named_tuples if name[0] == "_" and not name.endswith("__")}
@@ -91,7 +92,7 @@ def test_notebooks_use_only_public_names(path):
 
 def test_grounding_does_not_load_the_code_that_runs_experiments():
     program = (
-        "import nmtree, sys; nmtree.ground; import nmtree.explanation.figures;"
+        "import nmtree, sys; nmtree.ground; import nmtree.explanation.figure;"
         "print([m for m in sys.modules if m.startswith(('nmtree.experiment', 'nmtree.report'))])"
     )
     assert run(sys.executable, "-c", program).stdout == "[]\n"

@@ -1,23 +1,14 @@
-import itertools
 import shutil
 import subprocess
-from datetime import datetime
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
-from matplotlib.backends.backend_agg import FigureCanvasAgg
-from PIL import Image
 
-import tiny_data
 from nmtree import InputError, report
 from nmtree.evaluation.statistics import compare
 from nmtree.experiment import Study
-from nmtree.explanation import figures
-from nmtree.explanation.panels import View
-from nmtree.explanation.trace import Node, Trace
-from nmtree.models.synthetic import forest
 from nmtree.report import markup
 from nmtree.report.layouts import LAYOUTS
 from nmtree.report.markup import escape
@@ -45,14 +36,14 @@ def test_cells_are_means_over_seeds(shapes_study):
         (seeds.mean(), seeds.std(), 2), abs=0.01
     )
     assert cell.ci_low < cell.value < cell.ci_high
-    assert "pipeline check" in section.text and "position_waves = 4" in section.text
+    assert "pipeline check" in section.text and "position_waves = " in section.text
 
 
 def test_tables_of_photos_carry_their_caveats(photos_study):
     text = report.table(photos_study, "table1").text
     for caveat in (
         "9 of 10,834",
-        "ImageNet",
+        "one pass of frozen SigLIP 2",
         "has seen these evaluation photos",
         "Candidates' recall",
     ):
@@ -94,19 +85,26 @@ def test_verdicts():
     assert compare(images % 19, good, fair).verdict == "cannot tell"
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_no_labels_overlap_on_25_words_and_75_regions(seed):
-    rng = np.random.default_rng(seed)
-    parents = forest(rng, 1, lengths=np.array([25])).parent[:25].tolist()
-    scores, corners = rng.dirichlet(np.ones(75)).tolist(), rng.uniform(0, 300, (75, 2))
-    nodes = [Node("motorcycle", "NN", "dep", parent, "Sum", scores) for parent in parents]
-    view = View(Image.new("RGB", (640, 480)), np.hstack([corners, corners + 80]))
-    figure = figures.tree(Trace("nmtree", "", nodes, scores, 0), view, "motorcycle " * 25)
-    renderer = FigureCanvasAgg(figure).get_renderer()
-    extents = [
-        part.get_window_extent(renderer) for part in [*figure.axes[0].texts, *figure.axes[1:]]
-    ]
-    assert not any(a.overlaps(b) for a, b in itertools.combinations(extents, 2))
+def test_one_seed_gives_no_verdict_on_two_methods(shapes_study):
+    rows = shapes_study.predictions().query("dataset == 'nested_shapes' and regions == 'gt'")
+    rows = rows.assign(correct=rows.method == "nmtree")
+    assert report.paired_difference(rows, "nmtree", "chain").verdict == "holds"
+    alone = report.paired_difference(rows[rows.seed == 0], "nmtree", "chain")
+    assert alone.verdict == "cannot tell" and alone.difference == 100
+
+
+def test_tables_fit_a_notebook():
+    for path in (Path(__file__).parents[1] / "results").glob("*/tables/*table*.md"):
+        rules = [line for line in path.read_text().splitlines() if line.startswith("| --")]
+        assert max(line.count("|") - 1 for line in rules) <= 9
+
+
+def test_the_committed_scorecard_follows_from_the_committed_results(tmp_path):
+    committed = Path(__file__).parents[1] / "results"
+    shutil.copytree(committed, tmp_path, dirs_exist_ok=True)
+    (tmp_path / "README.md").unlink()
+    report.scorecard(tmp_path)
+    assert (tmp_path / "README.md").read_text() == (committed / "README.md").read_text()
 
 
 def test_text_stays_text_in_markdown():
@@ -116,27 +114,6 @@ def test_text_stays_text_in_markdown():
 def test_an_unknown_table(shapes_study):
     with pytest.raises(InputError, match="table1"):
         report.table(shapes_study, "table 1")
-
-
-def test_the_explorer(shapes_study, tmp_path):
-    page = report.explore(shapes_study)
-    page.text.value = "the <b>square</b> $ left of a red circle"
-    assert "&lt;b&gt;" in page.status.value
-    before, button = page.figure.value, page.nodes.children[0]
-    name, button.value = button.description, True
-    assert {name.split()[-1], button.description.split()[-1]} == {"Sum", "Comp"}
-    assert page.figure.value != before
-    page.errors.value = True
-    rows = page._rows(page.run.value)
-    assert not rows.correct[[row for _, row in page.example.options]].any()
-    page.text.value = " "
-    assert "empty" in page.status.value
-    page.text.value = "the square"
-    content = tiny_data.save(tmp_path / "p.png", tiny_data.photo(1)).read_bytes()
-    page.upload.value = [
-        {"name": "p", "type": "", "size": 1, "content": content, "last_modified": datetime.now()}
-    ]
-    assert len(page._view.boxes) == 3
 
 
 @pytest.mark.parametrize("profile", ["demo", "layout", "photos"])

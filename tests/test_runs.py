@@ -171,7 +171,7 @@ def test_a_checkpoint_runs_no_code(tmp_path):
 
 
 def test_features_must_match_the_checkpoint(plus_weights):
-    with pytest.raises(InputError, match="trained on layout features.*pixels features"):
+    with pytest.raises(InputError, match="trained on siglip2 features.*pixels features"):
         Study(dataset=STORED / "1" / "prepared.h5", weights=plus_weights).train()
 
 

@@ -23,8 +23,10 @@ from nmtree.preparation import candidates, prepared
 from nmtree.preparation.prepare import prepare
 from nmtree.preparation.prepared import Prepared
 from nmtree.preparation.spec import Spec
-from nmtree.vision import cnn, masks
+from nmtree.vision import cnn, image_text, masks, one_pass
+from nmtree.vision.detectors import merged
 from nmtree.vision.encoders import Encoders
+from nmtree.vision.region_head import Sample, fit_head
 
 CONFIG = DataConfig(features="random:resnet10t", photo_side=64, vectors="spacy", segmenter="")
 
@@ -114,7 +116,7 @@ def test_a_file_of_detections_and_a_photo_with_none(root, tmp_path):
     found = [a for a in tiny_data.instances()["annotations"] if a["image_id"] != 5]
     file = tiny_data.save(tmp_path / "found.json", found)
     settings = tiny_data.SMALL | {"features": "layout", "detector": str(file), "segmenter": ""}
-    study = Study("photos", "refcoco", "chain", root, settings=settings)
+    study = Study("photos", "refcoco", "chain", root, seeds=1, settings=settings)
     metrics = study.train().query("regions == 'det' and split == 'val'").set_index("metric")
     assert metrics.value["candidate_recall"] == pytest.approx(200 / 3, abs=0.01)
     assert metrics.n["accuracy"] == metrics.n["pr@0.5"] == 9
@@ -188,3 +190,36 @@ def test_shapes_fall_back_to_pixels_and_say_so():
     config = replace(CONFIG, features="timm:no_such_network or pixels", scenes=10)
     about = Prepared.load(prepare(Spec("shapes", None, config))).about
     assert about.features == "pixels" and "could not be loaded" in about.notes[-1]
+
+
+def test_one_pass_gives_each_box_its_own_vectors_whatever_the_others(hub):
+    name, boxes = hub["region_encoder"], np.array([[0, 0, 0.5, 1], [0.5, 0, 1, 1]])
+    for tiles in (1, 2):
+        grids = one_pass.patch_grids(name, tiny_data.photo(1), tiles)
+        both, alone = one_pass.pool(name, grids, boxes), one_pass.pool(name, grids, boxes[1:])
+        assert both.shape == (2, one_pass.VIEWS, 16) and not np.allclose(both[0], both[1])
+        np.testing.assert_allclose(alone[0], both[1], atol=2e-3)
+
+
+def test_the_whole_photo_as_a_box_is_the_models_own_vector(hub):
+    name, photo = hub["region_encoder"], tiny_data.photo(1)
+    grids = one_pass.patch_grids(name, photo, 1)
+    pooled = one_pass.pool(name, grids, np.array([[0, 0, 1, 1]]))[0, 0]
+    own = image_text.embed_crops(name, photo, np.array([[0, 0, *photo.size]]))[0]
+    np.testing.assert_allclose(pooled, own, atol=0.03)
+
+
+def test_the_region_head_learns_categories():
+    rng, categories = np.random.default_rng(0), np.arange(240) % 3
+    vectors = rng.normal(size=(3, 1, 16))[categories] + rng.normal(size=(240, 6, 16))
+    boxes = np.tile([0.1, 0.1, 0.5, 0.5], (240, 1))
+    sample = Sample(vectors[:200], boxes[:200], categories[:200], 1 + np.arange(200) // 70)
+    head = fit_head(["a", "b", "c"], np.zeros((3, 16), np.float32), lambda: [sample])
+    _, probabilities = head.describe(vectors[200:], boxes[200:])
+    assert (probabilities.argmax(1) == categories[200:]).all()
+
+
+def test_boxes_of_one_object_are_merged_and_people_in_a_row_are_not():
+    boxes = np.array([[0, 0, 40, 90], [2, 0, 40, 88], [5, 5, 35, 50], [50, 0, 90, 90]], np.float32)
+    assert len(merged(Regions(boxes, ("vase", "bottle", "vase", "vase")))) == 2
+    assert len(merged(Regions(boxes, ("person",) * 4))) == 3

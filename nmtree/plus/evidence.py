@@ -47,7 +47,7 @@ class _TextVectors:
         vectors = encoders.texts(config.region_encoder, [*texts, *_GENERIC], half=True)
         own, generic = np.split(vectors.astype(np.float32), [len(texts)])
         self._centred = own - _GENERIC_SHARE * generic.mean(0)
-        self._queries = encoders.queries(config.open_detector, texts)
+        self._queries = encoders.queries(config.open_detector, [*texts, *_GENERIC])
 
     def evidence(
         self, texts: list[str], scene: Scene, vectors: np.ndarray, proposals: np.ndarray

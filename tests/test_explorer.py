@@ -1,0 +1,83 @@
+"""The explorer's steps, through its widgets."""
+
+from datetime import datetime
+
+import pytest
+
+import tiny_data
+from nmtree import report
+from nmtree.grounding import inference
+from nmtree.report import explorer
+from nmtree.training.checkpoint import Checkpoint
+
+
+@pytest.fixture
+def page(shapes_study, plus_weights, hub, monkeypatch):
+    """A tiny model for photos stands in for the shipped one."""
+    detect = inference.detect
+    monkeypatch.setattr(explorer, "load_checkpoint", lambda _: Checkpoint.load(plus_weights))
+    monkeypatch.setattr(inference, "detect", lambda c, scene: detect(c, scene, hub["detector"]))
+    return report.explore(shapes_study.select(datasets=["nested_shapes"], seeds=1))
+
+
+def choose(menu, start):
+    menu.value = next(value for label, value in menu.options if label.startswith(start))
+
+
+def upload(page, name, content):
+    file = {"name": name, "type": "", "size": 1, "content": content}
+    page.upload.value = [file | {"last_modified": datetime.now()}]
+
+
+def test_every_error_is_counted_and_reached(page, shapes_study):
+    choose(page.run, "Chain")
+    page.errors.value, page.split.value = True, "test"
+    rows = shapes_study.select(["chain"], ["nested_shapes"], 1).predictions()
+    errors = rows.query("regions == 'gt' and split == 'test' and not correct").expression.tolist()
+    assert page.count.value == f"1 of {len(errors)} errors" and page.text.value == errors[0]
+    page.previous.click()
+    assert page.text.value == errors[-1]
+    page.next.click(), page.next.click()
+    assert page.text.value == errors[1]
+
+
+def test_another_run_keeps_the_example_and_can_stand_beside(page):
+    page.example.index = 7
+    text = page.text.value
+    choose(page.run, "Chain")
+    choose(page.beside, "CMN,")
+    assert page.text.value == text and page.view.value.count("<svg") == 2
+
+
+def test_each_flip_button_has_its_node(page):
+    choose(page.run, "NMTree,")
+    page.text.value = "the square that is left of a circle that is above a square that is red"
+    names = [button.description for button in page.nodes.children]
+    assert len(set(names)) == len(names) and sum(", is:" in name for name in names) > 1
+    page.nodes.children[1].value = True
+    after = [button.description for button in page.nodes.children]
+    assert [a != b for a, b in zip(names, after, strict=True)] == [
+        n == 1 for n in range(len(names))
+    ]
+
+
+def test_a_photo_goes_to_the_model_for_photos_and_can_come_again(page, tmp_path):
+    path = tiny_data.save(tmp_path / "my <b>.png", tiny_data.photo(1))
+    for leave in (
+        lambda: setattr(page.example, "index", 3),
+        lambda: page.errors.set_trait("value", True),
+    ):
+        upload(page, path.name, path.read_bytes())
+        page.text.value = "the dog"
+        assert page.run.value == "shipped" and page.status.value == "On my &lt;b&gt;.png"
+        leave()
+        assert page.state.photo is None and page.text.value in page.example.label
+    page.path.value = f'"{path}"'
+    assert page.state.photo.size == (96, 64)
+
+
+def test_bad_input_gets_a_plain_message(page):
+    upload(page, "notes.txt", b"no photo")
+    assert "notes.txt" in page.status.value and "BytesIO" not in page.status.value
+    page.text.value = " "
+    assert "empty" in page.status.value and not page.view.value

@@ -1,0 +1,154 @@
+"""NMTree+: its grammar, its modules against plain readings, and the pass as a whole."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from nmtree.config import DataConfig, ModelConfig
+from nmtree.data.records import Expression, Regions, Scene
+from nmtree.models import batch as batches
+from nmtree.models.batch import Batch
+from nmtree.models.inputs import Sizes
+from nmtree.plus.geometry import Geometry
+from nmtree.plus.grammar import parse_phrases
+from nmtree.plus.model import NMTreePlus
+from nmtree.plus.modules import Relate
+from nmtree.plus.queries import phrase_texts
+from nmtree.preparation.describe import Describer
+from nmtree.runtime.store import MemoryStore
+from nmtree.vision.encoders import Encoders
+from test_models import CLOSE, CPU, gradients, rows_of, whole
+
+TEXTS = [
+    "cup",
+    "the second red cup from the left",
+    "the dog that is not next to a cup",
+    "man, blue shirt, between the dog and the cup closest to the largest car",
+]
+
+
+def outline(text):
+    """Each phrase, with those under it in brackets."""
+    (tree,) = parse_phrases([text], MemoryStore)
+    phrases = phrase_texts(tree)
+
+    def below(head):
+        own = [below(n) for n, up in enumerate(tree.parents) if up == head and phrases[n]]
+        return phrases[head] + (f"[{', '.join(own)}]" if own else "")
+
+    return below(tree.parents.index(-1))
+
+
+@pytest.mark.parametrize(
+    ("text", "wanted"),
+    [
+        ("the chair left of the woman", "chair[left of[woman]]"),
+        ("the second red cup from the left", "second cup[red, from left]"),
+        ("the man who is not on the left", "man[who is not on left]"),
+        ("the man without a hat", "man[without[hat]]"),
+        ("the cup between the dog and the cat", "cup[between[dog, cat]]"),
+        ("vase closest to the cup above the sink", "vase[closest to[cup[above[sink]]]]"),
+        ("man in a red shirt on the left", "man[in[shirt[red]], on left]"),
+        ("the horse the woman is riding", "horse[is riding[woman]]"),
+        ("the man's hat", "hat['s[man]]"),
+    ],
+)
+def test_an_expression_is_a_noun_phrase(text, wanted):
+    assert outline(text) == wanted
+
+
+@pytest.mark.parametrize(
+    "form", ["Where is {}?", "find {}", "Can you show me {}, please?", "{}. It looks old."]
+)
+def test_questions_commands_and_further_sentences_change_nothing(form):
+    assert outline(form.format("the cup next to the dog")) == "cup[next to[dog]]"
+
+
+WORDS = "the cup dog left of not and , 's that is second between red holding two from one".split()
+
+
+@settings(max_examples=300)
+@given(st.lists(st.sampled_from(WORDS), min_size=1, max_size=9).filter(lambda w: "cup" in w))
+def test_any_words_give_one_tree_that_the_model_can_read(words):
+    data, model = scenes_and_model([" ".join(words)], counts=[3])
+    assert (data.parent < 0).sum() == 1 and model(whole(data)).scores.isfinite().all()
+
+
+def scenes_and_model(texts=TEXTS, counts=(6, 1, 9), order=slice(None)):
+    rng, scenes = np.random.default_rng(0), []
+    for count in counts:
+        corners = rng.uniform(0, 200, (count, 2))
+        boxes = np.hstack([corners, corners + rng.uniform(9, 99, (count, 2))]).astype(np.float32)
+        names = rng.choice(["cup", "dog", "car"], count)
+        said = tuple(Expression(text, "train", 0) for text in texts)
+        scenes.append(Scene("", 400, 300, Regions(boxes[order], tuple(names[order])), said))
+    _, prepared = Describer(DataConfig("layout"), Encoders(MemoryStore), phrases=True)(scenes)
+    vocabularies = {name: ["", *own] for name, own in prepared.about.symbols.items()}
+    torch.manual_seed(0)
+    sizes = Sizes(*(len(vocabularies[n]) for n in ("word", "tag", "dependency", "category")), 0)
+    model = NMTreePlus(sizes, ModelConfig(6, 3, 5, 4, phrases=True, region_mlp=8))
+    for weights in model.parameters():  # so that no module starts out silent
+        weights.data += 0.2 * torch.randn_like(weights)
+    return prepared.examples(vocabularies, CPU), model.double().eval()
+
+
+def test_batch_mates_change_nothing():
+    data, model = scenes_and_model()
+    batch = whole(data)
+    for row, scores in rows_of(model(batch).scores, batch).items():
+        torch.testing.assert_close(model(Batch(data, np.array([row]), CPU)).scores, scores, **CLOSE)
+
+
+def test_region_order_changes_nothing():
+    order = np.random.default_rng(1).permutation(7)
+    (data, model), (moved, _) = (scenes_and_model(counts=[7], order=o) for o in (slice(7), order))
+    before, after = (model(whole(each)).scores.view(-1, 7) for each in (data, moved))
+    torch.testing.assert_close(before[:, order], after, **CLOSE)
+
+
+def test_working_in_pieces_changes_nothing(monkeypatch):
+    data, model = scenes_and_model()
+    at_once = model(whole(data)).scores
+    monkeypatch.setattr(batches, "_PAIRS_AT_ONCE", 50)
+    in_pieces = model(whole(data)).scores
+    torch.testing.assert_close(in_pieces, at_once, **CLOSE)
+    torch.testing.assert_close(gradients(model, in_pieces), gradients(model, at_once), **CLOSE)
+
+
+def test_the_trace_holds_the_whole_answer():
+    data, model = scenes_and_model(["the cup on the left next to the dog"], counts=[6])
+    batch = whole(data)
+    output = model(batch, trace=True)
+    scores, belief = (v.view(-1, 6) for v in (output.internals.scores, output.internals.belief))
+    torch.testing.assert_close(scores[0], model(batch).scores)
+    torch.testing.assert_close(belief.sum(1), torch.ones(len(belief), dtype=torch.double))
+    flipped = model(batch, flip=torch.ones(len(batch.nodes), dtype=torch.bool))
+    assert not torch.allclose(flipped.scores, output.scores)
+
+
+def test_ranks_count_the_members_that_come_before():
+    data, _ = scenes_and_model(["cup"], counts=[5])
+    location = data.location.copy()
+    location[:, 0] = np.array([3, 0, 4, 1, 2]) / 3 - 1
+    location[:, 2] = location[:, 0] + 0.2
+    batch = whole(replace(data, location=location))
+    members = torch.tensor([1.0, 1, 1, 0, 1])
+    ranks = Geometry(batch, torch.float32).ranks(members, batch.candidates)
+    assert ranks[:, 0].tolist() == pytest.approx([2, 0, 3, 1, 1], abs=1e-3)
+
+
+def test_comp_equals_a_double_loop():
+    data, _ = scenes_and_model(["cup"], counts=[5])
+    batch, comp = whole(data), Relate(4, 3).double()
+    torch.nn.init.zeros_(comp.surrounded.weight), torch.nn.init.zeros_(comp.surrounded.bias)
+    geometry, z = Geometry(batch, torch.double), torch.randn(1, 4).double()
+    beta, pairs = torch.rand(5).double().softmax(0), comp.geometry(geometry.features)
+    plain = [
+        sum(beta[j] * (pairs[5 * i + j] @ comp.relation(z[0])).exp() for j in range(5)).log()
+        for i in range(5)
+    ]
+    torch.testing.assert_close(comp(z, pairs, beta, geometry, batch.candidates), torch.stack(plain))
