@@ -110,7 +110,8 @@ lab)
     shift
     cd "$root"
     if [ "$(id -u)" = 0 ]; then set -- --allow-root "$@"; fi
-    exec jupyter lab "$@"
+    # The explorer's uploads travel in one message, which is otherwise limited to 10 MB.
+    exec jupyter lab --ServerApp.tornado_settings="{'websocket_max_message_size': 105000000}" "$@"
     ;;
 *)
     NMTREE_COMMAND=$0 exec nmtree reproduce --results "$root/results" "$@"

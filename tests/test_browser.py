@@ -1,18 +1,37 @@
-"""The explore notebook in JupyterLab, in a real browser."""
+"""The explore notebook in JupyterLab, and a saved page, in a real browser."""
 
 import os
 import re
 import shutil
 import socket
 import subprocess
-import sys
 import time
+from pathlib import Path
 
 import nbformat
+import numpy as np
 import pytest
+from PIL import Image
 
+import nmtree
 import tiny_data
 from nmtree.experiment.reproduce import notebooks
+from test_ground import BOXES, PHOTO
+
+pytestmark = pytest.mark.slow
+api = pytest.importorskip("playwright.sync_api", reason="needs --slow, which installs playwright")
+expect = api.expect
+
+
+@pytest.fixture
+def page():
+    names = ("chromium", "chromium-browser", "google-chrome")
+    if not (chromium := next(filter(None, map(shutil.which, names)), None)):
+        pytest.skip("needs Chromium on PATH")
+    expect.set_options(timeout=120_000)
+    with api.sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=chromium, args=["--disable-quic"])
+        yield browser.new_page(viewport={"width": 1280, "height": 1500})
 
 
 @pytest.fixture
@@ -23,59 +42,113 @@ def address(shapes_study, tmp_path):
     nbformat.write(notebook, tmp_path / "explore.ipynb")
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
-    options = [f"--port={port}", "--ip=127.0.0.1", "--no-browser", "--allow-root"]
+    options = [f"--port={port}", "--ip=127.0.0.1", "--no-browser", f"--notebook-dir={tmp_path}"]
     options += ["--IdentityProvider.token=test", "--LabApp.news_url=None"]
     options += ["--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate"]
     options += ["--LabApp.extension_manager=readonly"]
     env = os.environ | {
         f"JUPYTER_{kind}_DIR": str(tmp_path / kind) for kind in ("CONFIG", "RUNTIME")
     }
-    with subprocess.Popen(
-        [sys.executable, "-m", "jupyterlab", *options], cwd=tmp_path, env=env
-    ) as lab:
+    script = Path(__file__).parents[1] / "run_all.sh"
+    with subprocess.Popen([script, "lab", *options], env=env) as lab:
         while not list(tmp_path.glob("RUNTIME/jpserver-*.json")) and lab.poll() is None:
             time.sleep(0.2)
-        yield f"http://127.0.0.1:{port}/doc/tree/explore.ipynb?token=test"
+        yield f"http://127.0.0.1:{port}/lab/tree/explore.ipynb?token=test"
         lab.terminate()
 
 
-@pytest.mark.slow
-def test_explore(request, tmp_path):
-    api = pytest.importorskip("playwright.sync_api")
-    names = ("chromium", "chromium-browser", "google-chrome")
-    if not (chromium := next(filter(None, map(shutil.which, names)), None)):
-        pytest.skip("needs Chromium on PATH")
-    api.expect.set_options(timeout=60_000)
-    with api.sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium, args=["--disable-quic"])
-        page = browser.new_page(viewport={"width": 1400, "height": 1500})
-        page.goto(request.getfixturevalue("address"), timeout=180_000)
-        api.expect(page.get_by_role("button", name="Python 3 (ipykernel)").first).to_be_visible()
-        idle = page.locator(".jp-Notebook-ExecutionIndicator[data-status=idle]")
-        api.expect(idle).to_be_visible()
-        page.get_by_role("heading", name="Explore").click()
-        page.get_by_role("menuitem", name="Run", exact=True).click()
-        page.locator(".lm-Menu [data-command='runmenu:run-all']").click()
-        status, figure = page.locator(".widget-html-content"), page.locator("img.widget-image")
-        api.expect(status).to_contain_text("region")
-        page.screenshot(path=tmp_path / "1 example.png")
+class Explorer:
+    def __init__(self, page):
+        self.page, self.output = page, page.locator(".jp-OutputArea").last
+        self.sentence, self.verdict = (
+            self.output.locator(f".{n}") for n in ("sentence", "verdict")
+        )
 
-        text = "the <b>square</b> $x$ left of a red circle"
-        page.get_by_label("Expression").fill(text)
-        page.get_by_label("Expression").press("Enter")
-        api.expect(status).to_contain_text(text)
-        button, before = page.locator(".widget-toggle-button").last, figure.get_attribute("src")
-        other = "Sum" if button.inner_text().endswith("Comp") else "Comp"
-        button.click()
-        api.expect(button).to_have_text(re.compile(f"{other}$"))
-        api.expect(figure).not_to_have_attribute("src", before)
-        page.screenshot(path=tmp_path / "2 flipped.png")
+    def menu(self, name):
+        return self.output.get_by_label(name, exact=True)
 
-        page.get_by_label("Only errors").check()
-        api.expect(status).to_have_text(re.compile("^(?!.*<b>).*region"))
-        before = figure.get_attribute("src")
-        with page.expect_file_chooser() as chooser:
-            page.locator(".widget-upload").click()
-        chooser.value.set_files(tiny_data.save(tmp_path / "photo.png", tiny_data.photo(1)))
-        api.expect(figure).not_to_have_attribute("src", before)
-        page.screenshot(path=tmp_path / "3 uploaded.png")
+    def choose(self, name, start):
+        labels = self.menu(name).locator("option").all_text_contents()
+        index = next(n for n, text in enumerate(labels) if " ".join(text.split()).startswith(start))
+        self.menu(name).select_option(index=index)
+
+    def ask(self, text):
+        self.menu("Expression").fill(text)
+        self.menu("Expression").press("Enter")
+        expect(self.sentence.first).to_contain_text(text)
+
+    def upload(self, path):
+        with self.page.expect_file_chooser() as chooser:
+            self.output.locator(".widget-upload").click()
+        chooser.value.set_files(path)
+        expect(self.output).to_contain_text(path.name)
+
+
+def test_explore(page, address, tmp_path):
+    from skimage import data
+
+    page.goto(address, timeout=180_000)
+    expect(page.get_by_role("button", name="Python 3 (ipykernel)").first).to_be_visible()
+    expect(page.locator(".jp-Notebook-ExecutionIndicator[data-status=idle]")).to_be_visible()
+    page.get_by_role("heading", name="Explore").click()
+    page.get_by_role("menuitem", name="Run", exact=True).click()
+    page.locator(".lm-Menu [data-command='runmenu:run-all']").click()
+    explorer = Explorer(page)
+    expect(explorer.verdict).to_contain_text("Found")
+
+    explorer.choose("Example", "5:")
+    expect(explorer.output).to_contain_text("5 of")
+    text = explorer.menu("Expression").input_value()
+    explorer.choose("Model", "NMTree, nested")
+    expect(explorer.sentence).to_have_text(re.compile(f"NMTree, .*{text}"))
+    explorer.choose("Beside", "CMN, nested")
+    expect(explorer.sentence).to_have_count(2)
+    page.screenshot(path=tmp_path / "1 beside.png")
+    explorer.choose("Beside", "none")
+
+    explorer.ask(
+        "the <b>square</b> $x$ that is left of a circle that is above a square that is red"
+    )
+    button = explorer.output.locator(".widget-toggle-button", has_text=" is:").last
+    word, module = button.inner_text().split(": ")
+    button.click()
+    expect(button).to_have_text(f"{word}: {'Sum' if module == 'Comp' else 'Comp'}")
+
+    photo = tiny_data.save(tmp_path / "astronaut.png", Image.fromarray(data.astronaut()))
+    explorer.upload(photo)
+    explorer.ask("the woman on the left")
+    expect(explorer.verdict).to_contain_text("Found: #1 person")
+    page.screenshot(path=tmp_path / "2 photo.png")
+    explorer.ask("the giraffe")
+    expect(explorer.verdict).to_contain_text("Not found")
+
+    explorer.menu("Only errors").check()
+    expect(explorer.output).to_contain_text(re.compile(r"\d+ of \d+ errors"))
+    expect(explorer.sentence).to_contain_text("NMTree, wrong")
+    explorer.upload(photo)
+
+    noise = np.random.default_rng(0).integers(0, 255, (3000, 4000, 3), np.uint8)
+    Image.fromarray(noise).save(large := tmp_path / "large.jpg", quality=95)
+    assert large.stat().st_size > 12e6
+    explorer.upload(large)
+    explorer.upload(tiny_data.save(tmp_path / "notes.txt", b"no photo"))
+    expect(explorer.output).to_contain_text("no format of photos")
+
+
+@pytest.mark.parametrize("theme", ["light", "dark"])
+def test_a_saved_page(page, plus_weights, tmp_path, theme):
+    text, labels = "the dog left of the <i>car</i>", ["dog", "car", "dog"]
+    found = nmtree.ground(PHOTO, text, boxes=BOXES, labels=labels, weights=plus_weights)
+    found.save(tmp_path / "page.html")
+    page.emulate_media(color_scheme=theme)
+    page.context.set_offline(True)
+    page.goto((tmp_path / "page.html").as_uri())
+    expect(page.locator(".sentence")).to_have_text(text)
+    lit = page.locator("g.step:visible")
+    expect(lit).to_have_count(0)
+    page.keyboard.press("Tab")
+    expect(lit).to_have_class("step on0")
+    page.locator(".sentence").get_by_text("left").hover()
+    expect(lit).to_have_class("step on1")
+    colour = page.evaluate("getComputedStyle(document.querySelector('.verdict')).color")
+    assert colour == ("rgb(255, 255, 255)" if theme == "dark" else "rgb(0, 0, 0)")

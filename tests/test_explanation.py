@@ -8,7 +8,6 @@ import pytest
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.text import Text
 from PIL import Image
-from test_ground import BOXES, PHOTO
 
 import nmtree
 from nmtree.explanation.figure import as_figure
@@ -17,6 +16,7 @@ from nmtree.explanation.text import as_text
 from nmtree.explanation.trace import Node, Trace
 from nmtree.explanation.view import View
 from nmtree.models.synthetic import forest
+from test_ground import BOXES, PHOTO
 
 
 def crowded(seed, title="motorcycle " * 25, image=None):

@@ -9,7 +9,6 @@ import pandas as pd
 import pytest
 import torch
 from PIL import Image
-from test_ground import BOXES, PHOTO, TEXT
 
 import nmtree
 import tiny_data
@@ -24,6 +23,7 @@ from nmtree.preparation.prepared import Prepared
 from nmtree.runtime import parallel
 from nmtree.training.checkpoint import Checkpoint
 from nmtree.vision import detectors, features
+from test_ground import BOXES, PHOTO, TEXT
 from tiny_data import SMALL, save
 
 RESULTS = Path(__file__).parents[1] / "results"

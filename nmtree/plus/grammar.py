@@ -17,7 +17,7 @@ from nmtree.plus.phrases import NEGATION
 from nmtree.plus.words import COUNTS, DISTANCES, Kind, Word, classified, tagged
 from nmtree.runtime.store import Store, pack, unpack
 
-VERSION = 1  # of the trees, and of the texts that their phrases are looked for by
+VERSION = 2  # of the trees, and of the texts that their phrases are looked for by
 _TAGS_VERSION = 1
 # Dependency labels of the words that are no heads: on looks, on place or rank, and on how many.
 DESCRIBING, PLACING, COUNTING = "dep", "advmod", "nummod"
@@ -125,7 +125,7 @@ def _starts_noun(words: Sequence[Word], at: int, link: list[Word]) -> bool:
     if not link or (link[-1].kind is not Kind.PREPOSITION and link[-1].text != "nearest"):
         return False
     # "man on left white hat" first says where he is, but "cup next to left bowl" has a noun.
-    return link[-1].text == "of" or any(each.text in CATEGORY_OF for each in own)
+    return link[-1].text == "of" or _Phrase(True, list(own)).category is not None
 
 
 def _stands_for_a_noun(words: Sequence[Word], at: int) -> bool:
@@ -202,9 +202,13 @@ def _takes_object(link: _Phrase) -> bool:
     return not (link.words[-1].kind is Kind.PLACE and link.has(Kind.PREPOSITION))
 
 
+def _is_between(link: _Phrase) -> bool:
+    return "between" in link.texts or link.texts[-2:] == ["middle", "of"]
+
+
 def _open_between(noun: _Phrase) -> _Phrase | None:
     phrase = noun.parent
-    while phrase and not ("between" in phrase.texts and len(phrase.children) == 1):
+    while phrase and not (_is_between(phrase) and len(phrase.children) == 1):
         phrase = phrase.parent
     return phrase
 

@@ -254,7 +254,8 @@ class NMTreePlus(nn.Module):
 
     def _side_loss(self, state: _Pass, assembly_logits: Tensor) -> Tensor:
         """What keeps the explanation true, where the data settles it: a noun names its category, a
-        context noun finds its object, and the link above that noun is a Comp."""
+        context noun finds its object, and the link above that noun is a Comp. The link above a noun
+        that no region can be, such as "shirt", is a Sum."""
         phrases, batch, send = state.phrases, state.phrases.batch, state.phrases.batch.send
         named, context = (
             v[phrases.nodes] for v in (batch.data.phrases.named, batch.data.phrases.context)
@@ -268,9 +269,11 @@ class NMTreePlus(nn.Module):
         known = phrases.group(phrases.is_object & (context >= 0))
         if len(known.phrases):
             found = known.regions.log_softmax(state.of(state.passed, known.phrases))
-            links = np.searchsorted(phrases.inner, phrases.parent[known.phrases])
             loss = loss - found[send(known.regions.edges[:-1] + context[known.phrases])].sum()
-            loss = loss - assembly_logits[send(links)].log_softmax(1)[:, 1].sum()
+        settled = np.flatnonzero(phrases.is_object & ((context >= 0) | (named == 0)))
+        links = np.searchsorted(phrases.inner, phrases.parent[settled])
+        is_comp = send((context[settled] >= 0).astype(np.int64))
+        loss = loss + cross_entropy(assembly_logits[send(links)], is_comp, reduction="sum")
         return loss / len(batch)
 
 

@@ -7,9 +7,10 @@ The closed classes are listed here, because taggers often miss them in telegraph
 import re
 from collections.abc import Iterator, Sequence
 from enum import Enum, auto
+from itertools import takewhile
 from typing import NamedTuple
 
-from nmtree.data.nouns import CATEGORY_OF
+from nmtree.data.nouns import CATEGORY_OF, may_be_plural
 from nmtree.data.records import check_expression
 from nmtree.language.parse import normalise, pipeline
 from nmtree.plus.phrases import ORDINALS
@@ -76,6 +77,9 @@ VAGUE = _words("""one ones thing things object objects item items something anyt
 piece half slice portion area section stuff animal food it them him her he she they""")
 OF_A_BODY = _words("""shirt tshirt jacket coat sweater hoodie dress suit jersey vest uniform pants
 jeans shorts trousers skirt sleeve sleeves clothes hair head face arm arms leg legs body butt""")
+
+_COMPARING = _words("all first 1st last larger bigger smaller taller shorter higher lower")
+_IN_A_GROUP = (Kind.DETERMINER, Kind.MODIFIER, Kind.NOUN)
 
 _CARRIER = "here is "
 _REQUEST = re.compile(
@@ -157,6 +161,17 @@ def _ordinal_before_its_noun(words: Sequence[Word], at: int) -> bool:
     return rest[:1] == [Kind.PLACE] and rest[1:2] in ([Kind.NOUN], [Kind.MODIFIER])
 
 
+def _is_partitive(words: Sequence[Word], at: int) -> bool:
+    """Whether this word is the "of" of "the largest of the three cups", or "both of the cups"."""
+    if not at or words[at].text != "of":
+        return False
+    before = words[at - 1].text
+    ranks = before in ORDINALS or before in _COMPARING or before.endswith(("est", "most"))
+    group = takewhile(lambda word: word.kind in _IN_A_GROUP, words[at + 1 :])
+    is_plural = any(word.kind is Kind.NOUN and may_be_plural(*word[:2]) for word in group)
+    return is_plural and (before in COUNTS or (ranks and words[at - 1].kind is Kind.PLACE))
+
+
 def _repeats_the_subject(words: Sequence[Word], at: int) -> bool:
     """Whether this word is the "one" of "the cup that is not the biggest one"."""
     before = [word.kind for word in words[:at] if word.kind not in (Kind.DETERMINER, Kind.PLACE)]
@@ -172,10 +187,13 @@ def _with_idioms(words: list[Word]) -> list[Word]:
         if pair == ["other", "than"]:
             words[at + 1] = words[at + 1]._replace(kind=Kind.DETERMINER)
             word = words[at] = word._replace(kind=Kind.NEGATION)
-        elif _ordinal_before_its_noun(words, at):
+        elif _is_partitive(words, at) and words[at - 1].text in (*COUNTS, "all"):
+            continue
+        elif _ordinal_before_its_noun(words, at) or _is_partitive(words, at):
             word = word._replace(kind=Kind.PLACE)
-        inside_ordinal = bool(kept) and kept[-1].kind is Kind.PLACE and kept[-1].text == "from"
-        if not (word.kind is Kind.DETERMINER and inside_ordinal or _repeats_the_subject(words, at)):
+        inside = bool(kept) and kept[-1].kind is Kind.PLACE and kept[-1].text == "from"
+        inside |= at > 0 and _is_partitive(words, at - 1)
+        if not (word.kind is Kind.DETERMINER and inside or _repeats_the_subject(words, at)):
             kept.append(word)
     return kept
 

@@ -27,7 +27,8 @@ from nmtree.grounding.ground import load_checkpoint, scene_of
 SHIPPED, _NO_MODEL, _ALL_SPLITS = "shipped", "none", "all"
 _LISTED = 50  # examples in the menu, around the chosen one
 _UPLOAD_LIMIT = (
-    "Jupyter drops an upload over 10 MB without a word: give a larger photo by its path."
+    "Jupyter drops an upload over 10 MB (100 MB under ./run_all.sh lab). "
+    "Give a larger photo by its path."
 )
 _COLUMN = '<div style="flex: 1 1 0; min-width: 0"><b>{}</b>{}</div>'
 

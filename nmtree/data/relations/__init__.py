@@ -17,7 +17,7 @@ from nmtree.runtime.store import Store, pack, unpack
 
 __all__: list[str] = []
 
-VERSION = 1
+VERSION = 2
 # How often each kind of question is tried. Few images allow the rarer ones, so they get more tries.
 KINDS = {
     "extreme": 2,

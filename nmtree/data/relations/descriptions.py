@@ -11,7 +11,9 @@ from nmtree.data.relations.geometry import SIDES, Box, holds, ranked
 _CARRIED = {"umbrella", "tie", "backpack", "handbag", "cell phone", "remote", "tennis racket"}
 _CARRIED |= {"frisbee", "baseball bat", "baseball glove", "wine glass", "cup", "bottle", "book"}
 _SUPPORTS = {"dining table", "couch", "bed", "bench", "chair"}
-_SMALLEST_SHARE = 0.002  # of the picture, for an object that a description names
+# Of the picture, for an object that a description names. RefCOCO names only large ones, which would
+# teach a model that a small one is never meant.
+_SMALLEST_SHARE = 0.0004
 _TRIES = 25
 
 
