@@ -68,7 +68,7 @@ class NMTreePlus(nn.Module):
         self.region_keys = nn.Linear(self.regions.size, size)
         self.single, self.root_prior = nn.Linear(size, size), nn.Linear(size, size)
         self.category = nn.Linear(size, max(1, sizes.categories))  # place 0: it names none
-        self.assembler = nn.Sequential(nn.Linear(2 * size, size), nn.GELU(), nn.Linear(size, 2))
+        self.assembler = nn.Sequential(nn.Linear(2 * size + 1, size), nn.GELU(), nn.Linear(size, 2))
         self.comp = Relate(size, config.pair_size)
         self.exclusion = nn.Parameter(torch.tensor(1.0))
         self.membership, self.negation = Membership(size), Not()
@@ -91,9 +91,13 @@ class NMTreePlus(nn.Module):
         return own.flatten().to(match.dtype).where(phrases.regions.by_row(own.any(1)), match)
 
     def _assembly_logits(self, z: Tensor, phrases: Phrases) -> Tensor:
-        """(inner, 2): Sum or Comp, from the link and its objects."""
+        """(inner, 2): Sum or Comp, from the link, its objects, and whether they name a category."""
         send, objects = phrases.batch.send, np.flatnonzero(phrases.is_object)
-        below = torch.zeros_like(z).index_add(0, send(phrases.parent[objects]), z[send(objects)])
+        names_one = 1 - self.category(z).detach().softmax(1)[:, :1]
+        own = torch.cat([z, 4 * names_one], dim=1)
+        below = torch.zeros_like(own).index_add(
+            0, send(phrases.parent[objects]), own[send(objects)]
+        )
         logits = self.assembler(torch.cat([z, below], dim=1)[send(phrases.inner)])
         if (found := phrases.batch.data.phrases.found) is None:
             return logits
@@ -270,7 +274,8 @@ class NMTreePlus(nn.Module):
         if len(known.phrases):
             found = known.regions.log_softmax(state.of(state.passed, known.phrases))
             loss = loss - found[send(known.regions.edges[:-1] + context[known.phrases])].sum()
-        settled = np.flatnonzero(phrases.is_object & ((context >= 0) | (named == 0)))
+        describes = (named == 0) & ~phrases.above(named > 0)  # unlike "the back of the bus"
+        settled = np.flatnonzero(phrases.is_object & ((context >= 0) | describes))
         links = np.searchsorted(phrases.inner, phrases.parent[settled])
         is_comp = send((context[settled] >= 0).astype(np.int64))
         loss = loss + cross_entropy(assembly_logits[send(links)], is_comp, reduction="sum")

@@ -97,6 +97,14 @@ class Phrases:
         """(M, K)."""
         return self.batch.with_regions(self.heads)
 
+    def above(self, chosen: np.ndarray) -> np.ndarray:
+        """Whether each phrase has a chosen one somewhere under it."""
+        found, parents = np.zeros(len(self), bool), self.parent[chosen]
+        while len(parents := parents[parents >= 0]):
+            found[parents] = True
+            parents = self.parent[parents]
+        return found
+
     def group(self, chosen: np.ndarray) -> Group:
         phrases = np.flatnonzero(chosen)
         return Group(phrases, self.batch.with_regions(self.heads[phrases]))
