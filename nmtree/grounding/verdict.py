@@ -5,17 +5,17 @@ import numpy as np
 from nmtree.data.nouns import is_plural
 from nmtree.explanation.trace import Trace
 from nmtree.language.tree import Tree
+from nmtree.plus.grammar import COUNTING, PLACING
 from nmtree.plus.phrases import VIEWS
 from nmtree.plus.queries import is_negated, named_categories, things_to_find
-from nmtree.plus.words import Kind, listed_kind
+from nmtree.plus.words import COUNTS, Kind, listed_kind
 from nmtree.preparation.prepared import Prepared
 
 # Chosen on training photos, for few false alarms; see the model card.
 _LEAST_PRESENCE = -8.5  # of a category: log p(the best region has it) + the detector's log-odds
 _LEAST_OPEN_LOGIT = -5.5  # for a thing that is no category
 _LEAST_CONTRAST = -1.6  # between "purple car" and "car" on the answer, in units of the evidence
-_NUMBERS = {"both": 2, "pair": 2, "two": 2, "three": 3, "four": 4, "five": 5, "six": 6}
-_NUMBERS |= {str(number): number for number in range(2, 10)}
+_LEAST_MEMBER, _LEAST_COUNTED = 0.4, 0.02  # how surely a member, without a number and with one
 _PLURAL_MARGIN = 4.0  # in nats: how far behind the best a region "on the left" may be
 
 
@@ -76,42 +76,40 @@ def why_not_found(trace: Trace, presence: Presence) -> str | None:
         if (node == root or (is_needed and is_anchor)) and presence.margin(node) < 0:
             return f"Not found: this photo seems to have no {text}."
     for link, label in enumerate(tree.dependencies):
-        describes_root = (
-            label == "amod" and tree.parents[link] == root and not is_negated(tree, link)
-        )
+        describes_root = label == "amod" and tree.parents[link] == root
         if (
             describes_root
-            and tree.words[link] not in _NUMBERS
+            and not is_negated(tree, link)
             and presence.contrast(link, trace.index) < 0
         ):
             return f"Not found: no {tree.words[root]} here looks {trace.nodes[link].phrase}."
     return None
 
 
+def _says_where(tree: Tree) -> bool:
+    """Whether the root has a place of its own, as "on the left", and not only a relation."""
+    with_objects = {tree.parents[n] for n, label in enumerate(tree.dependencies) if label == "pobj"}
+    return any(
+        listed_kind(word) is Kind.PLACE and not {node, *tree.ancestors(node)} & with_objects
+        for node, word in enumerate(tree.words)
+    )
+
+
 def meant(trace: Trace, tree: Tree, choices: int) -> tuple[int, ...]:
     """The answer; for a plural, all its regions, best first."""
     root = tree.parents.index(-1)
     node, scores = trace.nodes[root], np.log(np.array(trace.scores[:choices]) + 1e-300)
-    own = [
-        n
-        for n in range(len(tree.words))
-        if "pobj" not in {tree.dependencies[a] for a in (n, *tree.ancestors(n))}
-    ]
-    before = [tree.words[n] for n in own if n < root]
-    picks_one = "of" in before and not set(before) & {*_NUMBERS, "all"}  # "the largest of the cups"
-    if node.members is None or picks_one or not is_plural(node.word, node.tag):
+    own = {tree.words[n]: tree.dependencies[n] for n, up in enumerate(tree.parents) if up == root}
+    count = next((COUNTS[word] for word, label in own.items() if label == COUNTING), None)
+    picks_one = own.get("of") == PLACING  # "the largest of the cups"
+    if node.members is None or picks_one or not (count or is_plural(node.word, node.tag)):
         return (trace.index,)
     members = np.array(node.members[:choices])
     order = np.argsort(-scores, kind="stable")
-    if count := next((_NUMBERS[word] for word in before if word in _NUMBERS), None):
-        return tuple(order[members[order] > 0.02][:count].tolist()) or (trace.index,)
-    kept = members[order] > 0.4 * members.max()
-    links = {tree.parents[n] for n, label in enumerate(tree.dependencies) if label == "pobj"}
-    places = [
-        n
-        for n in own
-        if not {n, tree.parents[n]} & links and listed_kind(tree.words[n]) is Kind.PLACE
-    ]
-    if places:
-        kept &= scores[order] > scores.max() - _PLURAL_MARGIN
-    return tuple(dict.fromkeys([trace.index, *order[kept].tolist()]))
+    if count:
+        kept = order[members[order] > _LEAST_COUNTED]
+        return tuple(dict.fromkeys([trace.index, *kept.tolist()]))[:count]
+    passes = members[order] > _LEAST_MEMBER * members.max()
+    if _says_where(tree):
+        passes &= scores[order] > scores.max() - _PLURAL_MARGIN
+    return tuple(dict.fromkeys([trace.index, *order[passes].tolist()]))

@@ -7,7 +7,7 @@ from nmtree.config import ModelConfig
 from nmtree.models.batch import Batch
 from nmtree.models.inputs import Sizes
 from nmtree.models.output import Output
-from nmtree.plus.modules import Appearance
+from nmtree.plus.modules import Appearance, without_photo_features
 from nmtree.plus.phrases import VIEWS, evidence_on
 
 
@@ -25,7 +25,8 @@ class WithEvidence(nn.Module):
     def __init__(self, kind: type[nn.Module], sizes: Sizes, config: ModelConfig) -> None:
         super().__init__()
         size = config.attention_size
-        self.model, self.trust = kind(sizes, config), nn.Embedding(sizes.words, size)
+        self.model = kind(without_photo_features(sizes), config)
+        self.trust = nn.Embedding(sizes.words, size)
         self.places = nn.Embedding(sizes.dependencies, size)
         self.appearance, self.appearance_of_whole = Appearance(2 * size), Appearance(size)
 

@@ -25,7 +25,15 @@ from nmtree.models.batch import Batch
 from nmtree.models.inputs import RegionEncoder, Sizes
 from nmtree.models.output import SUM, Internals, Output
 from nmtree.plus.geometry import Geometry
-from nmtree.plus.modules import Appearance, Count, Membership, Not, Relate, relative
+from nmtree.plus.modules import (
+    Appearance,
+    Count,
+    Membership,
+    Not,
+    Relate,
+    relative,
+    without_photo_features,
+)
 from nmtree.plus.phrases import Group, Phrases, evidence_on
 from nmtree.plus.reader import Reader
 from nmtree.plus.switches import contexts_of
@@ -63,7 +71,8 @@ class NMTreePlus(nn.Module):
     def __init__(self, sizes: Sizes, config: ModelConfig) -> None:
         super().__init__()
         self.config, self.category_count = config, sizes.categories
-        self.regions, self.reader = RegionEncoder(sizes, config), Reader(sizes.words, config)
+        self.regions = RegionEncoder(without_photo_features(sizes), config)
+        self.reader = Reader(sizes.words, config)
         size = self.reader.size
         self.region_keys = nn.Linear(self.regions.size, size)
         self.single, self.root_prior = nn.Linear(size, size), nn.Linear(size, size)
@@ -115,8 +124,7 @@ class NMTreePlus(nn.Module):
         prior = nn.functional.pad(prior, (0, len(match) - len(prior)))
         appearance = torch.zeros_like(match)
         if self.appearance:
-            evidence = evidence_on(regions, batch.data.phrases.node_evidence[phrases.nodes], batch)
-            appearance = self.appearance(z, evidence, regions)
+            appearance = self.appearance(z, phrases.evidence(), regions)
         geometry, zeros = Geometry(batch, x.dtype), torch.zeros_like(match)
         return _Pass(
             phrases=phrases,

@@ -5,6 +5,7 @@ from torch import Tensor, nn
 from torch.nn.functional import logsigmoid
 
 from nmtree.models.batch import Pairs
+from nmtree.models.inputs import Sizes
 from nmtree.models.ragged import Ragged
 from nmtree.plus.geometry import ORDERS, PAIR_FEATURES, Geometry, expected
 from nmtree.plus.phrases import CHANNELS, VIEWS
@@ -18,19 +19,28 @@ def _layer(size: int, *bias: float) -> nn.Linear:
     return layer
 
 
+def without_photo_features(sizes: Sizes) -> Sizes:
+    """Where regions have categories, looks come only through the evidence.
+
+    Given the regions' own vectors, a model memorises the few training photos, and then learns to
+    trust the evidence too little.
+    """
+    return sizes._replace(features=0) if sizes.categories else sizes
+
+
 class Appearance(nn.Module):
     """A weighted sum of the evidence. The phrase says how far to trust each of its sources."""
 
     def __init__(self, size: int) -> None:
         super().__init__()
-        self.views = nn.Parameter(torch.tensor([0.2, 0.2, 0.1] * (VIEWS // 3)))
-        self.trust = _layer(size, 0.0, -2.0, -2.0)
+        self.views = nn.Parameter(torch.zeros(VIEWS))
+        self.trust = _layer(size, 0.5, 0.1, 0.1)
 
     def forward(self, z: Tensor, evidence: Tensor, regions: Ragged) -> Tensor:
         """`evidence` (P, CHANNELS) lies on `regions`."""
         of_views, detected = evidence.to(z.dtype).split([VIEWS, CHANNELS - VIEWS], dim=1)
-        sources = torch.cat([(of_views @ self.views)[:, None], detected], dim=1)
-        return (sources * regions.by_row(nn.functional.softplus(self.trust(z)))).sum(1)
+        sources = torch.cat([(of_views @ self.views.softmax(0))[:, None], detected], dim=1)
+        return (sources * regions.by_row(self.trust(z / 2))).sum(1)
 
 
 class Relate(nn.Module):

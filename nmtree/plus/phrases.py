@@ -97,6 +97,14 @@ class Phrases:
         """(M, K)."""
         return self.batch.with_regions(self.heads)
 
+    def evidence(self) -> Tensor:
+        """(P, CHANNELS). A link has what it adds to its noun's similarity: "red cup" less "cup"."""
+        starts = self.batch.data.phrases.node_evidence[self.nodes]
+        of_nouns = np.where(self.is_noun | (starts < 0), -1, starts[self.noun])
+        own = evidence_on(self.regions, starts, self.batch)
+        own[:, :VIEWS] -= evidence_on(self.regions, of_nouns, self.batch)[:, :VIEWS]
+        return own
+
     def above(self, chosen: np.ndarray) -> np.ndarray:
         """Whether each phrase has a chosen one somewhere under it."""
         found, parents = np.zeros(len(self), bool), self.parent[chosen]

@@ -57,7 +57,8 @@ def learning_rate(config: TrainConfig, step: int, per_epoch: int, total: int) ->
 @torch.no_grad()
 def standardize(model: nn.Module, data: Examples, rows: np.ndarray, device: torch.device) -> None:
     """Set the mean and deviation of the visual features from a sample of training images."""
-    encoders = [m for m in model.modules() if isinstance(m, RegionEncoder) and m.standardize]
+    encoders = [m for m in model.modules() if isinstance(m, RegionEncoder)]
+    encoders = [encoder for encoder in encoders if encoder.standardize and len(encoder.mean)]
     if encoders and data.features:
         sample = next(batches(data, rows, 1000, device, np.random.default_rng(0)))
         deviation, mean = torch.std_mean(data.features(sample.regions).float(), 0, correction=0)
