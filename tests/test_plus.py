@@ -16,8 +16,8 @@ from nmtree.models.inputs import Sizes
 from nmtree.plus.geometry import Geometry
 from nmtree.plus.grammar import parse_phrases
 from nmtree.plus.model import NMTreePlus
-from nmtree.plus.modules import Relate
-from nmtree.plus.queries import phrase_texts
+from nmtree.plus.modules import Count, Relate
+from nmtree.plus.queries import named_categories, phrase_texts
 from nmtree.preparation.describe import Describer
 from nmtree.runtime.store import MemoryStore
 from nmtree.vision.encoders import Encoders
@@ -55,6 +55,9 @@ def outline(text):
         ("man in a red shirt on the left", "man[in[shirt[red]], on left]"),
         ("the horse the woman is riding", "horse[is riding[woman]]"),
         ("the man's hat", "hat['s[man]]"),
+        ("the bigger of the two trains", "bigger of two trains"),
+        ("both of the dogs", "both dogs"),
+        ("the woman in orange on the left", "woman[in[orange], on left]"),
     ],
 )
 def test_an_expression_is_a_noun_phrase(text, wanted):
@@ -66,6 +69,12 @@ def test_an_expression_is_a_noun_phrase(text, wanted):
 )
 def test_questions_commands_and_further_sentences_change_nothing(form):
     assert outline(form.format("the cup next to the dog")) == "cup[next to[dog]]"
+
+
+@pytest.mark.parametrize(("link", "category"), [("in", ""), ("holding an", "orange")])
+def test_orange_is_a_colour_or_a_fruit(link, category):
+    (tree,) = parse_phrases([f"the woman {link} orange"], MemoryStore)
+    assert named_categories(tree)[-1] == category
 
 
 WORDS = "the cup dog left of not and , 's that is second between red holding two from one".split()
@@ -130,6 +139,12 @@ def test_the_trace_holds_the_whole_answer():
     assert not torch.allclose(flipped.scores, output.scores)
 
 
+def test_a_noun_does_not_hear_what_is_denied_of_it():
+    data, model = scenes_and_model(["cup not on the left", "cup not on the right"], counts=[4])
+    left, right = model(whole(data), trace=True).internals.y[:2]
+    torch.testing.assert_close(left, right)
+
+
 def test_ranks_count_the_members_that_come_before():
     data, _ = scenes_and_model(["cup"], counts=[5])
     location = data.location.copy()
@@ -139,6 +154,17 @@ def test_ranks_count_the_members_that_come_before():
     members = torch.tensor([1.0, 1, 1, 0, 1])
     ranks = Geometry(batch, torch.float32).ranks(members, batch.candidates)
     assert ranks[:, 0].tolist() == pytest.approx([2, 0, 3, 1, 1], abs=1e-3)
+
+
+def test_counting_never_favours_what_is_no_member():
+    data, _ = scenes_and_model(["cup"], counts=[5])
+    regions, members = whole(data).candidates, torch.tensor([1.0, 0, 1, 0, 0])
+    torch.manual_seed(0)
+    count = Count(4)
+    torch.nn.init.normal_(count.worth.weight)
+    for _ in range(20):
+        scores = count(torch.randn(1, 4), torch.zeros(1), members, 2 * torch.rand(5, 9), regions)
+        assert scores[members == 0].max() <= scores[members == 1].mean() + 1e-3
 
 
 def test_comp_equals_a_double_loop():

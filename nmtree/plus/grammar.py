@@ -14,10 +14,10 @@ from nmtree.data.nouns import CATEGORY_OF, may_be_plural
 from nmtree.language import parse
 from nmtree.language.tree import Tree
 from nmtree.plus.phrases import NEGATION
-from nmtree.plus.words import COUNTS, DISTANCES, Kind, Word, classified, tagged
+from nmtree.plus.words import COLOURS, COUNTS, DISTANCES, Kind, Word, classified, tagged
 from nmtree.runtime.store import Store, pack, unpack
 
-VERSION = 2  # of the trees, and of the texts that their phrases are looked for by
+VERSION = 3  # of the trees, and of the texts that their phrases are looked for by
 _TAGS_VERSION = 1
 # Dependency labels of the words that are no heads: on looks, on place or rank, and on how many.
 DESCRIBING, PLACING, COUNTING = "dep", "advmod", "nummod"
@@ -62,6 +62,8 @@ class _Phrase:
 
     @property
     def category(self) -> str | None:
+        if self.head.kind is Kind.MODIFIER and self.head.text in COLOURS:
+            return None
         return CATEGORY_OF.get(" ".join(self.texts[-2:])) or CATEGORY_OF.get(self.head.text)
 
     def counts(self, word: Word) -> bool:

@@ -12,18 +12,16 @@ For a noun, with all scores over the regions of its image:
 The noun passes up the sum of all these. At the root, that is the answer.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import cross_entropy
 
 from nmtree.config import ModelConfig
 from nmtree.models.assembler import choose
 from nmtree.models.batch import Batch
 from nmtree.models.inputs import RegionEncoder, Sizes
-from nmtree.models.output import SUM, Internals, Output
+from nmtree.models.output import Output
+from nmtree.plus import side_loss
 from nmtree.plus.geometry import Geometry
 from nmtree.plus.modules import (
     Appearance,
@@ -36,33 +34,10 @@ from nmtree.plus.modules import (
 )
 from nmtree.plus.phrases import Group, Phrases, evidence_on
 from nmtree.plus.reader import Reader
-from nmtree.plus.switches import contexts_of
+from nmtree.plus.state import Pass
+from nmtree.plus.top_down import internals_of
 
 _LEAST_MATCH = 1e-4  # so that a wrong category costs much, but can be overruled
-
-
-@dataclass
-class _Pass:
-    """The state of one forward pass. Scores lie on `phrases.regions`."""
-
-    phrases: Phrases
-    geometry: Geometry
-    z: Tensor  # (M, size)
-    projected: Tensor  # the pairs' geometry, as Comp reads it
-    is_comp: Tensor  # (M,)
-    match: Tensor  # the probability that a region has the category that a noun names
-    prior: Tensor  # the part of Single that does not decide who is a member
-    single: Tensor
-    appearance: Tensor
-    passed: Tensor  # what each phrase passes up; filled depth by depth
-    beta: Tensor  # the context of each link with an object
-    members: Tensor  # of each noun
-
-    def rows(self, values: Tensor, phrases: np.ndarray) -> Tensor:
-        return values.index_select(0, self.phrases.batch.send(phrases))
-
-    def of(self, values: Tensor, phrases: np.ndarray) -> Tensor:
-        return values.index_select(0, self.phrases.entries(phrases))
 
 
 class NMTreePlus(nn.Module):
@@ -115,7 +90,7 @@ class NMTreePlus(nn.Module):
         is_comp = send(np.isin(phrases.inner, above_found))[:, None]
         return logits.new_tensor([0.0, 1.0]).where(is_comp, logits)
 
-    def _start(self, phrases: Phrases, z: Tensor, x: Tensor, is_comp: Tensor) -> _Pass:
+    def _start(self, phrases: Phrases, z: Tensor, x: Tensor, is_comp: Tensor) -> Pass:
         """Step 1, and all else that does not wait for the nouns below."""
         batch, regions, keys = phrases.batch, phrases.regions, self.region_keys(x)
         match = self._match(z, phrases)
@@ -126,7 +101,7 @@ class NMTreePlus(nn.Module):
         if self.appearance:
             appearance = self.appearance(z, phrases.evidence(), regions)
         geometry, zeros = Geometry(batch, x.dtype), torch.zeros_like(match)
-        return _Pass(
+        return Pass(
             phrases=phrases,
             geometry=geometry,
             z=z,
@@ -135,7 +110,8 @@ class NMTreePlus(nn.Module):
                 0, batch.send(phrases.inner), is_comp.to(z.dtype)
             ),
             match=match,
-            prior=prior + 1.5 * (match + _LEAST_MATCH).log(),
+            category=1.5 * (match + _LEAST_MATCH).log(),
+            prior=prior,
             single=regions.dot(self.single(z), keys) / 4 + appearance,
             appearance=appearance,
             passed=zeros,
@@ -143,7 +119,7 @@ class NMTreePlus(nn.Module):
             members=zeros,
         )
 
-    def _compose(self, state: _Pass, links: Group, depth: int) -> tuple[Tensor, Tensor]:
+    def _compose(self, state: Pass, links: Group, depth: int) -> tuple[Tensor, Tensor]:
         """Step 2: what the links' objects add to them, and the contexts of those that are Comp."""
         phrases, regions, batch = state.phrases, links.regions, state.phrases.batch
         objects = phrases.group(phrases.is_object & (phrases.depth == depth + 1))
@@ -162,7 +138,7 @@ class NMTreePlus(nn.Module):
         is_comp = regions.by_row(state.rows(state.is_comp, links.phrases))
         return torch.lerp(summed, related, is_comp), beta * is_comp
 
-    def _count(self, state: _Pass, group: Group, log_members: Tensor, beta: Tensor) -> Tensor:
+    def _count(self, state: Pass, group: Group, log_members: Tensor, beta: Tensor) -> Tensor:
         if self.count is None:
             return torch.zeros_like(beta)
         phrases, geometry, regions = state.phrases, state.geometry, group.regions
@@ -177,7 +153,7 @@ class NMTreePlus(nn.Module):
         wanted = phrases.batch.send(phrases.rank[group.phrases])
         return self.count(state.rows(state.z, group.phrases), wanted, members, ranks, regions)
 
-    def _clauses(self, state: _Pass, depth: int) -> None:
+    def _clauses(self, state: Pass, depth: int) -> None:
         """Steps 2 to 5, for the nouns at one depth and their links."""
         phrases, send = state.phrases, state.phrases.batch.send
         here = phrases.depth == depth
@@ -218,7 +194,8 @@ class NMTreePlus(nn.Module):
             log_members = log_members + by_noun(scores * is_negated).clamp_max(0)
         log_members = log_members - nouns.regions.by_row(nouns.regions.max(log_members))
         scores = scores + self._count(state, group, log_members[at_noun], beta) * ~is_negated
-        scores = scores + self.exclusion * excluded + state.of(state.prior, group.phrases)
+        scores = scores + self.exclusion * excluded
+        scores = scores + state.of(state.category + state.prior, group.phrases)
 
         of_nouns, of_group = phrases.entries(nouns.phrases), phrases.entries(group.phrases)
         state.passed = state.passed.index_copy(0, of_group, scores).index_copy(
@@ -227,7 +204,7 @@ class NMTreePlus(nn.Module):
         state.beta = state.beta.index_copy(0, of_group, beta)
         state.members = state.members.index_copy(0, of_nouns, log_members.detach().exp())
 
-    def _whole(self, state: _Pass) -> Tensor:
+    def _whole(self, state: Pass) -> Tensor:
         """The whole expression's appearance. A negation or a Comp can tell against trusting it."""
         assert self.appearance_of_whole is not None
         phrases, batch = state.phrases, state.phrases.batch
@@ -257,89 +234,13 @@ class NMTreePlus(nn.Module):
         terms = {"whole": self._whole(state)} if self.appearance_of_whole else {}
         output = Output(sum(terms.values(), state.passed[: len(batch.candidates.columns)]))
         if self.training and self.config.context_loss:
-            output.side_loss = self.config.context_loss * self._side_loss(state, logits)
+            loss = side_loss.contexts(state) + side_loss.assembly(state, logits)
+            loss = loss + side_loss.unevenness(state, terms.get("whole"))
+            if self.category_count:
+                loss = loss + side_loss.naming(state, self.category)
+            output.side_loss = self.config.context_loss * loss / len(batch)
         if trace:
-            output.internals = _internals(self.comp, state, output.scores)
+            output.internals = internals_of(self.comp, state, output.scores)
             output.internals.x, output.internals.e, output.internals.h = x, e, h
             output.internals.terms = terms
         return output
-
-    def _side_loss(self, state: _Pass, assembly_logits: Tensor) -> Tensor:
-        """What keeps the explanation true, where the data settles it: a noun names its category, a
-        context noun finds its object, and the link above that noun is a Comp. The link above a noun
-        that no region can be, such as "shirt", is a Sum."""
-        phrases, batch, send = state.phrases, state.phrases.batch, state.phrases.batch.send
-        named, context = (
-            v[phrases.nodes] for v in (batch.data.phrases.named, batch.data.phrases.context)
-        )
-        loss = state.z.new_zeros(())
-        if self.category_count:  # a root that names none may still mean one: "red shirt"
-            nouns = np.flatnonzero(phrases.is_noun & ((named > 0) | (phrases.parent >= 0)))
-            loss = cross_entropy(
-                self.category(state.rows(state.z, nouns)), send(named[nouns]), reduction="sum"
-            )
-        known = phrases.group(phrases.is_object & (context >= 0))
-        if len(known.phrases):
-            found = known.regions.log_softmax(state.of(state.passed, known.phrases))
-            loss = loss - found[send(known.regions.edges[:-1] + context[known.phrases])].sum()
-        describes = (named == 0) & ~phrases.above(named > 0)  # unlike "the back of the bus"
-        settled = np.flatnonzero(phrases.is_object & ((context >= 0) | describes))
-        links = np.searchsorted(phrases.inner, phrases.parent[settled])
-        is_comp = send((context[settled] >= 0).astype(np.int64))
-        loss = loss + cross_entropy(assembly_logits[send(links)], is_comp, reduction="sum")
-        return loss / len(batch)
-
-
-def _top_down(comp: Relate, state: _Pass, answer: Tensor) -> Tensor:
-    """Which region each phrase stands for, given the whole expression.
-
-    A link, and the object of a Sum, stand for their noun's region. A Comp holds p(j | i), so its
-    object gets the context that the answer relies on; under a negation, its own best.
-    """
-    phrases, batch = state.phrases, state.phrases.batch
-    belief = nn.functional.pad(
-        batch.candidates.softmax(answer), (0, len(state.passed) - len(answer))
-    )
-    for depth in range(phrases.depth.max() + 1):
-        for kind in (
-            ~phrases.is_noun & (phrases.depth == depth),
-            phrases.is_noun & (phrases.depth == depth + 1),
-        ):
-            own = np.flatnonzero(kind)
-            belief[phrases.entries(own)] = state.of(belief, phrases.parent[own])
-        objects = phrases.group(phrases.is_object & (phrases.depth == depth + 1))
-        if len(objects.phrases):
-            above, passed = phrases.parent[objects.phrases], state.of(state.passed, objects.phrases)
-            z, subject = state.rows(state.z, above), state.of(belief, objects.phrases)
-            pieces = [
-                contexts_of(subject, comp.joint(z, state.projected, passed, pairs), pairs)
-                for pairs in batch.pairs(objects.regions)
-            ]
-            is_negated = objects.regions.by_row(batch.send(phrases.is_negated[above]))
-            context = objects.regions.softmax(passed).where(is_negated, torch.cat(pieces))
-            is_comp = objects.regions.by_row(state.rows(state.is_comp, above))
-            belief[phrases.entries(objects.phrases)] = torch.lerp(subject, context, is_comp)
-    return belief
-
-
-@torch.no_grad()
-def _internals(comp: Relate, state: _Pass, answer: Tensor) -> Internals:
-    """By node. A phrase's head has its scores; its other words add none of their own."""
-    phrases, batch = state.phrases, state.phrases.batch
-    at_heads = batch.entries(phrases.heads)
-
-    def by_node(values: Tensor) -> Tensor:
-        return values.new_zeros(len(batch.node_regions.columns)).index_copy(0, at_heads, values)
-
-    module = state.z.new_zeros(len(batch.nodes))
-    module[phrases.heads[phrases.inner]] = SUM + state.rows(state.is_comp, phrases.inner)
-    return Internals(
-        y=state.rows(state.z, phrases.of_node),
-        module=module,
-        single=by_node(state.single + state.prior),
-        scores=by_node(torch.cat([answer, state.passed[len(answer) :]])),
-        context=by_node(state.beta),
-        belief=state.of(_top_down(comp, state, answer), phrases.of_node),
-        appearance=by_node(state.appearance),
-        members=by_node(state.members),
-    )

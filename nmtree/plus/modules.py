@@ -95,7 +95,10 @@ class Count(nn.Module):
         is_wanted = (1 - missed_by).relu() * members[:, None]
         off_middle = (2 * ranks - rivals).abs() / (rivals + 1)
         basis = torch.cat([3 * is_wanted, missed_by.log1p(), off_middle], dim=1)
-        return (basis * regions.by_row(self.worth(z))).sum(1)
+        scores = (basis * regions.by_row(self.worth(z))).sum(1)
+        # What is no member has no rank to speak of, so it gains nothing over an average member.
+        average = regions.sum(members * scores) / (regions.sum(members) + 1e-6)
+        return scores - (1 - members) * (scores - regions.by_row(average)).relu()
 
 
 def relative(scores: Tensor, log_members: Tensor, regions: Ragged) -> Tensor:

@@ -28,6 +28,7 @@ class PhraseData:
     """What NMTree+ reads beyond `Examples`, for a whole dataset."""
 
     aspect: np.ndarray  # for each image: its width and height, as shares of its diagonal
+    is_generated: np.ndarray  # for each expression: whether it is of `coco_relations`
     # For each node
     heads_noun: np.ndarray
     heads_link: np.ndarray
@@ -79,10 +80,12 @@ class Phrases:
         self.inner = np.flatnonzero(self.object_count)  # the links that are Sum or Comp
         # A clause is a noun with its links. Its depth counts the nouns above it.
         self.noun = np.where(self.is_noun, np.arange(len(self.heads)), self.parent)
+        # A negated link is read apart: in "man not on the left", "man" must not hear "left".
+        self.clause = np.where(self.is_negated, np.arange(len(self.heads)), self.noun)
         self.ordinal = data.ordinal[batch.nodes]  # by node
         of_clauses = np.zeros(len(self.heads), np.int64)
-        np.maximum.at(of_clauses, self.noun[self.of_node], self.ordinal)
-        self.rank = of_clauses[self.noun]  # the one that its clause asks for, from 0
+        np.maximum.at(of_clauses, self.clause[self.of_node], self.ordinal)
+        self.rank = of_clauses[self.clause]  # the one that its clause asks for, from 0
         self.depth = np.zeros(len(self.heads), np.int64)
         above = self.parent[self.noun]
         while (above >= 0).any():
@@ -136,7 +139,7 @@ class Phrases:
     def clause_order(self) -> tuple[np.ndarray, np.ndarray]:
         """The nodes as an LSTM takes them, each clause a sequence; and how many each step has."""
         in_words = self.batch.place
-        clause = self.noun[self.of_node[in_words]]
+        clause = self.clause[self.of_node[in_words]]
         nodes = in_words[np.argsort(clause, kind="stable")]
         lengths = np.bincount(clause)
         step = np.arange(len(nodes)) - offsets(lengths)[:-1].repeat(lengths)

@@ -4,7 +4,7 @@ from nmtree.data.nouns import CATEGORY_OF
 from nmtree.language.tree import Tree
 from nmtree.plus.grammar import DESCRIBING, SPATIAL
 from nmtree.plus.phrases import LINK_HEADS, NEGATION, NOUN_HEADS
-from nmtree.plus.words import COLOURS, OF_A_BODY, VAGUE, Kind, listed_kind
+from nmtree.plus.words import BEFORE_A_COLOUR, COLOURS, OF_A_BODY, VAGUE, Kind, listed_kind
 
 _POSITIVE = {"without": "with"}
 _SAYS_NOTHING = ("", "'s")
@@ -100,12 +100,17 @@ def is_negated(tree: Tree, link: int) -> bool:
     return sum(tree.dependencies[n].startswith(NEGATION) for n in _own_words(tree, link)) % 2 == 1
 
 
+def _category(tree: Tree, noun: int) -> str:
+    word = tree.words[noun]
+    if word in COLOURS and noun and tree.words[noun - 1] in BEFORE_A_COLOUR:
+        return ""
+    return CATEGORY_OF.get(_text(tree, _name(tree, noun))) or CATEGORY_OF.get(word, "")
+
+
 def named_categories(tree: Tree) -> list[str | None]:
     """For each noun, the COCO category that it names, or "" if none; None for other nodes."""
     return [
-        CATEGORY_OF.get(_text(tree, _name(tree, node))) or CATEGORY_OF.get(tree.words[node], "")
-        if label in NOUN_HEADS
-        else None
+        _category(tree, node) if label in NOUN_HEADS else None
         for node, label in enumerate(tree.dependencies)
     ]
 

@@ -72,6 +72,7 @@ _NOUNS |= _words("topping something anything nothing writing string") | {
     name.split()[-1] for name in CATEGORY_OF
 }
 COLOURS = _words("red orange yellow green blue purple pink brown black white gray grey tan silver")
+BEFORE_A_COLOUR = _words("in wearing wears is are not")  # "in orange" is no fruit
 # Nouns that name no kind of object, and those that name a part of a person or an animal.
 VAGUE = _words("""one ones thing things object objects item items something anything nothing part
 piece half slice portion area section stuff animal food it them him her he she they""")
@@ -117,13 +118,15 @@ def _noun_phrase(text: str) -> tuple[int, str]:
     return 0, text
 
 
-def _kind(text: str, tag: str, before: Kind | None, following: str) -> Kind:
+def _kind(text: str, tag: str, previous: Word | None, following: str) -> Kind:
+    before = previous.kind if previous else None
     if text == "'s":
         return Kind.POSSESSIVE if before is Kind.NOUN and tag == "POS" else Kind.HELPER
     if text in _KIND_OF:
         return _KIND_OF[text]
     is_orange_thing = text == "orange" and (not following.isalpha() or following in _KIND_OF)
-    if text in COLOURS and not is_orange_thing:
+    is_worn = previous is not None and previous.text in BEFORE_A_COLOUR
+    if text in COLOURS and (is_worn or not is_orange_thing):
         return Kind.MODIFIER
     if text in _NOUNS:
         return Kind.NOUN
@@ -202,6 +205,6 @@ def classified(tokens: Sequence[tuple[str, str, int]]) -> list[Word]:
     words: list[Word] = []
     for number, (text, tag, start) in enumerate(tokens):
         following = tokens[number + 1][0] if number + 1 < len(tokens) else ""
-        before = words[-1].kind if words else None
-        words.append(Word(text, tag, start, _kind(text, tag, before, following)))
+        previous = words[-1] if words else None
+        words.append(Word(text, tag, start, _kind(text, tag, previous, following)))
     return _with_idioms(words)

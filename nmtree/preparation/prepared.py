@@ -269,6 +269,7 @@ class Prepared:
         has_evidence = len(arrays.node_evidence) > 0
         return PhraseData(
             aspect=arrays.image_size / np.linalg.norm(arrays.image_size, axis=1, keepdims=True),
+            is_generated=np.array(self.about.kinds or [""] * len(arrays.image), object) != "",
             heads_noun=np.isin(labels, NOUN_HEADS)[arrays.dependency],
             heads_link=np.isin(labels, LINK_HEADS)[arrays.dependency],
             negates=np.char.startswith(labels, NEGATION)[arrays.dependency],
