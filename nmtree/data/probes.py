@@ -14,6 +14,8 @@ from nmtree.data.relations.geometry import Box, holds, ranked
 _OTHER_COLOUR = {"red": "green", "orange": "blue", "yellow": "purple", "green": "pink"}
 _OTHER_COLOUR |= {"blue": "orange", "pink": "green", "black": "yellow", "white": "purple"}
 _OTHER_COLOUR |= {"brown": "blue", "purple": "yellow"}
+_NEVER_PURPLE = {"cat", "dog", "horse", "sheep", "cow", "elephant", "bear", "zebra", "giraffe"}
+_NEVER_PURPLE |= {"banana", "orange", "broccoli", "carrot", "pizza", "hot dog", "sandwich"}
 _VISIBLE = 0.002  # of the picture
 
 
@@ -37,7 +39,11 @@ def _members(scene: Scene) -> dict[str, list[int]]:
 
 
 def _wrong_colour(scene: Scene) -> Iterator[Probe]:
-    """A person gave the colour of a thing that is alone of its kind, and we give another."""
+    """One that a kind of thing never has, or another than a person gave to the only one here."""
+    if natural := sorted(_NEVER_PURPLE.intersection(scene.regions.categories)):
+        colour = Random(f"colour/{scene.id}").choice(["purple", "blue"])
+        yield Probe("absent attribute", f"the {colour} {natural[0]}", ())
+        return
     for expression in scene.expressions:
         name = scene.regions.categories[expression.target]
         words = re.fullmatch(r"(?:the |an? )?(\w+) (\w+)\b.*", expression.text)

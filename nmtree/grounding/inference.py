@@ -48,7 +48,7 @@ class Question:
             presence = self.presence()
             if reason := verdict.why_not_found(trace, presence):
                 return Answer(trace, (), reason)
-            return Answer(trace, verdict.meant(trace, presence.tree, self.choices), self.remark)
+            return Answer(trace, verdict.meant(trace, presence), self.remark)
         similarity, limit = self.tracer.prepared.arrays.whole, checkpoint.poor_match
         if limit is not None and len(similarity) and similarity[trace.index] < limit:
             return Answer(

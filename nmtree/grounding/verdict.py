@@ -2,20 +2,20 @@
 
 import numpy as np
 
-from nmtree.data.nouns import is_plural
+from nmtree.data.nouns import is_plural, plural, synonyms
 from nmtree.explanation.trace import Trace
 from nmtree.language.tree import Tree
 from nmtree.plus.grammar import COUNTING, PLACING
 from nmtree.plus.phrases import VIEWS
 from nmtree.plus.queries import is_negated, named_categories, things_to_find
-from nmtree.plus.words import COUNTS, Kind, listed_kind
+from nmtree.plus.words import COLOURS, COUNTS, Kind, listed_kind
 from nmtree.preparation.prepared import Prepared
 
-# Chosen on training photos, for few false alarms; see the model card.
+# Chosen on the photos that are held out of the shipped model's training.
 _LEAST_PRESENCE = -8.5  # of a category: log p(the best region has it) + the detector's log-odds
 _LEAST_OPEN_LOGIT = -5.5  # for a thing that is no category
-_LEAST_CONTRAST = -1.6  # between "purple car" and "car" on the answer, in units of the evidence
-_LEAST_MEMBER, _LEAST_COUNTED = 0.4, 0.02  # how surely a member, without a number and with one
+_LEAST_CONTRAST = -1.05  # between "purple car" and "car" on the answer, in units of the evidence
+_LEAST_MEMBER, _LEAST_COUNTED = 0.55, 0.02  # how surely a member, without a number and with one
 _PLURAL_MARGIN = 4.0  # in nats: how far behind the best a region "on the left" may be
 
 
@@ -32,7 +32,8 @@ class Presence:
             return None
         return arrays.evidence[start : start + arrays.region_count[0]].astype(np.float32)
 
-    def _probabilities(self, category: str) -> np.ndarray:
+    def probabilities(self, category: str) -> np.ndarray:
+        """That each region is of the category."""
         arrays, names = self.prepared.arrays, self.prepared.about.predicted_categories
         found = (self.prepared.spelt("category") == category).astype(float)
         if category in names:
@@ -48,7 +49,7 @@ class Presence:
         own = slice(self.choices if self.tree.parents[node] < 0 else None)
         if not category:
             return float(evidence[own, VIEWS:].max()) - _LEAST_OPEN_LOGIT
-        probabilities = self._probabilities(category)[own]
+        probabilities = self.probabilities(category)[own]
         presence = np.log(probabilities + 1e-3) + evidence[own, VIEWS].clip(min=-6)
         return float(presence.max()) - _LEAST_PRESENCE
 
@@ -76,12 +77,8 @@ def why_not_found(trace: Trace, presence: Presence) -> str | None:
         if (node == root or (is_needed and is_anchor)) and presence.margin(node) < 0:
             return f"Not found: this photo seems to have no {text}."
     for link, label in enumerate(tree.dependencies):
-        describes_root = label == "amod" and tree.parents[link] == root
-        if (
-            describes_root
-            and not is_negated(tree, link)
-            and presence.contrast(link, trace.index) < 0
-        ):
+        is_colour = label == "amod" and tree.parents[link] == root and tree.words[link] in COLOURS
+        if is_colour and not is_negated(tree, link) and presence.contrast(link, trace.index) < 0:
             return f"Not found: no {tree.words[root]} here looks {trace.nodes[link].phrase}."
     return None
 
@@ -92,19 +89,31 @@ def _says_where(tree: Tree) -> bool:
     return any(
         listed_kind(word) is Kind.PLACE and not {node, *tree.ancestors(node)} & with_objects
         for node, word in enumerate(tree.words)
+        if word != "all"
     )
 
 
-def meant(trace: Trace, tree: Tree, choices: int) -> tuple[int, ...]:
+def _is_a_whole_category(tree: Tree, category: str) -> bool:
+    """As "all the people" is, but neither "the men" nor "the people in red"."""
+    words = " ".join(word for word in tree.words if word != "all")
+    return words in map(plural, synonyms(category))
+
+
+def meant(trace: Trace, presence: Presence) -> tuple[int, ...]:
     """The answer; for a plural, all its regions, best first."""
+    tree, choices = presence.tree, presence.choices
     root = tree.parents.index(-1)
     node, scores = trace.nodes[root], np.log(np.array(trace.scores[:choices]) + 1e-300)
     own = {tree.words[n]: tree.dependencies[n] for n, up in enumerate(tree.parents) if up == root}
     count = next((COUNTS[word] for word, label in own.items() if label == COUNTING), None)
     picks_one = own.get("of") == PLACING  # "the largest of the cups"
-    if node.members is None or picks_one or not (count or is_plural(node.word, node.tag)):
+    category = named_categories(tree)[root] or ""
+    is_whole = bool(category) and _is_a_whole_category(tree, category)
+    is_several = count or is_plural(node.word, node.tag)
+    is_several = is_several or is_plural(" ".join(tree.words[: root + 1][-2:]), "")  # wine glasses
+    if node.members is None or picks_one or not is_several:
         return (trace.index,)
-    members = np.array(node.members[:choices])
+    members = np.array(presence.probabilities(category) if is_whole else node.members)[:choices]
     order = np.argsort(-scores, kind="stable")
     if count:
         kept = order[members[order] > _LEAST_COUNTED]

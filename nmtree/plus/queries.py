@@ -115,6 +115,11 @@ def named_categories(tree: Tree) -> list[str | None]:
     ]
 
 
+def has_article(tree: Tree) -> bool:
+    """Whether words that the tree leaves out, such as "the" or "find", open the expression."""
+    return bool(tree.starts) and tree.starts[0] > 0
+
+
 def things_to_find(tree: Tree) -> dict[int, str]:
     """The nouns that name an object of their own, by node, with the text to look for it by.
 
@@ -130,8 +135,8 @@ def things_to_find(tree: Tree) -> dict[int, str]:
             describes = link >= 0 and (
                 tree.dependencies[node] == "appos" or tree.words[link] in ("in", "wearing", "is")
             )
-            has_article = link < 0 and bool(tree.starts) and tree.starts[0] > 0
-            if not is_noun or describes or (word in OF_A_BODY and not has_article):
+            is_meant = link < 0 and has_article(tree)
+            if not is_noun or describes or (word in OF_A_BODY and not is_meant):
                 continue
         attributes = [
             n for n in _described_name(tree, node) if tree.tags[n].startswith("NN") or n == node

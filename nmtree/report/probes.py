@@ -13,8 +13,9 @@ _NOTES = [
     "The questions are generated from the annotations of evaluation photos, but for those in a "
     "person's words. In brackets is the 95% interval of a bootstrap over photos.",
     "An absent category is one that the photo's annotations lack, drawn by how many photos have "
-    "it. An absent anchor is such a category after 'next to'. An absent attribute is a colour far "
-    "from the one that a person gave to a thing that is alone of its kind.",
+    "it. An absent anchor is such a category after 'next to'. An absent attribute is purple or "
+    "blue for an animal or a food, or else a colour far from the one that a person gave to a thing "
+    "that is alone of its kind.",
     "For a present thing, 'said not found' is a false alarm, and the best guess is right at an IoU "
     "of 0.5. DETR has seen these photos.",
 ]
