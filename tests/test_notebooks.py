@@ -71,9 +71,11 @@ def test_benchmark(capsys):
 @pytest.mark.parametrize("path", sorted(NOTEBOOKS.glob("*.ipynb")), ids=lambda path: path.stem)
 def test_the_form_of_a_notebook(path):
     code = [cell for cell in nbformat.read(path, 4).cells if cell.cell_type == "code"]
+    text = re.sub(r'"image/png": "[^"]*"|base64,[^"]*"', "", path.read_text())
     assert ["parameters" in cell.metadata.get("tags", []) for cell in code].count(True) == 1
     assert any("check_parameters(globals())" in cell.source for cell in code)
-    assert any(cell.outputs for cell in code) == (path.stem == "00_tour")
+    assert any(cell.outputs for cell in code) == path.stem[0].isdigit()
+    assert path.stat().st_size < 900_000 and not re.search(r"/(home|root|tmp|work)/", text)
     assert max(cell.source.count("\n") for cell in code) < 30
 
 

@@ -19,7 +19,7 @@ import torch
 from nmtree import InputError, profiles
 from nmtree.config import DEFAULTS
 from nmtree.evaluation.predictions import predict
-from nmtree.experiment import Study
+from nmtree.experiment import Measurements, Run, Study
 from nmtree.experiment.cache import load_prepared
 from nmtree.experiment.records import Record
 from nmtree.preparation.prepared import Prepared
@@ -142,6 +142,19 @@ def test_format_1_still_opens_whole():
     for name in ("checkpoint.pt", "checkpoint.safetensors"):
         found, _ = predict(Checkpoint.load(folder / name), prepared, list(wanted.split))
         assert found.prediction.tolist() == wanted.prediction.tolist()
+
+
+def test_format_2_still_opens_whole():
+    """NMTree+ with a region head and evidence, and a results folder. Never regenerated either."""
+    folder = STORED / "2"
+    run, prepared = Run(folder), Prepared.load(folder / "prepared.h5")
+    wanted = run.predictions()
+    assert run.record.history and len(run.assembly()) and len(prepared.arrays.evidence)
+    for name in ("checkpoint.pt", "checkpoint.safetensors"):
+        found, _ = predict(Checkpoint.load(folder / name), prepared, list(wanted.split))
+        assert found.probability.tolist() == pytest.approx(wanted.probability.tolist(), abs=1e-3)
+    saved = Measurements.load(folder)
+    assert saved.runs[0].notes and saved.metrics.value.notna().all()
 
 
 def test_newer_formats_are_refused(tmp_path):

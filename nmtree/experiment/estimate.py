@@ -21,9 +21,9 @@ _FEATURE_SIZES = {"vgg16": 4608, "siglip": 768, ONE_PASS: 6 * 768, "layout": 0, 
 _GLOVE_BYTES, _PROPOSAL_BYTES = 2.2e9, 600e3
 # In GFLOP: a picture through SigLIP 2; a photo through OWL-ViT, and its ten or so texts through
 # both; a photo through DETR, and through SAM. The networks reach part of a large product's rate.
-_PICTURE, _PROPOSALS, _TEXTS, _DETECTION, _MASKS, _EFFICIENCY = 36, 125, 110, 80, 950, 0.65
+_PICTURE, _PROPOSALS, _TEXTS, _DETECTION, _MASKS, _EFFICIENCY = 36, 110, 150, 70, 2000, 0.75
 _EVALUATED = 0.2  # the share of the photos that a split evaluates on
-_EPOCH_SECONDS = 160e-6  # of one core, for an expression and a compact model
+_EPOCH_SECONDS = 80e-6  # of one core, for an expression and a compact model
 
 
 def _line(job: Job, state: str) -> str:
@@ -47,7 +47,7 @@ def _core_rate(half: bool) -> float:
 
 def _training_hours(job: Job) -> float:
     expressions = sum(refer.OFFICIAL.get(n, {}).get("train", 0) for n in names.parts(job.dataset))
-    weight = 2.5 if job.method == "nmtree_plus" else 1
+    weight = 4 if job.joint else 1  # its generated expressions too
     return weight * _EPOCH_SECONDS * expressions * job.settings.train.epochs / 3600
 
 
@@ -57,19 +57,23 @@ def _time(jobs: list[Job], plan: Plan) -> list[str]:
     if not own or default_device().type != "cpu":
         return []
     specs, tiles = [spec for job in own for spec in job.specs], own[0].settings.data.tiles
-    half = _PICTURE * (1 + tiles**2 if tiles > 1 else 1)
-    half += _PROPOSALS + _TEXTS if any(spec.appearance for spec in specs) else 0
-    full = _EVALUATED * _DETECTION if any(spec.regions == "det" for spec in specs) else 0
-    cores, rate = min(2, usable_cores()), _core_rate(half=False)
-    each = (half / _core_rate(half=True) + full / rate) / cores
+    pictures = _PICTURE * (1 + tiles**2 if tiles > 1 else 1)
+    searched = [spec.config.searched_photos for spec in specs if spec.appearance]
+    detection = _DETECTION if any(spec.regions == "det" for spec in specs) else 0
+    cores, rate, half_rate = min(2, usable_cores()), _core_rate(half=False), _core_rate(half=True)
+
+    def hours(photos: int) -> float:
+        evaluated = _EVALUATED * photos
+        with_evidence = min(photos, evaluated + (searched[0] or photos)) if searched else 0
+        half = pictures * photos + (_PROPOSALS + _TEXTS) * with_evidence
+        return (half / half_rate + detection * evaluated / rate) / cores / 3600
+
     whole, here = _SIZES["coco"][0], len(refer.find_photos(plan.root)) if plan.root else 0
-    counts = {"all": whole} | ({"the": here} if 0 < here < whole else {})
-    encoding = " or ".join(
-        f"{n * each / 3600:.1f} hours for {a} {n:,} photos" for a, n in counts.items()
-    )
+    encoding = f"{hours(whole):.1f} hours to encode all {whole:,} photos"
+    if 0 < here < whole:
+        encoding += f", or {hours(here):.1f} for the {here:,} that are here"
     return [
-        f"Time, roughly, on {cores} cores of this machine: {each:.1f} s a photo to encode, so "
-        f"{encoding}{' that are here' if len(counts) > 1 else ''}; "
+        f"Time, roughly, on {cores} cores of this machine: {encoding}; "
         f"{_MASKS / rate / cores:.0f} s for each evaluation photo that has true masks; and "
         f"{sum(map(_training_hours, own)) / cores:.1f} hours of training. --jobs takes more cores."
     ]
