@@ -11,6 +11,7 @@ from nmtree.data.download import PHOTO_BYTES
 from nmtree.experiment.cache import RunCache
 from nmtree.experiment.plan import Job, Plan
 from nmtree.preparation import sources
+from nmtree.preparation.spec import Spec
 from nmtree.runtime.device import default_device, threads
 from nmtree.runtime.parallel import usable_cores
 from nmtree.vision.hub import has_fast_bfloat16
@@ -51,6 +52,12 @@ def _training_hours(job: Job) -> float:
     return weight * _EPOCH_SECONDS * expressions * job.settings.train.epochs / 3600
 
 
+def _with_evidence(photos: int, specs: list[Spec]) -> float:
+    """How many of the photos NMTree+ looks for phrases in."""
+    most = [spec.config.searched_photos for spec in specs if spec.appearance and spec.phrases]
+    return min(photos, _EVALUATED * photos + (most[0] or photos)) if most else 0
+
+
 def _time(jobs: list[Job], plan: Plan) -> list[str]:
     """Of the one-pass profiles on a CPU, where nearly all of it goes by the number of photos."""
     own = [job for job in jobs if job.settings.data.features == ONE_PASS and _family(job) == "coco"]
@@ -58,15 +65,12 @@ def _time(jobs: list[Job], plan: Plan) -> list[str]:
         return []
     specs, tiles = [spec for job in own for spec in job.specs], own[0].settings.data.tiles
     pictures = _PICTURE * (1 + tiles**2 if tiles > 1 else 1)
-    searched = [spec.config.searched_photos for spec in specs if spec.appearance]
     detection = _DETECTION if any(spec.regions == "det" for spec in specs) else 0
     cores, rate, half_rate = min(2, usable_cores()), _core_rate(half=False), _core_rate(half=True)
 
     def hours(photos: int) -> float:
-        evaluated = _EVALUATED * photos
-        with_evidence = min(photos, evaluated + (searched[0] or photos)) if searched else 0
-        half = pictures * photos + (_PROPOSALS + _TEXTS) * with_evidence
-        return (half / half_rate + detection * evaluated / rate) / cores / 3600
+        half = pictures * photos + (_PROPOSALS + _TEXTS) * _with_evidence(photos, specs)
+        return (half / half_rate + detection * _EVALUATED * photos / rate) / cores / 3600
 
     whole, here = _SIZES["coco"][0], len(refer.find_photos(plan.root)) if plan.root else 0
     encoding = f"{hours(whole):.1f} hours to encode all {whole:,} photos"
@@ -90,8 +94,7 @@ def _needs(jobs: list[Job]) -> list[str]:
         if family in _SIZES
     )
     models = [job.settings.model for job in jobs]
-    if any(spec.appearance and spec.phrases for spec in specs):
-        stored += round(photos * _PROPOSAL_BYTES)
+    stored += round(_with_evidence(photos, specs) * _PROPOSAL_BYTES)
     checkpoints = sum(4 * (10_000 * m.word_size + 30 * m.hidden_size**2) for m in models)
     data = sorted({part for spec in specs for part in names.parts(names.short(spec.dataset))})
     downloads = float(photos * PHOTO_BYTES)
