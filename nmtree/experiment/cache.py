@@ -1,5 +1,6 @@
 """Finding what `work/` already holds for a job: its prepared files, and its finished run."""
 
+import functools
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -28,14 +29,6 @@ def prepared_path(spec: Spec) -> Path:
     return prepare(spec)
 
 
-def _data_fingerprint(spec: Spec) -> str:
-    if names.is_prepared(spec.dataset):
-        return file_digest(Path(spec.dataset))
-    from nmtree.preparation.sources import fingerprint
-
-    return fingerprint(spec)
-
-
 @dataclass(frozen=True, kw_only=True)
 class Pointer(Stored):
     """Names a job's run, so that finding it needs no prepared data."""
@@ -55,6 +48,14 @@ class RunCache:
     def __init__(self) -> None:
         self._data: dict[Spec, str] = {}
         self._code: dict[int, str] = {}
+        self._of_files = functools.cache(lambda dataset, photos: dataset.fingerprint(photos))
+
+    def _data_fingerprint(self, spec: Spec) -> str:
+        if names.is_prepared(spec.dataset):
+            return file_digest(Path(spec.dataset))
+        from nmtree.preparation.sources import fingerprint
+
+        return fingerprint(spec, self._of_files)
 
     def code(self, job: Job) -> str:
         builder = methods.get(job.method).builder_for(job.settings.model)
@@ -66,7 +67,7 @@ class RunCache:
         start = job.start and file_digest(job.start)
         for spec in job.specs:
             if spec not in self._data:
-                self._data[spec] = _data_fingerprint(spec)
+                self._data[spec] = self._data_fingerprint(spec)
         data, settings = [self._data[spec] for spec in job.specs], config.changed(*job.settings)
         key = digest(TRAINING_VERSION, EVALUATION_VERSION, job.label, settings, data, start)
         return work_dir() / "jobs" / f"{key}.json"

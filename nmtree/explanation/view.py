@@ -83,6 +83,16 @@ class View:
                 return scores / scores.sum()
         return scores
 
+    def _region(self, node: Node, scores: np.ndarray) -> int:
+        """Its best; but under a Comp, a phrase speaks of the context that the answer relies on."""
+        assert self.trace is not None
+        above = node
+        while self.top_down and node.belief and above.parent >= 0:
+            above = self.trace.nodes[above.parent]
+            if above.module == "Comp":
+                return int(np.argmax(node.belief))
+        return int(scores.argmax())
+
     @cached_property
     def steps(self) -> list[Step]:
         """From the root down, each before its children. There are none without a tree."""
@@ -115,7 +125,7 @@ class View:
                 depth=steps[parent].depth + 1 if steps else 0,
                 parent=parent,
                 scores=scores,
-                region=int(scores.argmax()),
+                region=self._region(node, scores),
                 context=context,
                 is_flat=parent >= 0 and _is_flat(scores[scores > 0].tolist()),
             )

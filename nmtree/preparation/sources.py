@@ -1,7 +1,7 @@
 """The files that a spec reads: where they are, whether they are there, and whether they changed."""
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
 
@@ -18,6 +18,9 @@ from nmtree.vision import mattnet
 from nmtree.vision.hub import revision
 
 VERSION = 2  # of preparation, readers and generators included
+
+# `Dataset.fingerprint`, which looks at every photo, or a cache of it for many specs.
+type OfFiles = Callable[[Dataset, bool], str]
 
 
 def _existing(path: str | Path, setting: str) -> Path:
@@ -150,25 +153,25 @@ def _pretrained_models(spec: Spec) -> list[str]:
     return found
 
 
-def head_fingerprint(spec: Spec) -> str:
+def head_fingerprint(spec: Spec, of_files: OfFiles = Dataset.fingerprint) -> str:
     """Of the photos that a region head is fitted on: the RefCOCO datasets', or its own."""
     found = [dataset(spec)]
     if spec.dataset in names.ON_COCO:
         found = [each for name in names.REFER if (each := Dataset(name, spec.root)).present()]
-    files = [each.fingerprint(with_photos=True) for each in found]
+    files = [of_files(each, True) for each in found]
     return digest(files, revision(spec.config.region_encoder), spec.config.tiles)
 
 
-def fingerprint(spec: Spec) -> str:
+def fingerprint(spec: Spec, of_files: OfFiles = Dataset.fingerprint) -> str:
     """Changes when the spec, its input files or this stage do."""
-    source = dataset(spec).fingerprint(uses_photos(spec))
+    source = of_files(dataset(spec), uses_photos(spec))
     spec, files = with_mattnet(spec)
     paths = [*files.values(), vector_file(spec), detection_file(spec)]
     stamps = [stamp(path) for path in paths if path]
     fits_head = spec.config.features == ONE_PASS and spec.predictor is None
     models = [revision(name) for name in _pretrained_models(spec)]
     further = (
-        head_fingerprint(spec) if fits_head else None,
+        head_fingerprint(spec, of_files) if fits_head else None,
         models,
         spec.phrases and grammar.VERSION,
         fallback.has_failed(spec.config.features),
