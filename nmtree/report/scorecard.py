@@ -19,6 +19,7 @@ from nmtree.runtime.files import write_text
 from nmtree.runtime.frames import read_csv
 
 _PROFILES = ("paper", "photos", "layout", "demo")  # from the nearest to the papers' own set-up
+_GOOGLE = "refcocog_google"  # it has no test split, and its epoch is not chosen on val
 _PLACE = ["regions", "metric", "dataset", "split"]
 
 
@@ -73,9 +74,9 @@ _FIGURES = (
 _INTRODUCTION = """\
 What the two papers published, and what we measure. `nmtree reproduce` writes this page from the
 folders beside it. A table is shown by one of its cells, from the profile nearest to the paper's
-set-up that has it: it **reproduces** if the published figure is within or below our 95% interval,
-and otherwise **falls short**. Our models are compact, and their features frozen;
-[Fidelity](../docs/fidelity.md) has every difference."""
+set-up that has it: it **reproduces** if on every test split the published figure is within or below
+our 95% interval, and otherwise **falls short**. Our models are compact, and their features
+frozen; [Fidelity](../docs/fidelity.md) has every difference."""
 
 
 def _link(notebook: str) -> str:
@@ -100,10 +101,16 @@ def _beside(name: str, method: str, saved: dict[str, Measurements]) -> pd.DataFr
     return pd.concat(found, ignore_index=True) if found else pd.DataFrame()
 
 
-def _verdict(cell: Any) -> str:
-    if pd.isna(cell.ci_high):
+def _verdict(shown: Any, both: pd.DataFrame) -> str:
+    """On all the test cells that are of a kind with the one shown."""
+    like = both[(both.profile == shown.profile) & (both.regions == shown.regions)]
+    like = like[(like.metric == shown.metric) & (like.variant == shown.variant)]
+    like = like[like.ci_high.notna() & ((like.split != "val") | (like.dataset == _GOOGLE))]
+    if like.empty:
         return "too few photos to tell"
-    return "**reproduces**" if cell.ci_high >= cell.published else "**falls short**"
+    if short := int((like.ci_high < like.published).sum()):
+        return "**falls short**" + (f" on {short} of {len(like)} splits" if len(like) > 1 else "")
+    return "**reproduces**"
 
 
 def _table_row(table: _Table, saved: dict[str, Measurements]) -> list[str]:
@@ -114,7 +121,7 @@ def _table_row(table: _Table, saved: dict[str, Measurements]) -> list[str]:
         data = f"{cell.n:,}{share} expressions of {names.title(str(cell.dataset))} {cell.split}"
         where = f"{data}, in [{cell.profile}]({cell.profile}/tables/{table.name}.md)"
         figures = f"{cell.published:.2f}", f"{cell.value:.1f}{interval}"
-        return [table.title, *figures, where, _verdict(cell), _link(table.notebook)]
+        return [table.title, *figures, where, _verdict(cell, both), _link(table.notebook)]
     theirs = published(table.name).query(f"method == '{table.method}' and {table.where}")
     return [table.title, f"{theirs.value.max():.2f}", "", "", "not run", _link(table.notebook)]
 
@@ -153,7 +160,7 @@ def _plotted(saved: dict[str, Measurements]) -> pd.DataFrame:
     frame = pd.concat(parts, ignore_index=True)
     if frame.empty:
         return frame
-    frame = frame[(frame.split != "val") | (frame.dataset == "refcocog_google")]
+    frame = frame[(frame.split != "val") | (frame.dataset == _GOOGLE)]
     frame = frame[frame.ci_low.notna()].assign(detected=frame.regions == "det")
     frame = frame.drop_duplicates(["method", "detected", "metric", "dataset", "split"])
     every = pd.concat([own.metrics for own in saved.values()])

@@ -108,16 +108,17 @@ def _repeats_true_boxes(frame: pd.DataFrame) -> pd.Series:
 
 
 def _grids(frame: pd.DataFrame, recall: pd.DataFrame, joint: bool) -> Iterator[Grid]:
-    """Datasets that the paper lacks come first, apart from the paper's."""
+    """Our own datasets come first, then the paper's, then a RefCOCO dataset that it lacks."""
     frame = frame[~_repeats_true_boxes(frame)]
     in_paper = frame.dataset.isin(frame.dataset[frame.source == "published"])
     pooled, papers = frame.split == "pooled", frame[in_paper]
-    parts = [frame[~in_paper], frame[in_paper & ~pooled]]
+    is_refer = frame.dataset.isin(names.REFER)
+    parts = [frame[~in_paper & ~is_refer], frame[in_paper & ~pooled]]
     if joint and pooled.any():  # every row on all splits at once; NMTree+ beside the paper's
         is_main = (papers.method == "nmtree_plus") & (papers.variant == "")
         by_split = (is_main | (papers.source == "published")) & (papers.regions != "gt")
         parts[1:] = [frame[in_paper & pooled], papers[by_split & (papers.split != "pooled")]]
-    for part in parts:
+    for part in [*parts, frame[~in_paper & is_refer]]:
         for regions, words in _REGIONS.items():
             for metric, title in _METRICS.items():
                 block = part[(part.regions == regions) & (part.metric == metric)]
