@@ -11,7 +11,7 @@ from nmtree.plus.queries import is_negated, named_categories, things_to_find
 from nmtree.plus.words import COLOURS, COUNTS, Kind, listed_kind
 from nmtree.preparation.prepared import Prepared
 
-# Chosen on the photos that are held out of the shipped model's training.
+# Chosen, or checked, on the photos that are held out of the shipped model's training.
 _LEAST_PRESENCE = -8.5  # of a category: log p(the best region has it) + the detector's log-odds
 _LEAST_OPEN_LOGIT = -5.5  # for a thing that is no category
 _LEAST_CONTRAST = -1.05  # between "purple car" and "car" on the answer, in units of the evidence
