@@ -17,7 +17,8 @@ from nmtree.plus.geometry import Geometry
 from nmtree.plus.grammar import parse_phrases
 from nmtree.plus.model import NMTreePlus
 from nmtree.plus.modules import Count, Relate
-from nmtree.plus.queries import named_categories, phrase_texts
+from nmtree.plus.phrases import LINK_HEADS
+from nmtree.plus.queries import is_negated, named_categories, phrase_texts
 from nmtree.preparation.describe import Describer
 from nmtree.runtime.store import MemoryStore
 from nmtree.vision.encoders import Encoders
@@ -58,6 +59,24 @@ def outline(text):
         ("the bigger of the two trains", "bigger of two trains"),
         ("both of the dogs", "both dogs"),
         ("the woman in orange on the left", "woman[in[orange], on left]"),
+        ("the light blue suitcase", "suitcase[light blue]"),
+        ("the street light next to the tree", "light[street, next to[tree]]"),
+        ("lady white shirt", "lady[shirt[white]]"),
+        ("man left with a hat on", "man[left, with[hat]]"),
+        ("the lady with her mouth open", "lady[with[mouth[open]]]"),
+        ("the person in a white top", "person[in[top[white]]]"),
+        ("the white top shelf", "top shelf[white]"),
+        ("the man facing the camera", "man[facing camera]"),
+        ("the man holding a camera", "man[holding[camera]]"),
+        ("the picture above the bed", "picture[above[bed]]"),
+        ("the man on the left of the picture", "man[on left of picture]"),
+        ("the hand holding the phone", "hand[holding[phone]]"),
+        ("the cup on the right hand side", "cup[on right hand side]"),
+        ("the bench closest to a trash can", "bench[closest to[can[trash]]]"),
+        ("the elephant you can barely see", "elephant[you can barely see]"),
+        ("a very old looking dog", "dog[very old looking]"),
+        ("the bowl not on the counter nor the stove", "bowl[not on[counter, stove]]"),
+        ("the first man among those wearing hats", "first man[wearing[hats]]"),
     ],
 )
 def test_an_expression_is_a_noun_phrase(text, wanted):
@@ -77,7 +96,31 @@ def test_orange_is_a_colour_or_a_fruit(link, category):
     assert named_categories(tree)[-1] == category
 
 
+@pytest.mark.parametrize(
+    ("text", "denied"),
+    [
+        ("the man not wearing a hat or holding a cup", [True, True]),
+        ("the chair that is neither next to the wall nor closest to the camera", [True, True]),
+        ("the man wearing a hat or holding a cup", [False, False]),
+        ("the man not wearing a hat and holding a cup", [True, False]),
+    ],
+)
+def test_a_negation_carries_over_or_and_nor(text, denied):
+    (tree,) = parse_phrases([text], MemoryStore)
+    links = [n for n, label in enumerate(tree.dependencies) if label in LINK_HEADS]
+    assert [is_negated(tree, link) for link in links] == denied
+    assert {tree.parents[link] for link in links} == {0}
+
+
+@pytest.mark.parametrize("text", ["the animal that is a dog", "the animal that isn't a dog"])
+def test_what_a_thing_is_is_no_context(text):
+    data, model = scenes_and_model([text], counts=[5])
+    model.assembler[-1].bias.data = torch.tensor([-9.0, 9.0]).double()
+    assert not model(whole(data), trace=True).internals.context.any()
+
+
 WORDS = "the cup dog left of not and , 's that is second between red holding two from one".split()
+WORDS += "top hand camera light or nor can you see with on among those partly".split()
 
 
 @settings(max_examples=300)

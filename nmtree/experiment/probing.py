@@ -1,6 +1,5 @@
 """Measuring what only `nmtree.ground` does: saying that a thing is absent, and finding several."""
 
-import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -14,20 +13,11 @@ from nmtree.grounding import inference
 from nmtree.preparation.spec import Spec
 from nmtree.runtime.files import digest
 from nmtree.runtime.parallel import progress
-from nmtree.runtime.store import Store
+from nmtree.runtime.store import OpenStore
 from nmtree.training.checkpoint import Checkpoint
 from nmtree.vision.encoders import Encoders
 
 COLUMNS = ["kind", "regions", "image", "expression", "present", "found", "correct"]
-
-
-class _OpenStore(Store):
-    """Its index is read once, and not again for each question."""
-
-    @classmethod
-    @functools.cache
-    def named(cls, kind: str, *settings: object) -> Store:  # type: ignore[override]
-        return Store.named(kind, *settings)
 
 
 def evaluation_photos(spec: Spec, count: int) -> list[Scene]:
@@ -46,7 +36,7 @@ def evaluation_photos(spec: Spec, count: int) -> list[Scene]:
 def _rows(
     checkpoint: Checkpoint, scene: Scene, categories: list[str], detector: str
 ) -> Iterator[dict[str, Any]]:
-    encoders, truth = Encoders(_OpenStore), scene.regions.boxes
+    encoders, truth = Encoders(OpenStore), scene.regions.boxes
     detected = replace(scene, regions=inference.detect(checkpoint, scene, detector, encoders))
     asked = [("det", detected, probe) for probe in probes.for_presence(scene, categories)]
     for probe in probes.for_plurals(scene):
@@ -65,7 +55,7 @@ def _rows(
 
 def probe(checkpoint: Checkpoint, scenes: Sequence[Scene], detector: str) -> pd.DataFrame:
     """Presence is asked on detected boxes, and plurals on true ones."""
-    _OpenStore.named.cache_clear()
+    OpenStore.named.cache_clear()
     categories = [name for scene in scenes for name in sorted(set(scene.regions.categories))]
     rows = [
         row

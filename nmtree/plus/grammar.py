@@ -13,11 +13,12 @@ from dataclasses import dataclass, field
 from nmtree.data.nouns import CATEGORY_OF, may_be_plural
 from nmtree.language import parse
 from nmtree.language.tree import Tree
-from nmtree.plus.phrases import NEGATION
-from nmtree.plus.words import COLOURS, COUNTS, DISTANCES, Kind, Word, classified, tagged
+from nmtree.plus.phrases import COPULA, NEGATION
+from nmtree.plus.tagging import tagged
+from nmtree.plus.words import BEING, COLOURS, COUNTS, DISTANCES, SHADES, Kind, Word, classified
 from nmtree.runtime.store import Store, pack, unpack
 
-VERSION = 3  # of the trees, and of the texts that their phrases are looked for by
+VERSION = 4  # of the trees, and of the texts that their phrases are looked for by
 _TAGS_VERSION = 1
 # Dependency labels of the words that are no heads: on looks, on place or rank, and on how many.
 DESCRIBING, PLACING, COUNTING = "dep", "advmod", "nummod"
@@ -29,6 +30,11 @@ _WORN |= {"holds", "carrying", "riding"}
 SPATIAL = {"between", "near", "beside", "behind", "under", "beneath", "below", "above", "over"}
 SPATIAL |= {"underneath", "alongside"}
 _OF_PEOPLE = {"who", "wearing", "holding", "carrying", "riding", "dressed"}
+
+
+def _is_padding(word: Word) -> bool:
+    """As the last two words of "the left hand side" are."""
+    return word.kind is Kind.PLACE and word.text in ("side", "hand")
 
 
 @dataclass(eq=False)
@@ -55,7 +61,7 @@ class _Phrase:
         """The last word of the most telling kind."""
         order = [(Kind.NOUN,), (Kind.MODIFIER,)] if self.is_noun else [_CONTENT]
         for kinds in (*order, (Kind.PLACE, Kind.PREPOSITION), (Kind.VERB,), tuple(Kind)):
-            found = [w for w in self.words if w.kind in kinds and w.text not in ("side", "hand")]
+            found = [w for w in self.words if w.kind in kinds and not _is_padding(w)]
             if found := [w for w in found if w.text not in _GOVERNED]:
                 return found[-1]
         return self.words[-1]
@@ -65,6 +71,13 @@ class _Phrase:
         if self.head.kind is Kind.MODIFIER and self.head.text in COLOURS:
             return None
         return CATEGORY_OF.get(" ".join(self.texts[-2:])) or CATEGORY_OF.get(self.head.text)
+
+    @property
+    def equates(self) -> bool:
+        """Whether it is a link such as "who is not", whose object is no second thing."""
+        says_more = any(word.kind not in (Kind.HELPER, Kind.NEGATION) for word in self.words)
+        is_bare = self.texts in (["not"], ["nor"]) or bool(BEING.intersection(self.texts))
+        return is_bare and not says_more and bool(self.children)
 
     def counts(self, word: Word) -> bool:
         """Whether the word says how many, as in "two cups" but not in "two story bus"."""
@@ -76,6 +89,13 @@ def _run(words: Sequence[Word], start: int, *kinds: Kind) -> int:
     while start < len(words) and words[start].kind in kinds:
         start += 1
     return start
+
+
+def _opens_a_noun(word: Word, following: Kind | None) -> bool:
+    """Whether a word after a noun opens the next: in "woman short hair", but not in "door open"."""
+    is_colour = word.kind is Kind.MODIFIER and word.text in COLOURS | SHADES
+    describes = is_colour or (word.tag == "JJ" and word.kind in _CONTENT)
+    return describes and following in (*_CONTENT, Kind.PLACE, Kind.CONJUNCTION)
 
 
 def _noun_end(words: Sequence[Word], start: int) -> int:
@@ -101,8 +121,8 @@ def _noun_end(words: Sequence[Word], start: int) -> int:
                 break
         elif word.kind not in (*_CONTENT, Kind.PLACE):
             break
-        elif has_noun and word.tag == "JJ" and words[end - 1].kind is Kind.NOUN:
-            break  # "woman short hair"
+        if has_noun and words[end - 1].kind is Kind.NOUN and _opens_a_noun(word, following):
+            break
         has_noun |= word.kind is Kind.NOUN
         end += 1
     return end
@@ -147,8 +167,10 @@ def _ends_link(word: Word, link: list[Word]) -> bool:
     last, kinds = link[-1], [each.kind for each in link]
     if word.kind in (Kind.HELPER, Kind.NEGATION, Kind.VERB):
         return last.kind is Kind.PLACE or (word.kind is Kind.NEGATION and last.kind is Kind.VERB)
-    if last.kind is not Kind.PLACE or Kind.PREPOSITION not in kinds or last.text in DISTANCES:
+    if last.kind is not Kind.PLACE or last.text in DISTANCES:
         return False
+    if Kind.PREPOSITION not in kinds:  # "man left | with a hat", but "cup directly above"
+        return word.text == "with" or (word.text == "in" and last.text in ("left", "infront"))
     if word.kind is Kind.PREPOSITION:
         return word.text not in _GOVERNED
     return word.text in DISTANCES and last.text in ("left", "right", "top", "bottom", "middle")
@@ -232,8 +254,10 @@ def _attach(segments: list[_Phrase | Word]) -> _Phrase:
             link.words += segment.words  # "to the man's left" is to the left of the man
         elif not segment.is_noun:
             host = _host(noun, segment)
-            if joint:  # "and" repeats the latest link's noun, and a comma goes back to the root
-                host = root if joint.text in ",;" or not link or not link.parent else link.parent
+            if joint and joint.text in ",;":  # a comma goes back to the root
+                host = root
+            elif joint or segment.texts[0] in ("or", "nor"):  # to the noun of the latest link
+                host = link.parent if link and link.parent else root
             link, noun = host.hang(segment), host
         elif joint and is_owned:  # "the man's hat" is the hat of the man
             owner = _Phrase(True, noun.words)
@@ -295,7 +319,7 @@ def _descendants(phrase: _Phrase) -> list[_Phrase]:
 def _dependency(word: Word, phrase: _Phrase) -> str:
     if word == phrase.head:
         if not phrase.is_noun:
-            return "amod" if word.kind in _CONTENT else "prep"
+            return COPULA if phrase.equates else "amod" if word.kind in _CONTENT else "prep"
         return "ROOT" if phrase.parent is None else "appos" if phrase.parent.is_noun else "pobj"
     if phrase.counts(word):
         return COUNTING
@@ -321,7 +345,7 @@ def build_tree(words: Sequence[Word]) -> Tree:
         parents.append(node[above.head] if above else -1)
         dependencies.append(_dependency(word, phrase))
         if word.kind is Kind.NEGATION and not phrase.is_noun:
-            dependencies[-1] = f"{NEGATION}:prep" if word == phrase.head else NEGATION
+            dependencies[-1] = f"{NEGATION}:{dependencies[-1]}" if word == phrase.head else NEGATION
     texts, tags, starts, _ = zip(*kept, strict=True)
     return Tree(list(texts), list(tags), dependencies, parents, list(starts))
 

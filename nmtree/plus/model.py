@@ -38,6 +38,7 @@ from nmtree.plus.state import Pass
 from nmtree.plus.top_down import internals_of
 
 _LEAST_MATCH = 1e-4  # so that a wrong category costs much, but can be overruled
+_CERTAIN = 20.0  # a logit that no Gumbel noise overturns
 
 
 class NMTreePlus(nn.Module):
@@ -83,12 +84,12 @@ class NMTreePlus(nn.Module):
             0, send(phrases.parent[objects]), own[send(objects)]
         )
         logits = self.assembler(torch.cat([z, below], dim=1)[send(phrases.inner)])
-        if (found := phrases.batch.data.phrases.found) is None:
-            return logits
-        # An object that has regions of its own is a context.
-        above_found = phrases.parent[found[phrases.nodes].any(1) & phrases.is_object]
-        is_comp = send(np.isin(phrases.inner, above_found))[:, None]
-        return logits.new_tensor([0.0, 1.0]).where(is_comp, logits)
+        data, certain = phrases.batch.data.phrases, _CERTAIN * torch.eye(2).to(logits)
+        if data.found is not None:  # an object that has regions of its own is a context
+            above_found = phrases.parent[data.found[phrases.nodes].any(1) & phrases.is_object]
+            logits = certain[1].where(send(np.isin(phrases.inner, above_found))[:, None], logits)
+        # In "the animal that is a cat" there is no second thing.
+        return certain[0].where(send(data.equates[phrases.nodes[phrases.inner]])[:, None], logits)
 
     def _start(self, phrases: Phrases, z: Tensor, x: Tensor, is_comp: Tensor) -> Pass:
         """Step 1, and all else that does not wait for the nouns below."""

@@ -15,8 +15,11 @@ from nmtree.models.ragged import Ragged, offsets, spans
 
 # Of the evidence: the one-pass encoder's six views, then the detector's "is it" and "holds it".
 CHANNELS, VIEWS = 8, 6
-# Dependency labels: of the heads of nouns, of the heads of links, and of a negation.
-NOUN_HEADS, LINK_HEADS, NEGATION = ("ROOT", "pobj", "appos"), ("prep", "amod", "neg:prep"), "neg"
+# Dependency labels: of the heads of nouns and of links, and of a negation, which may head a link.
+NEGATION, COPULA = "neg", "cop"
+COPULAS = (COPULA, f"{NEGATION}:{COPULA}")  # "who is (not) a woman"
+NOUN_HEADS = ("ROOT", "pobj", "appos")
+LINK_HEADS = ("prep", "amod", f"{NEGATION}:prep", *COPULAS)
 _IN_WORDS = ["second", "third", "fourth", "fifth", "sixth", "seventh", "eighth", "ninth", "tenth"]
 _IN_FIGURES = ["2nd", "3rd", "4th", "5th", "6th", "7th", "8th", "9th", "10th"]
 # How many things come before the one that an ordinal means.
@@ -33,6 +36,7 @@ class PhraseData:
     heads_noun: np.ndarray
     heads_link: np.ndarray
     negates: np.ndarray
+    equates: np.ndarray  # whether it heads a link whose object is the very thing that it describes
     ordinal: np.ndarray  # its value in ORDINALS; 0 for any other word
     named: np.ndarray  # a noun's category by its name; 0 if it names none
     context: np.ndarray  # the region that a noun means, where that is known; else -1

@@ -1,19 +1,17 @@
 """The words of a referring expression, and the part that each can play in a noun phrase.
 
-spaCy tags them inside a carrier sentence, where "the man left of the dog" is no man who has left.
 The closed classes are listed here, because taggers often miss them in telegraphic text.
 """
 
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from enum import Enum, auto
 from itertools import takewhile
 from typing import NamedTuple
 
 from nmtree.data.nouns import CATEGORY_OF, may_be_plural
-from nmtree.data.records import check_expression
-from nmtree.language.parse import normalise, pipeline
 from nmtree.plus.phrases import ORDINALS
+
+type Token = tuple[str, str, int]  # text, tag, and start in the normalised text
 
 
 class Kind(Enum):
@@ -47,24 +45,25 @@ COUNTS |= {str(number): number for number in range(2, 10)}
 _DIRECTIONS = """left right top bottom middle center centre front back rear side sides hand corner
 edge end upper lower foreground background leftmost rightmost topmost bottommost uppermost lowermost
 frontmost backmost lefthand righthand central up down high higher highest low lowest halfway
-midway"""
+midway infront ontop"""
 _ORDERS = """first 1st last most least very largest biggest smallest tiniest littlest tallest
 shortest widest larger bigger smaller taller shorter just directly immediately slightly somewhere
 all way extreme"""
 _FRAME = "picture pic image photo photograph frame scene camera us me you viewer"
 _PREPOSITIONS = """on in at of to from by with near beside besides alongside behind under underneath
 beneath below above over between among amongst around inside outside within into onto atop against
-across along toward towards than off past beyond through for"""
+inbetween across along toward towards than off past beyond through for"""
 _DETERMINERS = """a an the this these those some its his their her my your another any whichever
 whatever every each"""
+_HELPERS = "who which that whose where is are was were be been being do does thats whos"
 _LISTED = {
     Kind.DETERMINER: _words(_DETERMINERS),
     Kind.PLACE: DISTANCES | set(ORDINALS) | _words(f"{_DIRECTIONS} {_ORDERS} {_FRAME}"),
     Kind.PREPOSITION: _words(_PREPOSITIONS),
-    Kind.HELPER: _words("who which that whose where is are was were be been being do does thats"),
+    Kind.HELPER: _words(_HELPERS),
     Kind.NEGATION: _words("not n't nt no non without neither nor never except"),
     Kind.CONJUNCTION: _words("and but or while yet , ;"),
-    Kind.VERB: _words("has have wears holds located positioned placed situated"),
+    Kind.VERB: _words("has have see wears holds located positioned placed situated"),
 }
 _KIND_OF = {word: kind for kind, words in _LISTED.items() for word in words}
 _NOUNS = _words("one ones building ceiling painting icing frosting clothing thing railing awning")
@@ -73,29 +72,25 @@ _NOUNS |= _words("topping something anything nothing writing string") | {
 }
 COLOURS = _words("red orange yellow green blue purple pink brown black white gray grey tan silver")
 BEFORE_A_COLOUR = _words("in wearing wears is are not")  # "in orange" is no fruit
+SHADES = _words("light dark bright pale")
+BEING = _words("is are was were be 's thats whos")
 # Nouns that name no kind of object, and those that name a part of a person or an animal.
 VAGUE = _words("""one ones thing things object objects item items something anything nothing part
 piece half slice portion area section stuff animal food it them him her he she they""")
 OF_A_BODY = _words("""shirt tshirt jacket coat sweater hoodie dress suit jersey vest uniform pants
-jeans shorts trousers skirt sleeve sleeves clothes hair head face arm arms leg legs body butt""")
+jeans shorts trousers skirt sleeve sleeves clothes hair head face arm arms leg legs body butt
+top hand""")
 
+# Places that are things too: "facing the camera", but "holding a camera".
+_PICTURES = _words("picture photo photograph frame camera")
+_ALSO_THINGS = _PICTURES | {"hand", "top"}
+_BEFORE_A_THING = _words("a an his her their 's holding holds carrying using taking with wearing")
+_KINDS_OF_TOP = _words("tank crop halter bikini striped sleeveless colored")
+_AFTER_A_MODAL = _words("see only barely hardly not n't nt be you tell")
+_HAVING = _words("with has have having without")
 _COMPARING = _words("all first 1st last larger bigger smaller taller shorter higher lower")
+_AFTER_A_NOUN = (Kind.NOUN, Kind.HELPER, Kind.NEGATION)
 _IN_A_GROUP = (Kind.DETERMINER, Kind.MODIFIER, Kind.NOUN)
-
-_CARRIER = "here is "
-_REQUEST = re.compile(
-    r"^(?:(?:hey|hi|ok|okay|now|please|(?:can|could|would|will) you|help me|tell me"
-    r"|do you (?:see|know)|i(?:'m| am) looking for|i(?:'d| would) like(?: to)?"
-    r"|i (?:want|need)(?: to)?"
-    r"|find|locate|show|select|pick(?: out)?|identify|highlight|mark|segment|detect|choose|see"
-    r"|(?:get|give|bring|hand|show|find|pass) me|look (?:at|for)|point (?:to|at|out)|click(?: on)?"
-    r"|(?:where|which one|which|what|who)(?:'s| is| are)|where can i find|which(?: of)?|where"
-    r"|is there|there(?:'s| is)|it(?:'s| is)|this is|me)[ ,]+)+"
-)
-_AFTERTHOUGHT = re.compile(
-    r"(?:[ ,]+(?:please|thanks|thank you|for me|is|located|here"
-    r"|in (?:the|this) (?:image|photo|picture)))+$"
-)
 
 
 def listed_kind(word: str) -> Kind | None:
@@ -103,55 +98,65 @@ def listed_kind(word: str) -> Kind | None:
     return _KIND_OF.get(word)
 
 
-def _noun_phrase(text: str) -> tuple[int, str]:
-    """Where the noun phrase starts in normalised text, and the phrase itself.
+def _is_a_thing(text: str, earlier: Sequence[Word], following: str) -> bool:
+    """Whether a word that mostly says where names a thing here: "a white top", "his hand"."""
+    before = earlier[-1].text if earlier else ""
+    if _KIND_OF.get(following) is Kind.PLACE and following not in DISTANCES | _PICTURES:
+        return False  # "man in white top left"
+    if text == "top":  # but "the white top shelf"
+        is_described = before in COLOURS | SHADES | _KINDS_OF_TOP | {"a"}
+        return is_described and following not in ("of", "row", "shelf", "one", *CATEGORY_OF)
+    opens = all(word.kind in (Kind.DETERMINER, Kind.MODIFIER) for word in earlier)
+    if opens or before in _PICTURES:  # "photo of a cat" is the cat, and "picture frame" a thing
+        return following != "of" or text == "hand" or before == "the"
+    is_described = earlier[-1].kind is Kind.MODIFIER and not before.endswith("ing")
+    is_described &= before not in ("whole", "entire", "full")
+    is_held = before == "the" and len(earlier) > 1 and earlier[-2].text in _BEFORE_A_THING
+    return before in _BEFORE_A_THING or is_described or is_held
 
-    It is the first sentence that asks for something, or else the first, less the words that ask.
-    """
-    sentences = list(re.finditer(r"(?:[^.!?]|(?<=\d)\.|\.(?=\S)|(?<=\bmr)\.|(?<=\bno)\.)+", text))
-    asking = [s for s in sentences if _REQUEST.match(s[0].lstrip() + " ")]
-    describing = [s for s in sentences if s[0].split()[:1] in (["the"], ["a"], ["an"])]
-    for sentence in sorted([*asking, *describing], key=re.Match.start) or sentences:
-        phrase = _REQUEST.sub("", sentence[0].lstrip())
-        if kept := _AFTERTHOUGHT.sub("", phrase.rstrip()):
-            return sentence.end() - len(phrase), kept
-    return 0, text
+
+def _by_neighbours(text: str, earlier: Sequence[Word], following: Token) -> Kind | None:
+    """The kind of a word that plays several parts, which taggers mix up; None for any other."""
+    before, (after, after_tag, _) = earlier[-1].text if earlier else "", following
+    if text in _ALSO_THINGS and _is_a_thing(text, earlier, after):
+        return Kind.NOUN
+    if text in SHADES and after in COLOURS | {"colored", "coloured"} and before != "traffic":
+        return Kind.MODIFIER
+    if text == "very" and after not in _KIND_OF and after_tag.startswith("JJ"):
+        return Kind.MODIFIER
+    if text in ("can", "ca", "cant", "cannot"):  # "the trash can", "the cow you can see"
+        is_modal = text != "can" or after in _AFTER_A_MODAL or before in ("you", "we", "that")
+        return Kind.HELPER if is_modal else Kind.NOUN
+    if text in ("you", "we", "u") and after in ("can", "ca", "cant", "cannot", "see"):
+        return Kind.HELPER
+    if text == "looking" and earlier and earlier[-1].kind is Kind.MODIFIER:  # "old looking car"
+        return None if any(word.kind is Kind.NOUN for word in earlier) else Kind.MODIFIER
+    is_adverb = text.endswith("ly") and text not in _KIND_OF and before not in ("", "a", "the")
+    if is_adverb and (after == "see" or (after_tag == "VBN" and earlier[-1].kind in _AFTER_A_NOUN)):
+        return Kind.HELPER  # "the man partly hidden by"
+    return None
 
 
-def _kind(text: str, tag: str, previous: Word | None, following: str) -> Kind:
+def _kind(token: Token, earlier: Sequence[Word], following: Token) -> Kind:
+    (text, tag, _), after = token, following[0]
+    previous = earlier[-1] if earlier else None
     before = previous.kind if previous else None
     if text == "'s":
         return Kind.POSSESSIVE if before is Kind.NOUN and tag == "POS" else Kind.HELPER
-    if text in _KIND_OF:
-        return _KIND_OF[text]
-    is_orange_thing = text == "orange" and (not following.isalpha() or following in _KIND_OF)
-    is_worn = previous is not None and previous.text in BEFORE_A_COLOUR
+    if kind := _by_neighbours(text, earlier, following) or _KIND_OF.get(text):
+        return kind
+    is_orange_thing = text == "orange" and (not after.isalpha() or after in _KIND_OF)
+    is_worn = previous is not None and previous.text in BEFORE_A_COLOUR | SHADES
     if text in COLOURS and (is_worn or not is_orange_thing):
         return Kind.MODIFIER
     if text in _NOUNS:
         return Kind.NOUN
     if tag.startswith("VB") or (text.endswith("ing") and len(text) > 5 and before is Kind.NOUN):
-        after_subject = before in (Kind.NOUN, Kind.HELPER, Kind.NEGATION)
-        is_verb = after_subject or tag in ("VBG", "VBN", "VBD")
+        is_verb = before in _AFTER_A_NOUN or tag in ("VBG", "VBN", "VBD")
         return Kind.VERB if is_verb else Kind.NOUN
     if tag.startswith(("NN", "PRP")):
         return Kind.NOUN
     return Kind.PREPOSITION if tag in ("IN", "RP") else Kind.MODIFIER
-
-
-def tagged(texts: Sequence[str]) -> Iterator[list[tuple[str, str, int]]]:
-    """Text, tag and start of the words of each noun phrase, without punctuation but for commas."""
-    phrases = [_noun_phrase(normalise(check_expression(text))) for text in texts]
-    carriers = [
-        _CARRIER if _KIND_OF.get(phrase.partition(" ")[0]) is Kind.DETERMINER else f"{_CARRIER}the "
-        for _, phrase in phrases
-    ]
-    sentences = (carrier + phrase for carrier, (_, phrase) in zip(carriers, phrases, strict=True))
-    docs = pipeline().pipe(sentences, batch_size=256, disable=["parser", "attribute_ruler"])
-    for doc, carrier, (start, _) in zip(docs, carriers, phrases, strict=True):
-        own = [token for token in doc if token.idx >= len(carrier)]
-        tokens = [t for t in own if t.text in ",;" or any(c.isalnum() for c in t.text)] or own
-        yield [(token.text, token.tag_, start + token.idx - len(carrier)) for token in tokens]
 
 
 def _ordinal_before_its_noun(words: Sequence[Word], at: int) -> bool:
@@ -182,6 +187,43 @@ def _repeats_the_subject(words: Sequence[Word], at: int) -> bool:
     return words[at].text == "one" and follows_subject
 
 
+def _is_worn(words: Sequence[Word], at: int) -> bool:
+    """Whether this word is the "on" of "with a hat on"."""
+    ends = at + 1 == len(words) or words[at + 1].kind is Kind.CONJUNCTION
+    if words[at].text != "on" or not ends or not at or words[at - 1].kind not in _IN_A_GROUP:
+        return False
+    links = [word.text for word in words[:at] if word.kind not in _IN_A_GROUP]
+    return bool(_HAVING.intersection(links[-2:]))
+
+
+def _is_among_those(words: Sequence[Word], at: int) -> bool:
+    """Whether it is of "among those": in "the first man among those in red", he is in red."""
+    pairs = [
+        [word.text for word in words[start : start + 2]] for start in (at - 1, at) if start > 0
+    ]
+    return ["among", "those"] in pairs and words[-1].text != "those"
+
+
+def _says_nothing(words: Sequence[Word], at: int) -> bool:
+    counts = _is_partitive(words, at) and words[at - 1].text in (*COUNTS, "all")
+    return counts or _is_worn(words, at) or _is_among_those(words, at)
+
+
+def _carries_negation(words: Sequence[Word], at: int) -> Kind:
+    """ "Or" and "nor" repeat a negation before a link, and only join two objects of one.
+
+    So "not sitting or holding a cup" denies both, as does "not on the table nor the stove".
+    """
+    clause = list(takewhile(lambda word: word.text not in ("and", "but"), reversed(words[:at])))
+    after = words[at + 1] if at + 1 < len(words) else words[at]
+    if words[at].text == "nor":
+        has_object = at > 0 and words[at - 1].kind is Kind.NOUN and after.kind is Kind.DETERMINER
+        return Kind.CONJUNCTION if has_object else Kind.NEGATION
+    opens_link = after.kind in (Kind.VERB, Kind.PREPOSITION) or after.text in DISTANCES
+    is_denied = any(word.kind is Kind.NEGATION for word in clause)
+    return Kind.NEGATION if opens_link and is_denied else Kind.CONJUNCTION
+
+
 def _with_idioms(words: list[Word]) -> list[Word]:
     """Some words play another part in a set phrase, or none."""
     kept: list[Word] = []
@@ -190,7 +232,9 @@ def _with_idioms(words: list[Word]) -> list[Word]:
         if pair == ["other", "than"]:
             words[at + 1] = words[at + 1]._replace(kind=Kind.DETERMINER)
             word = words[at] = word._replace(kind=Kind.NEGATION)
-        elif _is_partitive(words, at) and words[at - 1].text in (*COUNTS, "all"):
+        elif word.text in ("or", "nor"):
+            word = words[at] = word._replace(kind=_carries_negation(words, at))
+        elif _says_nothing(words, at):
             continue
         elif _ordinal_before_its_noun(words, at) or _is_partitive(words, at):
             word = word._replace(kind=Kind.PLACE)
@@ -201,10 +245,8 @@ def _with_idioms(words: list[Word]) -> list[Word]:
     return kept
 
 
-def classified(tokens: Sequence[tuple[str, str, int]]) -> list[Word]:
+def classified(tokens: Sequence[Token]) -> list[Word]:
     words: list[Word] = []
-    for number, (text, tag, start) in enumerate(tokens):
-        following = tokens[number + 1][0] if number + 1 < len(tokens) else ""
-        previous = words[-1] if words else None
-        words.append(Word(text, tag, start, _kind(text, tag, previous, following)))
+    for token, following in zip(tokens, [*tokens[1:], ("", "", 0)], strict=False):
+        words.append(Word(*token, _kind(token, words, following)))
     return _with_idioms(words)

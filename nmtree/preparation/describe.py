@@ -55,7 +55,8 @@ class Describer:
         if self.phrases:
             encode.add_named_categories(prepared, trees)
         if self.phrases and self.appearance:
-            found = evidence.gather(scenes, trees, config, self.encoders)
+            common = predictor.common_phrases if isinstance(predictor, RegionHead) else None
+            found = evidence.gather(scenes, trees, config, self.encoders, common)
             arrays.evidence, arrays.node_evidence, arrays.whole_evidence = found
         elif self.appearance:
             arrays.whole, arrays.phrase = similarities(

@@ -13,6 +13,7 @@ from nmtree.data import family, names
 from nmtree.data.catalog import read_family
 from nmtree.data.records import Scene
 from nmtree.errors import InputError
+from nmtree.plus.evidence import common_phrases
 from nmtree.preparation import sources
 from nmtree.preparation.spec import Spec
 from nmtree.runtime.files import digest, work_dir
@@ -77,6 +78,7 @@ def _fit(spec: Spec, scenes: list[Scene], path: Path) -> None:
         if not _is_whole(path):
             head = fit_head(categories, name_vectors, samples)
             arrays = {name: values.numpy() for name, values in head.tensors.items()}
+            arrays["common_phrases"] = common_phrases(scenes, config, encoders)
             write_hdf5(path, arrays | {"about": pack([categories, folds])}, format=_FORMAT)
 
 

@@ -20,7 +20,15 @@ from nmtree.language.tree import Tree
 from nmtree.models.assembler import RULE_DEPENDENCIES
 from nmtree.models.batch import Examples
 from nmtree.models.ragged import offsets, upload
-from nmtree.plus.phrases import CHANNELS, LINK_HEADS, NEGATION, NOUN_HEADS, ORDINALS, PhraseData
+from nmtree.plus.phrases import (
+    CHANNELS,
+    COPULAS,
+    LINK_HEADS,
+    NEGATION,
+    NOUN_HEADS,
+    ORDINALS,
+    PhraseData,
+)
 from nmtree.runtime.files import digest, expecting
 from nmtree.runtime.store import Store, pack, read_hdf5, unpack, write_hdf5
 
@@ -273,6 +281,7 @@ class Prepared:
             heads_noun=np.isin(labels, NOUN_HEADS)[arrays.dependency],
             heads_link=np.isin(labels, LINK_HEADS)[arrays.dependency],
             negates=np.char.startswith(labels, NEGATION)[arrays.dependency],
+            equates=np.isin(labels, COPULAS)[arrays.dependency],
             ordinal=np.array([ORDINALS.get(w, 0) for w in self.about.symbols["word"]])[arrays.word],
             named=vocabulary.indices(self.about.named_categories, categories)[arrays.named],
             context=arrays.context,

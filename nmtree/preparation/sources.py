@@ -159,7 +159,7 @@ def head_fingerprint(spec: Spec, of_files: OfFiles = Dataset.fingerprint) -> str
     if spec.dataset in names.ON_COCO:
         found = [each for name in names.REFER if (each := Dataset(name, spec.root)).present()]
     files = [of_files(each, True) for each in found]
-    return digest(files, revision(spec.config.region_encoder), spec.config.tiles)
+    return digest(files, revision(spec.config.region_encoder), spec.config.tiles, grammar.VERSION)
 
 
 def fingerprint(spec: Spec, of_files: OfFiles = Dataset.fingerprint) -> str:

@@ -128,6 +128,15 @@ class Store:
                 self._where.setdefault(key, (shard, stop - size, stop))
 
 
+class OpenStore(Store):
+    """For many small questions in a row. It keeps its index, so it misses a shard's deletion."""
+
+    @classmethod
+    @functools.cache
+    def named(cls, kind: str, *settings: object) -> Store:  # type: ignore[override]
+        return Store.named(kind, *settings)
+
+
 class MemoryStore(Store):
     """The same without files, for single photos. It forgets all but the latest entries."""
 

@@ -60,6 +60,11 @@ class RegionHead:
             self.names, {n: t[:1] if n in _LAYERS else t for n, t in self.tensors.items()}
         )
 
+    @property
+    def common_phrases(self) -> np.ndarray | None:
+        """(T, D): vectors of the training photos' commonest phrases, for NMTree+'s evidence."""
+        return self.tensors["common_phrases"].numpy() if "common_phrases" in self.tensors else None
+
     @cached_property
     def _weights(self) -> dict[str, Tensor]:
         return {name: values.float() for name, values in self.tensors.items()}
