@@ -13,26 +13,33 @@ from nmtree.experiment.measurements import Measurements
 from nmtree.report.layouts import Layout, layout, published
 
 _ROW = ["method", "variant", "features"]
-_PLACE = ["regions", "metric", "dataset", "split"]
+PLACE = ["regions", "metric", "dataset", "split"]
 _COUNTS = ["n", "n_images", "n_official"]
-_COLUMNS = ["label", "method", "variant", "source", "features", *_PLACE]
+_COLUMNS = ["label", "method", "variant", "source", "features", *PLACE]
 _COLUMNS += ["value", "ci_low", "ci_high", "sd", "seeds", *_COUNTS, "note", "command"]
+
+
+def with_interval(figure: str, cell: Any) -> str:
+    """A cell of too few images has no interval."""
+    return (
+        figure if pd.isna(cell.ci_low) else f"{figure} ({cell.ci_low:.1f}\u2013{cell.ci_high:.1f})"
+    )
 
 
 def over_seeds(rows: pd.DataFrame) -> pd.DataFrame:
     """From a `value` for each run and cell, to each cell's mean `value`, `sd` and `seeds`."""
-    values = rows.groupby([*_ROW, *_PLACE], sort=False).value
+    values = rows.groupby([*_ROW, *PLACE], sort=False).value
     return values.agg(value="mean", sd="std", seeds="size").reset_index()
 
 
 def _measured(values: pd.DataFrame, measurements: Measurements, table: Layout) -> pd.DataFrame:
     """`values` that belong in the table, with the intervals and counts of their evaluations."""
-    if lacking := {*_ROW, *_PLACE, "value", "sd", "seeds"} - set(values):
+    if lacking := {*_ROW, *PLACE, "value", "sd", "seeds"} - set(values):
         raise InputError(f"The table's values lack the column {min(lacking)!r}.")
     metrics = measurements.metrics[measurements.metrics.metric.isin(table.metrics)]
-    groups = metrics.groupby([*_ROW, *_PLACE], sort=False)
+    groups = metrics.groupby([*_ROW, *PLACE], sort=False)
     stored = groups[["ci_low", "ci_high"]].mean().join(groups[_COUNTS].first()).reset_index()
-    keys = dict.fromkeys([*_ROW, *_PLACE], "str")
+    keys = dict.fromkeys([*_ROW, *PLACE], "str")
     frame = values[[*keys, "value", "sd", "seeds"]].astype(keys).merge(stored.astype(keys))
     labels = {(run.method, run.variant): run.label for run in measurements.runs}
     return frame.assign(
@@ -60,14 +67,14 @@ def _not_run(ours: pd.DataFrame, theirs: pd.DataFrame, table: Layout) -> Iterato
     wanted = theirs[theirs.method.isin(table.methods)] if table.only else theirs
     variants = [variant for variant in methods.VARIANTS if variant in set(wanted.variant)]
     rows = ["nmtree_plus"] if table.joint else sorted(set(table.methods) - {"nmtree_plus"})
-    done = set(ours[["method", "variant", *_PLACE]].itertuples(index=False, name=None))
-    for place in wanted[_PLACE].drop_duplicates().itertuples(index=False, name=None):
+    done = set(ours[["method", "variant", *PLACE]].itertuples(index=False, name=None))
+    for place in wanted[PLACE].drop_duplicates().itertuples(index=False, name=None):
         regions, metric, dataset, _ = place
         for method in rows:
             for variant in variants:
                 has_no_object = (method, variant, metric) == ("cmn_loc", "weak", "p@1_pair")
                 if (method, variant, *place) not in done and not has_no_object:
-                    yield dict(zip(_PLACE, place, strict=True)) | {
+                    yield dict(zip(PLACE, place, strict=True)) | {
                         "label": methods.label(method, variant),
                         "method": method,
                         "variant": variant,

@@ -4,6 +4,7 @@ import pandas as pd
 
 from nmtree.evaluation.statistics import percentage
 from nmtree.report import markup
+from nmtree.report.cells import with_interval
 from nmtree.report.markup import Grid
 from nmtree.report.section import Section
 
@@ -28,8 +29,7 @@ def _cell(rows: pd.DataFrame, hits: pd.Series, metric: str) -> dict[str, object]
 
 def _text(cells: pd.DataFrame, metric: str) -> str:
     for cell in cells[cells.metric == metric].itertuples():
-        interval = "" if pd.isna(cell.ci_low) else f" ({cell.ci_low:.1f}\u2013{cell.ci_high:.1f})"
-        return f"{cell.value:.1f}{interval}"
+        return with_interval(f"{cell.value:.1f}", cell)
     return ""
 
 

@@ -1,5 +1,6 @@
 """The scorecard: each table, figure and claim of both papers, against the saved results."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,7 +13,7 @@ from nmtree.data import names
 from nmtree.experiment.measurements import Measurements, holds_full_run
 from nmtree.explanation.marks import BLACK, BLUE, RED
 from nmtree.explanation.style import styled
-from nmtree.report.cells import cells, over_seeds
+from nmtree.report.cells import PLACE, cells, over_seeds, with_interval
 from nmtree.report.layouts import layout, published
 from nmtree.report.section import Section, save_figure
 from nmtree.runtime.files import write_text
@@ -20,7 +21,6 @@ from nmtree.runtime.frames import read_csv
 
 _PROFILES = ("paper", "photos", "layout", "demo")  # from the nearest to the papers' own set-up
 _GOOGLE = "refcocog_google"  # it has no test split, and its epoch is not chosen on val
-_PLACE = ["regions", "metric", "dataset", "split"]
 
 
 class _Table(NamedTuple):
@@ -71,12 +71,26 @@ _FIGURES = (
     ("CMN Figure 5, Google-Ref", "10_cmn_google_ref", "cmn_table3"),
     ("CMN Figure 6, Visual7W", "11_cmn_visual7w", "cmn_table4"),
 )
+_TABLE_STATES = ("Reproduces", "Falls short", "Too few photos to tell", "Not run")
+_CLAIM_STATES = {  # by whether it holds on some dataset, and whether it fails on some
+    (True, False): "Holds on some data, and fails on none",
+    (True, True): "Holds on some data, and fails on other",
+    (False, True): "Fails on some data, and holds on none",
+    (False, False): "Cannot tell",
+}
 _INTRODUCTION = """\
-What the two papers published, and what we measure. `nmtree reproduce` writes this page from the
-folders beside it. A table is shown by one of its cells, from the profile nearest to the paper's
-set-up that has it: it **reproduces** if on every test split the published figure is within or below
-our 95% interval, and otherwise **falls short**. Our models are compact, and their features
-frozen; [Fidelity](../docs/fidelity.md) has every difference."""
+What the two papers published, and what we measure. Our models are compact, their features are
+frozen, and they saw only a part of the photos, so a table that falls short here does not refute its
+paper; [Fidelity](../docs/fidelity.md) has every difference. `nmtree reproduce` writes this page
+from the folders beside it."""
+_ON_TABLES = """\
+Each is shown by one cell of the paper's own model, from the profile nearest to the paper's set-up
+that has it. It **reproduces** if on every test split the published figure is within or below our
+95% interval, and otherwise **falls short**."""
+_ON_CLAIMS = """\
+Paired tests, in {notebook}. In brackets is the difference in
+points; for Sum and Comp, the share of such words less 50. A claim holds only if the 95% intervals
+over images and over seeds both lie above zero, so one seed settles no comparison of methods."""
 
 
 def _link(notebook: str) -> str:
@@ -95,7 +109,7 @@ def _beside(name: str, method: str, saved: dict[str, Measurements]) -> pd.DataFr
         own = layout(name).of(measurements)
         frame = cells(name, over_seeds(own.metrics), own)
         frame = frame[(frame.method == method) & frame.value.notna()]
-        theirs = frame[frame.source == "published"].groupby([*_PLACE, "variant"]).value.max()
+        theirs = frame[frame.source == "published"].groupby([*PLACE, "variant"]).value.max()
         ours = frame[frame.source == "measured"].assign(profile=profile)
         found.append(ours.merge(theirs.reset_index(name="published")))
     return pd.concat(found, ignore_index=True) if found else pd.DataFrame()
@@ -116,14 +130,30 @@ def _verdict(shown: Any, both: pd.DataFrame) -> str:
 def _table_row(table: _Table, saved: dict[str, Measurements]) -> list[str]:
     both = _beside(table.name, table.method, saved)
     for cell in both.query(table.where).itertuples() if len(both) else ():
-        interval = "" if pd.isna(cell.ci_low) else f" ({cell.ci_low:.1f}\u2013{cell.ci_high:.1f})"
         share = "" if pd.isna(cell.n_official) else f" of {cell.n_official:,}"
         data = f"{cell.n:,}{share} expressions of {names.title(str(cell.dataset))} {cell.split}"
         where = f"{data}, in [{cell.profile}]({cell.profile}/tables/{table.name}.md)"
-        figures = f"{cell.published:.2f}", f"{cell.value:.1f}{interval}"
+        figures = f"{cell.published:.2f}", with_interval(f"{cell.value:.1f}", cell)
         return [table.title, *figures, where, _verdict(cell, both), _link(table.notebook)]
     theirs = published(table.name).query(f"method == '{table.method}' and {table.where}")
     return [table.title, f"{theirs.value.max():.2f}", "", "", "not run", _link(table.notebook)]
+
+
+def _difference(claim: Any) -> str:
+    remark = ", one seed" if claim.seeds == 1 else ""
+    return f"{names.title(claim.dataset)} ({claim.difference:+.1f}{remark})"
+
+
+def _headline(tables: list[list[str]], claims: list[list[str]]) -> str:
+    """The rows of both tables, gathered by their verdicts."""
+    groups: dict[str, list[str]] = defaultdict(list)
+    for title, *_, verdict, _notebook in tables:
+        groups[verdict.partition(" on ")[0].strip("*").capitalize()].append(f"{title}.")
+    for claim, _source, holds, unsure, fails in claims:
+        if holds or unsure or fails:
+            groups[_CLAIM_STATES[bool(holds), bool(fails)]].append(f"{claim}.")
+    order = [*_TABLE_STATES, *_CLAIM_STATES.values()]
+    return "\n".join(f"- **{key}:** {' '.join(groups[key])}" for key in order if key in groups)
 
 
 def _claim_rows(folder: Path, profiles: list[str]) -> Iterator[list[str]]:
@@ -134,8 +164,7 @@ def _claim_rows(folder: Path, profiles: list[str]) -> Iterator[list[str]]:
         for profile, frame in tested.items():
             own = frame[(frame.claim == claim) & (frame.subset == "all")]
             for verdict, rows in own.groupby("verdict"):
-                pairs = zip(rows.dataset, rows.difference, strict=True)
-                each = ", ".join(f"{names.title(name)} ({by:+.1f})" for name, by in pairs)
+                each = ", ".join(map(_difference, rows.itertuples()))
                 found[str(verdict)].append(f"[{profile}]({profile}/tables/claims.md): {each}")
         yield [claim, source, *("; ".join(each) for each in found.values())]
 
@@ -164,9 +193,9 @@ def _plotted(saved: dict[str, Measurements]) -> pd.DataFrame:
     frame = frame[frame.ci_low.notna()].assign(detected=frame.regions == "det")
     frame = frame.drop_duplicates(["method", "detected", "metric", "dataset", "split"])
     every = pd.concat([own.metrics for own in saved.values()])
-    plus = every[(every.method == "nmtree_plus") & (every.variant == "")].drop_duplicates(_PLACE)
+    plus = every[(every.method == "nmtree_plus") & (every.variant == "")].drop_duplicates(PLACE)
     columns = {name: f"plus_{name}" for name in ("value", "ci_low", "ci_high")}
-    plus = plus[[*_PLACE, *columns]].rename(columns=columns)
+    plus = plus[[*PLACE, *columns]].rename(columns=columns)
     return frame.sort_values(["method", "detected"], ascending=[False, True]).merge(
         plus, how="left"
     )
@@ -205,20 +234,21 @@ def scorecard(results: str | Path) -> Section:
         if holds_full_run(folder / name)
     }
     tables = [_table_row(table, saved) for table in _TABLES]
+    claims = list(_claim_rows(folder, [*saved]))
     frame, figures = _plotted(saved), []
     if len(frame):
         figures = save_figure(_plot(frame), "scorecard", folder).figures
     parts = [
         "# Scorecard",
         _INTRODUCTION,
+        _headline(tables, claims),
         *(["![Measured beside published](scorecard.png)"] if figures else []),
         "## Tables",
+        _ON_TABLES,
         _markdown(["", "Published", "Measured", "On", "Verdict", "Notebook"], tables),
         "## Claims",
-        f"Paired tests, in {_link('13_claims')}. In brackets is the difference, in points.",
-        _markdown(
-            ["", "From", "Holds", "Cannot tell", "Fails"], list(_claim_rows(folder, [*saved]))
-        ),
+        _ON_CLAIMS.format(notebook=_link("13_claims")),
+        _markdown(["", "From", "Holds", "Cannot tell", "Fails"], claims),
         "## Figures",
         _markdown(["", "State", "Notebook"], list(_figure_rows(folder, saved))),
         "The papers' other figures are diagrams.",

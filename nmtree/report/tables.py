@@ -10,7 +10,7 @@ import pandas as pd
 from nmtree.data import names
 from nmtree.experiment.measurements import Measurements
 from nmtree.report import markup
-from nmtree.report.cells import cells, over_seeds
+from nmtree.report.cells import cells, over_seeds, with_interval
 from nmtree.report.layouts import layout
 from nmtree.report.markup import Grid, escape
 from nmtree.report.notes import notes
@@ -49,7 +49,7 @@ def _cell(row: Any) -> str:
     if row.note:
         return f"{row.value:.1f}{spread} \u2020"
     digits = 2 if row.value > 99.5 else 1
-    return f"{row.value:.{digits}f}{spread} ({row.ci_low:.1f}\u2013{row.ci_high:.1f})"
+    return with_interval(f"{row.value:.{digits}f}{spread}", row)
 
 
 def _column_groups(frame: pd.DataFrame) -> list[list[_Column]]:
