@@ -1,0 +1,78 @@
+"""The shipped weights on real photos. With `-s`, these print the model card's figures.
+
+`questions.csv` is model-labelled. Each row has a photo of COCO val2017, an expression, and its
+answer: a category, and which of its objects counting from the left.
+"""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import nmtree
+from nmtree.data.records import box_iou
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture
+def refcocos(real_root):
+    if not (real_root / "refcocos").is_dir():
+        pytest.skip("needs RefCOCOS: refcocos/ in NMTREE_DATA, laid out as a user's table")
+    return real_root / "refcocos"
+
+
+def corners(x, y, w, h):
+    return [x, y, x + w, y + h]
+
+
+def is_right(grounding, box):
+    return grounding.box is not None and box_iou(np.array([grounding.box]), np.array([box])) >= 0.5
+
+
+def objects_from_left(instances, photo):
+    names = {category["id"]: category["name"] for category in instances["categories"]}
+    found = [
+        (corners(*each["bbox"]), names[each["category_id"]])
+        for each in instances["annotations"]
+        if each["image_id"] == photo and not each.get("iscrowd")
+    ]
+    return zip(*sorted(found, key=lambda each: each[0][0] + each[0][2]), strict=True)
+
+
+def test_freely_worded_questions(refcocos):
+    instances = json.loads((refcocos / "instances.json").read_text())
+    answers = []
+    for row in pd.read_csv(Path(__file__).with_name("questions.csv")).itertuples():
+        boxes, labels = objects_from_left(instances, row.photo)
+        kind = [box for box, label in zip(boxes, labels, strict=True) if label == row.category]
+        ways = {
+            "labels": {"boxes": boxes, "labels": labels},
+            "boxes": {"boxes": boxes},
+            "pixels": {},
+        }
+        photo = refcocos / "images" / f"{row.photo:012d}.jpg"
+        right = {
+            way: bool(
+                is_right(nmtree.ground(photo, row.expression, **given), kind[row.from_left - 1])
+            )
+            for way, given in ways.items()
+        }
+        answers.append(pd.Series(right, name=row.expression))
+    table = pd.DataFrame(answers)
+    print(table[~table.all(axis=1)].to_string(), table.sum(), f"of {len(table)}", sep="\n")
+    assert (table.mean() >= 0.75).all()
+
+
+def test_expressions_of_several_steps_from_pixels_alone(refcocos):
+    right = [
+        is_right(
+            nmtree.ground(refcocos / "images" / row.image, row.expression),
+            corners(row.x, row.y, row.w, row.h),
+        )
+        for row in pd.read_csv(refcocos / "expressions.csv").itertuples()
+    ]
+    print(f"{sum(map(bool, right))} of {len(right)}")
+    assert sum(map(bool, right)) >= 0.3 * len(right)
