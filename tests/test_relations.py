@@ -39,6 +39,9 @@ def solve(thing, regions):
         if relation.name in keys:
             key = keys[relation.name]
             own = [n for n in own if (key[n] < key[anchor]) != relation.negated]
+            if relation.directly:
+                assert len(own) > 1
+                own = [max(own, key=key.__getitem__)]
         else:
             own.sort(key=lambda n: np.hypot(*centre[n] - centre[anchor]))
             own = [(own if relation.name == "closest" else own[::-1])[relation.rank]]
@@ -73,6 +76,7 @@ def test_the_context_nouns_are_where_it_says():
 
 def test_unseen_phrasings_are_in_no_table_of_training():
     tables = [*wording._SELECTIONS.values(), *wording._RELATIONS.values(), wording._ORDINALS]
+    tables += wording._DIRECTLY.values()
     seen, unseen = (
         {each for table in tables for each in wording.phrasings(table, side)}
         for side in (False, True)

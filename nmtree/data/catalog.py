@@ -9,6 +9,7 @@ from nmtree.data.archives import DataFile
 from nmtree.data.names import (
     GENERATED,
     JOINED,
+    JOINT,
     JOINT_PEOPLE,
     JOINTS,
     REFER,
@@ -65,7 +66,8 @@ class Dataset:
         with_photos = with_photos or self.name in (*JOINTS, "visual7w") or is_file(self.name)
         photos = sorted(self.photos().values()) if with_photos else []
         stamps = [stamp(path) for path in [file.path for file in self.files()] + photos]
-        return digest(self.name, self.scenes, stamps, relations.VERSION)
+        has_relations = self.name in (RELATIONS, JOINT)
+        return digest(self.name, self.scenes, stamps, relations.VERSION if has_relations else 2)
 
     def read(self) -> Source:
         return _read(self, self.fingerprint(with_photos=True))

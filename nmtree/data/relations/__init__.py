@@ -17,7 +17,7 @@ from nmtree.runtime.store import Store, pack, unpack
 
 __all__: list[str] = []
 
-VERSION = 2
+VERSION = 3
 # How often each kind of question is tried. Few images allow the rarer ones, so they get more tries.
 KINDS = {
     "extreme": 2,
@@ -28,6 +28,7 @@ KINDS = {
     "farthest": 2,
     "between": 4,
     "next": 2,
+    "adjacent": 4,  # the nearest of several on a side
     "with": 2,
     "on": 1,
     "negation": 3,
@@ -36,6 +37,17 @@ KINDS = {
     "two_hops": 6,
 }
 _AN_IMAGE = {"train": 4, "val": 2, "test": 3, "test_wording": 2, "test_deep": 2}
+# Kinds that serve only to train beside people's expressions; see `generate`.
+_PLAIN = ("category", "implied")
+
+
+def _plain(describer: Describer, rng: Random) -> dict[Description, str]:
+    found = {}
+    if rng.random() < 0.5 and (thing := describer.describe("category")):
+        found[thing] = "category"
+    if rng.random() < 0.5 and (thing := describer.describe("adjacent")) and thing.relation:
+        found[replace(thing, relation=replace(thing.relation, directly=False))] = "implied"
+    return found
 
 
 def _expressions(scene: Scene, split: str) -> list[Expression]:
@@ -48,8 +60,8 @@ def _expressions(scene: Scene, split: str) -> list[Expression]:
     for kind in kinds:
         if len(found) < count and (thing := describer.describe(kind)):
             found[thing] = kind
-    if split == "train" and rng.random() < 0.5 and (thing := describer.describe("category")):
-        found[thing] = "category"
+    if split == "train":
+        found |= _plain(describer, rng)
     expressions = []
     for thing, kind in found.items():
         text, context, starts = worded(thing, rng, unseen=split == "test_wording")
@@ -69,7 +81,8 @@ def generate(sources: Sequence[Source], kept_out: set[str], plain: bool = False)
     """From the images of the RefCOCO datasets. Those in `kept_out` are never trained on.
 
     `plain` adds training expressions such as "the cup". RefCOCO hardly ever refers to a small
-    object that is alone of its kind, but users do.
+    object that is alone of its kind, but users do. It also adds "the cup left of the dog" where
+    several are, since people then mean the nearest.
     """
     scenes: dict[str, Scene] = {}
     used_in: dict[str, set[str]] = {}
@@ -97,7 +110,7 @@ def generate(sources: Sequence[Source], kept_out: set[str], plain: bool = False)
             [tuple(v) if isinstance(v, list) else v for v in each] for each in unpack(row)
         )
         found = (Expression(*each) for each in fields)
-        if expressions := tuple(e for e in found if plain or e.kind != "category"):
+        if expressions := tuple(e for e in found if plain or e.kind not in _PLAIN):
             generated.append(replace(scene, expressions=expressions))
     note = "Generated from the true boxes and categories of COCO images; no person wrote them."
     return Source(generated, notes=[note], categories=sources[0].categories)

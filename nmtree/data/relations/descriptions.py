@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from random import Random
 
 from nmtree.data.records import Scene
-from nmtree.data.relations.geometry import SIDES, Box, holds, ranked
+from nmtree.data.relations.geometry import SIDES, Box, first_on_side, holds, ranked
 
 _CARRIED = {"umbrella", "tie", "backpack", "handbag", "cell phone", "remote", "tennis racket"}
 _CARRIED |= {"frisbee", "baseball bat", "baseball glove", "wine glass", "cup", "bottle", "book"}
@@ -33,6 +33,7 @@ class Relation:
     anchors: tuple["Description", ...]
     negated: bool = False
     rank: int = 0  # of closest and farthest
+    directly: bool = False  # of several on a side, the nearest
 
 
 @dataclass(frozen=True)
@@ -85,6 +86,10 @@ class Describer:
                 return None
             if any(verdicts) != relation.negated:
                 kept.append(number)
+        if relation.directly and kept:
+            boxes = [self.boxes[number] for number in kept]
+            found = first_on_side(relation.name, boxes, anchors[0], self.diagonal, margin)
+            return None if found is None else [kept[found]]
         return kept
 
     def _selected(self, own: list[int], selection: Selection) -> int | None:
@@ -220,12 +225,24 @@ class Describer:
             first, second = (self.anchor(self.rng.random() < 0.3) for _ in range(2))
         return self.related(Relation("between", (first, second))) if first and second else None
 
+    def adjacent(self) -> Description | None:
+        """ "Directly left of the dog", where several are on its left."""
+        side = self.rng.choice([*SIDES, "left", "right"])
+        anchor = self.anchor(described=self.rng.random() < 0.6)
+        found = self.related(Relation(side, (anchor,), directly=True)) if anchor else None
+        if found is None or anchor is None:
+            return None
+        on_that_side = self._related(found.category, Relation(side, (anchor,))) or []
+        return found if len(on_that_side) > 1 else None
+
     def _try(self, kind: str) -> Description | None:
         chance = self.rng.random()
         if kind in ("extreme", "size", "ordinal") or (kind == "negation" and chance < 0.1):
             return self.selected(kind)
         if kind == "between":
             return self.between()
+        if kind == "adjacent":
+            return self.adjacent()
         if kind == "with" or (kind in ("next", "negation") and chance < 0.5):
             name = "with" if kind == "with" or (kind == "negation" and chance < 0.35) else "next"
             return self.any_of_a_kind(name, negated=kind == "negation")

@@ -78,6 +78,15 @@ def ranked(
     return found
 
 
+def first_on_side(
+    side: str, boxes: Sequence[Box], anchor: Box, diagonal: float, margin: bool = True
+) -> int | None:
+    """Which of `boxes`, all on that side of the anchor, comes first from it and is the closest."""
+    first = ranked(side, len(boxes) - 1, boxes, diagonal, margin=margin)
+    closest = ranked("closest", 0, boxes, diagonal, anchor, margin=False)
+    return first if first == closest or not margin else None
+
+
 def _decided(value: float, false_until: float, true_from: float, margin: bool) -> bool | None:
     if not margin:
         return value > false_until

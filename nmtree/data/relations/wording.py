@@ -70,6 +70,16 @@ _RELATIONS = {
     "without": """without | with no | not holding | not carrying | who does not have
     || who has no | carrying no""",
 }
+_DIRECTLY_BESIDE = """directly {s} of | directly to the {s} of | just {s} of | just to the {s} of
+| immediately {s} of | immediately to the {s} of
+|| straight to the {s} of | just off to the {s} of"""
+_DIRECTLY = {
+    "left": _DIRECTLY_BESIDE,
+    "right": _DIRECTLY_BESIDE,
+    "top": "directly above | just above | right above | immediately above || straight above",
+    "bottom": """directly below | just below | right below | directly under | just under
+    || immediately beneath""",
+}
 _VERBS = ("", "", "", "", "", "{is} ", "{is} ", "located ", "sitting ", "standing ", "positioned ")
 _ORDINAL_WORDS = (
     ("first", "1st"),
@@ -122,7 +132,7 @@ class _Speaker:
             return self._one_of(_RELATIONS["without" if relation.negated else "with"])
         if name == "on" and relation.anchors[0].category == "person":
             name = "held"
-        link = self._one_of(_RELATIONS[name]).format(s=name)
+        link = self._one_of((_DIRECTLY if relation.directly else _RELATIONS)[name]).format(s=name)
         if relation.rank:
             link = f"{self._ordinal(relation.rank)} {link.removeprefix('the ')}"
         if relation.negated:
