@@ -66,8 +66,8 @@ class Dataset:
         with_photos = with_photos or self.name in (*JOINTS, "visual7w") or is_file(self.name)
         photos = sorted(self.photos().values()) if with_photos else []
         stamps = [stamp(path) for path in [file.path for file in self.files()] + photos]
-        has_relations = self.name in (RELATIONS, JOINT)
-        return digest(self.name, self.scenes, stamps, relations.VERSION if has_relations else 2)
+        generator = relations.VERSION if self.name in (RELATIONS, JOINT) else None
+        return digest(self.name, self.scenes, stamps, generator)
 
     def read(self) -> Source:
         return _read(self, self.fingerprint(with_photos=True))
