@@ -1,6 +1,7 @@
 """A trace as a figure, a page and a few lines of text."""
 
 import itertools
+import re
 from html.parser import HTMLParser
 
 import numpy as np
@@ -82,4 +83,5 @@ def test_each_form_names_phrases_findings_and_unknown_words(plus_weights, tmp_pa
         found.save(tmp_path / name)
     forms = [Page((tmp_path / name).read_text()).text for name in ("out.svg", "out.html")]
     for form in (found.explain(), *forms):
-        assert "to left of" in form and "#1 " in form and "does not know: zorblat" in form
+        assert "to left of" in form and "#1 " in form
+        assert re.search("does not know: (to, )?zorblat", form)  # the toy data may lack "to"
