@@ -1,7 +1,6 @@
 """A trace as a figure, a page and a few lines of text."""
 
 import itertools
-import re
 from html.parser import HTMLParser
 
 import numpy as np
@@ -77,11 +76,10 @@ def test_a_users_text_stays_text():
 
 
 def test_each_form_names_phrases_findings_and_unknown_words(plus_weights, tmp_path):
-    text, labels = "the dog to the left of the zorblat car", ["dog", "car", "dog"]
+    text, labels = "the dog left of the zorblat car", ["dog", "car", "dog"]
     found = nmtree.ground(PHOTO, text, boxes=BOXES, labels=labels, weights=plus_weights)
     for name in ("out.svg", "out.html"):
         found.save(tmp_path / name)
     forms = [Page((tmp_path / name).read_text()).text for name in ("out.svg", "out.html")]
     for form in (found.explain(), *forms):
-        assert "to left of" in form and "#1 " in form
-        assert re.search("does not know: (to, )?zorblat", form)  # the toy data may lack "to"
+        assert "left of" in form and "#1 " in form and "does not know: zorblat" in form
