@@ -30,6 +30,9 @@ class Shape(NamedTuple):
     colour: str
     kind: str
 
+    def described(self, sized: bool, coloured: bool) -> tuple[str, ...]:
+        return (self.size,) * sized + (self.colour,) * coloured + (self.kind,)
+
 
 @functools.cache
 def neighbour(cell: int, relation: str) -> int | None:
@@ -82,7 +85,7 @@ class Drawing:
     def digest(self) -> str:
         return digest(self.cells)
 
-    def matching(self, words: tuple[str, ...]) -> list[int]:
+    def matching(self, words: tuple[str, ...]) -> set[int]:
         """The cells whose shape is all of `words`."""
         wanted = set(words)
-        return [cell for cell, shape in enumerate(self.cells) if shape and wanted.issubset(shape)]
+        return {cell for cell, shape in enumerate(self.cells) if shape and wanted.issubset(shape)}

@@ -4,6 +4,7 @@ In both, a relation means the adjacent cell, exactly one object fits an expressi
 would fit without its last relation.
 """
 
+import functools
 from collections.abc import Iterator
 from random import Random
 from typing import NamedTuple
@@ -15,6 +16,7 @@ from nmtree.data.drawing import COLOURS, SHAPES, SIDE, SIZES, STEPS, Drawing, Sh
 from nmtree.data.records import Expression, Regions, Scene, Source
 
 _CELLS, _FILLED = drawing.GRID**2, 20
+_EVERY_CELL, _RELATIONS = frozenset(range(_CELLS)), list(STEPS)
 _SHARES = {"train": 0.8, "val": 0.1, "test": 0.1}
 _WORDINGS = {
     "left": ("left of", "to the left of", "on the left of"),
@@ -45,33 +47,34 @@ def _draw(rng: Random, colours: list[str]) -> Drawing:
     )
 
 
-def _fitting(picture: Drawing, phrases: list[tuple[str, ...]], relations: list[str]) -> int:
-    """How many objects fit a chain of phrases."""
-    ends: list[int | None] = [*picture.matching(phrases[0])]
-    for relation, phrase in zip(relations, phrases[1:], strict=True):
-        steps = [drawing.neighbour(cell, relation) for cell in ends if cell is not None]
-        ends = [c for c in steps if c is not None and set(phrase) <= set(picture.cells[c] or ())]
-    return len(ends)
+@functools.lru_cache(maxsize=4096)
+def _moved(cells: frozenset[int], relation: str) -> frozenset[int]:
+    steps = (drawing.neighbour(cell, relation) for cell in cells)
+    return frozenset(cell for cell in steps if cell is not None)
 
 
 def _chain(
     rng: Random, picture: Drawing, depth: int, sized: float, coloured: float
 ) -> _Chain | None:
     """A walk of `depth` relations whose last one settles the answer, if one is found."""
+    matching = functools.cache(picture.matching)
     for _ in range(400):
-        chain = _Chain([], [], [])
+        cells: list[int] = []
+        phrases: list[tuple[str, ...]] = []
+        relations: list[str] = []
         cell: int | None = rng.randrange(_CELLS)
-        while cell is not None and cell not in chain.cells and (shape := picture.cells[cell]):
-            named = rng.random() < sized, rng.random() < coloured, True
-            chain.cells.append(cell)
-            chain.phrases.append(tuple(w for w, kept in zip(shape, named, strict=True) if kept))
-            fitting = _fitting(picture, chain.phrases, chain.relations)
-            if len(chain.relations) == depth and fitting == 1:
-                return chain
-            if len(chain.relations) == depth or fitting == 1:
+        ends = _EVERY_CELL  # where the walk would be by now, from each object that fits it so far
+        while cell is not None and cell not in cells and (shape := picture.cells[cell]):
+            phrase = shape.described(rng.random() < sized, rng.random() < coloured)
+            cells.append(cell)
+            phrases.append(phrase)
+            ends &= matching(phrase)
+            if len(relations) == depth and len(ends) == 1:
+                return _Chain(cells, phrases, relations)
+            if len(relations) == depth or len(ends) == 1:
                 break
-            chain.relations.append(rng.choice(list(STEPS)))
-            cell = drawing.neighbour(cell, chain.relations[-1])
+            relations.append(rng.choice(_RELATIONS))
+            cell, ends = drawing.neighbour(cell, relations[-1]), _moved(ends, relations[-1])
     return None
 
 
