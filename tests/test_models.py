@@ -70,6 +70,19 @@ def test_scores_and_gradients_equal_the_recursive_reading(method, seed, training
     torch.testing.assert_close(gradients(model, fast), gradients(model, plain), **CLOSE)
 
 
+@pytest.mark.parametrize("regions", [[6, 6], [3, 9]])
+def test_training_with_a_trace_or_without_gives_the_same(regions, kernels):
+    """Without one, the levels are fused. One batch serves both, and so does one graph twice."""
+    data = forest(np.random.default_rng(12), 2, np.array(regions), np.array([1, 12]))
+    model, batch, found = build("nmtree").train(), whole(data), []
+    for trace in (False, True):
+        torch.manual_seed(1)
+        scores = model(batch, trace).scores
+        scores.sum().backward(retain_graph=True)
+        found.append((scores, gradients(model, scores)))
+    torch.testing.assert_close(*found, **CLOSE)
+
+
 @pytest.mark.parametrize("method", METHODS)
 def test_batch_mates_change_nothing_however_large(method):
     data = forest(np.random.default_rng(0), 3, np.array([120]), np.array([60, 1]))
@@ -163,6 +176,15 @@ def counted_operations(model, batch, monkeypatch):
         patch.setattr(Ragged, "raw_mix", counting(Ragged.raw_mix))
         losses(model(batch), batch).sum().backward()
     return dense.get_total_flops() + sum(ragged)
+
+
+@pytest.mark.parametrize("words", [1, 2])
+def test_a_batch_without_inner_nodes_trains(words):
+    data = forest(np.random.default_rng(13), 1, np.array([4]), np.array([words]))
+    batch = Batch(data, np.array([0]), CPU)
+    assert not len(batch.inner)
+    step = Stepper(build("nmtree").train(), TrainConfig(), CPU)
+    assert step(batch, 1e-2) > step(batch, 1e-2)
 
 
 def test_work_is_the_sum_of_the_shares(monkeypatch):

@@ -133,7 +133,7 @@ def test_an_edit_deep_in_the_library_changes_the_fingerprint_and_a_docstring_doe
     before = code_fingerprint(NMTree)
     monkeypatch.setattr(Comp, "__doc__", "Other words.")
     assert code_fingerprint(NMTree) == before
-    monkeypatch.setattr(scores, "_ratio", lambda projection, squared_norm: projection)
+    monkeypatch.setattr(scores, "ratio", lambda projection, squared_norm: projection)
     assert code_fingerprint(NMTree) != before
 
 

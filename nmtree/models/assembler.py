@@ -31,13 +31,13 @@ class Assembler(nn.Module):
         if policy == "learned":
             self.fc = nn.Linear(input_size, 2)
 
-    def forward(self, e: Tensor, h: Tensor, batch: Batch) -> Tensor:
-        """For each of `batch.inner`, 1 for Comp and 0 for Sum."""
+    def forward(self, e: Tensor, rows: Tensor, h: Tensor, batch: Batch) -> Tensor:
+        """For each of `batch.inner`, 1 for Comp and 0 for Sum. `e[rows]` are the embeddings."""
         inner = batch.send(batch.inner)
         if self.policy == "rule":
             return batch.of_nodes(batch.data.rule).index_select(0, inner).to(e.dtype)
         if self.policy != "learned":
             return e.new_full((len(inner),), float(self.policy == "comp"))
         for_e, for_h = self.fc.weight.split([e.shape[1], h.shape[1]], dim=1)
-        logits = (linear(e, for_e, self.fc.bias) + linear(h, for_h)).index_select(0, inner)
-        return choose(logits.to(e.dtype), self.temperature, self.training)
+        logits = linear(e, for_e, self.fc.bias).index_select(0, rows) + linear(h, for_h)
+        return choose(logits.index_select(0, inner).to(e.dtype), self.temperature, self.training)

@@ -236,19 +236,22 @@ class Batch:
         return self.send(spans(starts, pattern.counts)).split(self.level_entries)
 
     @cached_property
-    def _upper(self) -> tuple[np.ndarray, list[int]]:
-        """The roots and the inner nodes, and how many entries of `node_regions` a level's have."""
-        nodes = np.concatenate([np.arange(len(self)), self.inner])
-        return nodes, [self.level_entries[0], *self.inner_entries[1:-1]]
+    def _upper(self) -> np.ndarray:
+        """The roots and the inner nodes."""
+        return np.concatenate([np.arange(len(self)), self.inner])
+
+    @cached_property
+    def upper_entries(self) -> list[int]:
+        """How many entries of `node_regions` the roots have, and then each level's inner nodes."""
+        return [self.level_entries[0], *self.inner_entries[1:-1]]
 
     def entries(self, nodes: np.ndarray) -> Tensor:
         """Where the rows of these nodes lie on `node_regions`."""
         return self.send(spans(self.node_regions.edges[nodes], self.node_regions.counts[nodes]))
 
-    def upper(self, values: Tensor) -> tuple[Tensor, ...]:
+    def upper(self, values: Tensor) -> Tensor:
         """From `node_regions` to the entries of the roots, and then of each level's inner nodes."""
-        nodes, sizes = self._upper
-        return values.index_select(0, self.entries(nodes)).split(sizes)
+        return values.index_select(0, self.entries(self._upper))
 
     @cached_property
     def upper_parents(self) -> tuple[Tensor, ...]:
@@ -257,16 +260,14 @@ class Batch:
         starts = edges[self.parent[self.inner]] - edges[self._level_starts[above]]
         return self.send(spans(starts, self.inner_regions.counts)).split(self.inner_entries)
 
-    def sum_of_leaves(self, values: Tensor) -> tuple[Tensor, ...]:
+    def sum_of_leaves(self, values: Tensor) -> Tensor:
         """Like `upper`, but each node gets the sum of `values` over its leaf children."""
-        (nodes, sizes), counts = self._upper, self.node_regions.counts
+        nodes, counts = self._upper, self.node_regions.counts
         leaves = np.flatnonzero(self.data.is_leaf[self.nodes] & (self.parent >= 0))
         starts = offsets(counts[nodes])[np.searchsorted(nodes, self.parent[leaves])]
         own = values.index_select(0, self.entries(leaves))
-        total = values.new_zeros(sum(sizes)).index_add_(
-            0, self.send(spans(starts, counts[leaves])), own
-        )
-        return total.split(sizes)
+        total = values.new_zeros(sum(self.upper_entries))
+        return total.index_add_(0, self.send(spans(starts, counts[leaves])), own)
 
     # Pairs of regions, for exact Comp
 

@@ -1,6 +1,5 @@
 """Rows of unequal length, stored end to end, so that no work is spent on padding."""
 
-from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 from warnings import catch_warnings
@@ -131,11 +130,6 @@ class Ragged:
         """One array a row, on the host."""
         return np.split(values.detach().float().cpu().numpy(), self.edges[1:-1])
 
-    @classmethod
-    def joined(cls, parts: Sequence["Ragged"]) -> "Ragged":
-        counts, columns = zip(*((part.counts, part.columns) for part in parts), strict=True)
-        return cls(np.concatenate(counts), np.concatenate(columns), parts[0].width, parts[0].device)
-
     def parts(self, row_counts: list[int]) -> list["Ragged"]:
         """The pattern cut into runs of rows."""
         firsts = offsets(np.array(row_counts))
@@ -155,6 +149,22 @@ class Ragged:
     def _sparse_kernels(self) -> bool:
         """A CPU cannot afford the (P, D) tensor in between; a GPU can, and needs no extra index."""
         return self.device.type == "cpu"
+
+    def totals(self, values: Tensor) -> Tensor:
+        """`sum`, as a column (rows, 1)."""
+        if self._row_length:
+            return values.view(-1, self._row_length).sum(1, keepdim=True)
+        return self.sum(values).unsqueeze_(1)
+
+    def raw_softmax(self, values: Tensor) -> Tensor:
+        if self._row_length:
+            return self.softmax(values)
+        weights = (values - self.by_row(self.max(values))).exp_()
+        return weights.div_(self.by_row(self.sum(weights)))
+
+    def softmax_gradient(self, weights: Tensor, of_weights: Tensor) -> Tensor:
+        weighted = of_weights * weights
+        return weighted.addcmul_(weights, self.by_row(self.sum(weighted)), value=-1)
 
     def raw_dot(self, rows: Tensor, columns: Tensor) -> Tensor:
         if not self._sparse_kernels():
@@ -190,16 +200,13 @@ class Ragged:
 class _Softmax(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, pattern: Ragged, values: Tensor) -> Tensor:
-        weights = (values - pattern.by_row(pattern.max(values))).exp_()
         ctx.pattern = pattern
-        ctx.save_for_backward(weights.div_(pattern.by_row(pattern.sum(weights))))
+        ctx.save_for_backward(weights := pattern.raw_softmax(values))
         return weights
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[None, Tensor]:
-        (weights,), pattern = ctx.saved_tensors, ctx.pattern
-        weighted = grad * weights
-        return None, weighted.addcmul_(weights, pattern.by_row(pattern.sum(weighted)), value=-1)
+        return None, ctx.pattern.softmax_gradient(*ctx.saved_tensors, grad)
 
 
 class _Dot(torch.autograd.Function):

@@ -17,7 +17,7 @@ from nmtree.models.ragged import Ragged, full_precision
 LEAST_SQUARED_NORM = 1e-12
 
 
-def _ratio(projection: Tensor, squared_norm: Tensor) -> Tensor:
+def ratio(projection: Tensor, squared_norm: Tensor) -> Tensor:
     return projection * squared_norm.clamp_min(LEAST_SQUARED_NORM).rsqrt()
 
 
@@ -36,24 +36,26 @@ class Score(nn.Module):
 class _Moments(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any, wy: Tensor, y: Tensor, p: Tensor, pattern: Ragged
+        ctx: Any, w: Tensor, y: Tensor, p: Tensor, pattern: Ragged
     ) -> tuple[Tensor, Tensor]:
-        yy, pp = y * y, p * p
+        wy, yy, pp = w * y, y * y, p * p
         ctx.pattern = pattern
-        ctx.save_for_backward(wy, y, p, yy, pp)
+        ctx.save_for_backward(w, y, p, wy, yy, pp)
         return pattern.raw_dot(wy, p), pattern.raw_dot(yy, pp)
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, of_first: Tensor, of_second: Tensor) -> tuple[Tensor | None, ...]:
-        (wy, y, p, yy, pp), pattern, of_second = ctx.saved_tensors, ctx.pattern, 2 * of_second
+        (w, y, p, wy, yy, pp), pattern, of_second = ctx.saved_tensors, ctx.pattern, 2 * of_second
         of_p = pattern.raw_mix_rows(of_first, wy).addcmul_(pattern.raw_mix_rows(of_second, yy), p)
-        return pattern.raw_mix(of_first, p), pattern.raw_mix(of_second, pp).mul_(y), of_p, None
+        of_wy = pattern.raw_mix(of_first, p)
+        of_y = pattern.raw_mix(of_second, pp).mul_(y).addcmul_(of_wy, w)
+        return of_wy.mul_(y).sum(0, keepdim=True), of_y, of_p, None
 
 
-def moments(wy: Tensor, y: Tensor, p: Tensor, pattern: Ragged) -> tuple[Tensor, Tensor]:
+def moments(w: Tensor, y: Tensor, p: Tensor, pattern: Ragged) -> tuple[Tensor, Tensor]:
     """p . wy and p^2 . y^2, on a `pattern` whose rows are those of y, and columns those of p."""
-    return _Moments.apply(*(full_precision(values).contiguous() for values in (wy, y, p)), pattern)
+    return _Moments.apply(*(full_precision(values).contiguous() for values in (w, y, p)), pattern)
 
 
 class SingleScore(Score):
@@ -64,7 +66,7 @@ class SingleScore(Score):
         return self.match(self.embed(x), y, pattern)
 
     def match(self, p: Tensor, y: Tensor, pattern: Ragged) -> Tensor:
-        return _ratio(*moments(self.w * y, y, p, pattern))
+        return ratio(*moments(self.w, y, p, pattern))
 
 
 class RelationScore(Score):
@@ -92,4 +94,4 @@ class RelationScore(Score):
             + pairs.by_column((from_object * x1).sum(1))
         )
         subject, other = (linear[:, :5] * x).sum(1), (linear[:, 5:] * x1).sum(1)
-        return _ratio(pairs.by_row(subject) + pairs.by_column(other), squared_norm)
+        return ratio(pairs.by_row(subject) + pairs.by_column(other), squared_norm)

@@ -116,7 +116,7 @@ class SwitchedTree(NMTree):
 
     def forward(self, batch: Batch, trace: bool = False, flip: Tensor | None = None) -> Output:
         phrases = self.appearance.at_nodes(batch) if self.appearance else None
-        result, terms = self.bottom_up(batch, flip, phrases), {}
+        result, terms = self.climb(batch, self.read(batch, flip), phrases), {}
         if self.appearance:
             terms["whole"] = self.appearance.at_root(batch)
             result.answer = self.appearance.structure * result.answer + terms["whole"]
@@ -135,8 +135,8 @@ def _top_down(comp: ExactComp, batch: Batch, result: BottomUp) -> Tensor:
     Bottom-up, "a blue triangle" lights up every blue triangle. Exact Comp holds p(j | i), so the
     root's distribution can be handed down through it to the one that the answer relies on.
     """
-    levels = comp.prepare(batch, result.x, result.e, result.h)
-    choices = result.is_comp.split(batch.inner_counts)
+    levels = comp.prepare(batch, result.nodes.x, result.nodes.e, result.nodes.h)
+    choices = result.nodes.is_comp.split(batch.inner_counts)
     handed = batch.candidates.softmax(result.answer)
     beliefs = [handed]
     for depth in range(1, len(batch.levels)):
