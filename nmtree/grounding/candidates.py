@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from torchvision.ops import nms
 
 from nmtree.config import DataConfig
 from nmtree.data.records import Regions, Scene, box_iou, share_inside
@@ -26,6 +25,8 @@ class Candidates(NamedTuple):
 
 def _confident(boxes: np.ndarray, logits: np.ndarray) -> np.ndarray:
     """The boxes (n, 4) that pass, best first, each a different object."""
+    from torchvision.ops import nms  # slow to load
+
     passing = np.flatnonzero(logits >= max(_LEAST_LOGIT, logits.max() - _WITHIN_OF_BEST))
     order = nms(torch.from_numpy(boxes[passing]), torch.from_numpy(logits[passing]), _DUPLICATE)
     found = boxes[passing[order.numpy()]]

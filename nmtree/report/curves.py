@@ -1,7 +1,6 @@
 """Learning curves."""
 
 import pandas as pd
-import seaborn
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
@@ -15,6 +14,8 @@ _MEASURES = {"train_loss": "training loss", "val_accuracy": "validation accuracy
 @styled
 def plot_curves(curves: pd.DataFrame) -> Figure:
     """Loss and accuracy by epoch, as means over seeds, from what `Study.curves` gives."""
+    import seaborn  # slow to load
+
     curves = curves.assign(model=list(map(methods.label, curves.method, curves.variant)))
     if curves.groupby(["dataset", "model"]).features.nunique().max() > 1:
         curves["model"] += " (" + curves.features + ")"

@@ -6,8 +6,6 @@ import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
-from torchvision.ops import roi_align
-from torchvision.transforms.functional import normalize, to_tensor
 
 from nmtree.errors import InputError
 from nmtree.vision.hub import timm_model
@@ -17,6 +15,8 @@ _POOLED = 14  # what the last stage receives from a 224-pixel image
 
 
 def _input(model: Any, images: list[Image.Image]) -> Tensor:
+    from torchvision.transforms.functional import normalize, to_tensor  # slow to load
+
     batch = torch.stack([to_tensor(image) for image in images])
     batch = normalize(batch, model.pretrained_cfg["mean"], model.pretrained_cfg["std"])
     return batch.to(next(model.parameters()).device, memory_format=torch.channels_last)
@@ -29,6 +29,8 @@ def region_features(name: str, image: Image.Image, boxes: np.ndarray, side: int)
     The photo's shorter side becomes `side`. Returns (K, D): the pooled input of the last stage
     beside its output, which are `pool5` and `fc7` in MAttNet's terms.
     """
+    from torchvision.ops import roi_align  # slow to load
+
     model = timm_model(name)
     stages = [s for s in getattr(model, "feature_info", []) if s["reduction"] == _STRIDE]
     if not stages or model.feature_info[-1]["reduction"] == _STRIDE:

@@ -6,7 +6,6 @@ import numpy as np
 import torch
 from PIL import Image
 from scipy import ndimage
-from torchvision.ops import batched_nms
 
 from nmtree.data.records import Regions, box_iou, clipped, share_inside
 from nmtree.vision import masks
@@ -21,6 +20,8 @@ _SAME_OBJECT = 0.85
 @torch.inference_mode()
 def detect(name: str, image: Image.Image, side: int) -> Regions:
     """Boxes and labels from a Hugging Face detector, on the photo with shorter side `side`."""
+    from torchvision.ops import batched_nms  # slow to load
+
     model, processor = hub_model(name, "AutoModelForObjectDetection", "AutoImageProcessor")
     size = {"shortest_edge": side, "longest_edge": side * 5 // 3}
     resizing = {"size": size} if processor.size.get("shortest_edge") else {}
