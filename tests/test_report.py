@@ -157,3 +157,25 @@ def test_every_table_compiles_as_latex(shapes_study, tmp_path):
     (tmp_path / "all.tex").write_text("\\clearpage\n".join([start, *tables, r"\end{document}"]))
     command = ["pdflatex", "-halt-on-error", "-interaction=batchmode", "all.tex"]
     assert subprocess.run(command, cwd=tmp_path).returncode == 0
+
+
+def test_on_shapes_a_comp_may_sit_on_any_word_of_a_preposition():
+    words = ["to", "left", "of", "circle", "is", "on", "top", "of", "square", "above"]
+    tags = ["IN", "NN", "IN", "NN", "VBZ", "IN", "NN", "IN", "NN", "IN"]
+    comps_by_seed = [{"left", "top", "above"}, {"to", "on", "above"}]
+    run = {"method": "nmtree", "variant": "", "split": "test"}
+    nodes = pd.DataFrame(
+        run
+        | {"seed": seed, "image": image, "word": word, "tag": tag}
+        | {"module": "Comp" if word in comps else "Sum"}
+        for seed, comps in enumerate(comps_by_seed)
+        for image in range(30)
+        for word, tag in zip(words, tags, strict=True)
+    )
+
+    def shares(dataset):
+        assembly = nodes.assign(dataset=dataset)
+        return report.judge_claims(assembly, assembly).value.tolist()[:2]
+
+    assert shares("nested_shapes") == [100, 75]  # nouns at Sum; verbs and prepositions at Comp
+    assert shares("refcoco") == [75, pytest.approx(100 / 3, abs=0.01)]

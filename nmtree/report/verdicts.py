@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator
 from dataclasses import asdict, fields, replace
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from nmtree import methods
-from nmtree.data import names
+from nmtree.data import names, shapes
 from nmtree.errors import InputError
 from nmtree.evaluation.statistics import LEAST_IMAGES, Comparison, compare
 from nmtree.report import markup
@@ -38,6 +39,10 @@ a bootstrap over images. Where there are several seeds a second comes from a pai
 them, and the two must agree; a difference between methods gets no verdict from one seed.
 The intervals are not corrected for the number of claims.
 Perturbed expressions are given to the model that was trained on intact ones."""
+_COMPOUNDS = """\
+On nested_shapes, whose wordings are known, "to the left of" and its like count as one preposition,
+which goes to Comp if any of its words does. One Comp serves the whole phrase, and the seed decides
+whether it sits on "to" or on "left". Elsewhere each word counts alone, with spaCy's tag."""
 _EXPLANATIONS = f"""\
 An explanation is true where the node of a context's noun puts its top score on the object that the
 generator meant: after the top-down pass for NMTree+, and for CMN its one object against the first
@@ -115,6 +120,19 @@ def _on_rivals(intact: dict[str, _BySeed]) -> Iterator[_Finding]:
             yield _Finding(claim, method, _paired(intact[method], intact[rival]))
 
 
+def _with_whole_prepositions(nodes: pd.DataFrame) -> pd.DataFrame:
+    """The nodes of nested_shapes, with one row for all the words of "to the left of"."""
+    wordings = (wording.replace("the ", "").split() for wording in shapes.PREPOSITIONS)
+    neighbours = {pair for words in wordings for pair in pairwise(words)}
+    begins = [pair not in neighbours for pair in pairwise(["", *nodes.word])]
+    phrases = (nodes.module == "Comp").groupby(np.cumsum(begins))
+    first = nodes[begins]
+    return first.assign(
+        tag=np.where(phrases.size() > 1, "IN", first.tag),
+        module=np.where(phrases.any(), "Comp", "Sum"),
+    )
+
+
 def _on_assembly(nodes: list[pd.DataFrame]) -> Iterator[_Finding]:
     """An assembler that always picks one module passes one of the first two, but not the third."""
     images, tags = nodes[0].image, nodes[0].tag.str
@@ -179,8 +197,11 @@ def judge_claims(predictions: pd.DataFrame, assembly: pd.DataFrame) -> pd.DataFr
         plain = own[own.perturbation == ""]
         intact = {method: _by_seed(plain[plain.method == method]) for method in CLAIM_METHODS}
         findings = list(_on_rivals(intact))
-        if by_seed := _by_seed(nodes[nodes.method == "nmtree"]):
-            findings += _on_assembly(list(by_seed.values()))
+        assemblies = list(_by_seed(nodes[nodes.method == "nmtree"]).values())
+        if dataset == "nested_shapes":
+            assemblies = list(map(_with_whole_prepositions, assemblies))
+        if assemblies:
+            findings += _on_assembly(assemblies)
         findings += _on_perturbations(own, intact)
         if dataset in ("nested_shapes", names.RELATIONS):
             findings += _on_explanations(intact)
@@ -215,7 +236,10 @@ def lay_out_claims(verdicts: pd.DataFrame) -> Section:
     """The table of what `judge_claims` found."""
     title, grids = "The papers' claims", []
     remarks = [_METHOD] if len(verdicts) else ["This study has no runs that could test one."]
-    if verdicts.claim.astype(str).str.startswith("Explanations").any():
+    claims = verdicts.claim.astype(str)
+    if (claims.str.contains("go to") & (verdicts.dataset == "nested_shapes")).any():
+        remarks.append(_COMPOUNDS)
+    if claims.str.startswith("Explanations").any():
         remarks.append(_EXPLANATIONS)
     if len(whole := verdicts[verdicts.subset == "all"]):
         grids.append(_grid("", whole, "method"))
