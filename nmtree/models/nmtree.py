@@ -115,10 +115,8 @@ class NMTree(nn.Module):
     def climb(self, batch: Batch, nodes: Nodes, bias: Tensor | None = None) -> BottomUp:
         """Eq. 10 to 13. `bias`, on `batch.node_regions`, is added to what each node passes up."""
         # Leaves wait for nothing, so only the inner nodes go level by level, the deepest first.
-        as_leaves, sizes = (
-            nodes.single if bias is None else nodes.single + bias,
-            batch.upper_entries,
-        )
+        as_leaves = nodes.single if bias is None else nodes.single + bias
+        sizes = batch.upper_entries
         own = batch.upper(nodes.single).split(sizes)
         from_leaves = batch.sum_of_leaves(as_leaves).split(sizes)
         biases = () if bias is None else batch.upper(bias).split(sizes)
