@@ -12,7 +12,7 @@ from nmtree.runtime.files import decode_text, read_bytes
 
 __all__: list[str] = []
 
-BUILT_IN = ("demo", "layout", "photos", "paper")
+BUILT_IN = ("demo", "layout", "photos", "paper_layout", "paper")
 _SELECTORS = ("methods", "datasets", "tuning")
 _GROUPS = ("table", *names.JOINTS, "refcoco_held_out")  # the last selects no run any more
 _PATHS = {"vectors": (".txt", ".zip"), "detector": (".json",), "candidates": (".json",)}
