@@ -3,7 +3,6 @@
 import os
 import platform
 import resource
-import subprocess
 import sys
 import time
 from collections.abc import Callable
@@ -19,7 +18,6 @@ import torch
 from nmtree import profiles
 from nmtree.config import DEFAULTS, ModelConfig, Settings, TrainConfig
 from nmtree.data.catalog import Dataset
-from nmtree.errors import InputError
 from nmtree.models import reference
 from nmtree.models.batch import Batch, Examples
 from nmtree.models.inputs import Sizes
@@ -34,12 +32,7 @@ from nmtree.training.loop import batches
 from nmtree.training.step import Stepper
 
 FEATURES = 3072
-_FURTHER = "ground_seconds_per_further_expression"
-_COLD = (
-    "import nmtree, numpy;"
-    "photo = numpy.random.default_rng(0).random((480, 640, 3));"
-    "nmtree.ground(photo, 'the cup', boxes=[9, 9, 99, 99])"
-)
+FURTHER = "ground_seconds_per_further_expression"
 
 
 def flops(batch: Batch, config: ModelConfig, region_size: int) -> int:
@@ -61,7 +54,7 @@ def flops(batch: Batch, config: ModelConfig, region_size: int) -> int:
     return 2 * (3 * (up + down + attention + scores) + 2 * regions)
 
 
-def _seconds(work: Callable[[], object], device: torch.device) -> float:
+def seconds_of(work: Callable[[], object], device: torch.device) -> float:
     wait = torch.cuda.synchronize if device.type == "cuda" else lambda: None
     wait()
     began = time.perf_counter()
@@ -75,7 +68,7 @@ def _matmul_rate(device: torch.device, half: bool) -> float:
     size = 8192 if device.type == "cuda" else 3072
     a = torch.randn(size, size, device=device, dtype=torch.bfloat16 if half else torch.float32)
     out = torch.empty_like(a)
-    return 2 * size**3 / min(_seconds(lambda: torch.mm(a, a, out=out), device) for _ in range(5))
+    return 2 * size**3 / min(seconds_of(lambda: torch.mm(a, a, out=out), device) for _ in range(5))
 
 
 def _examples(root: Path | None, images: int, device: torch.device) -> tuple[Examples, str]:
@@ -110,7 +103,7 @@ def _scaling(config: ModelConfig, training: TrainConfig, device: torch.device) -
     def cost(shape: dict[str, Any]) -> np.ndarray:
         data = _with_features(forest(np.random.default_rng(0), **shape), device)
         build = partial(Batch, data, np.arange(len(data.image)), device)
-        seconds = min(_seconds(lambda: step(build(), 1e-3), device) for _ in range(3))
+        seconds = min(seconds_of(lambda: step(build(), 1e-3), device) for _ in range(3))
         return np.array([seconds, flops(build(), config, model.regions.size)])
 
     ordinary = cost(shapes.pop("ordinary"))
@@ -157,7 +150,7 @@ def _compact(steps: int, device: torch.device) -> dict[str, float]:
 
     with threads(settings.train.threads):
         calls = _operator_calls(step, new_batch())
-        seconds = [_seconds(work, device) for _ in range(5 * steps)]
+        seconds = [seconds_of(work, device) for _ in range(5 * steps)]
     return {
         "compact_expressions_per_second": round(float(np.median(np.divide(counts, seconds))), 1),
         "compact_operator_calls_per_step": calls,
@@ -165,35 +158,9 @@ def _compact(steps: int, device: torch.device) -> dict[str, float]:
 
 
 def _latency() -> dict[str, float | None]:
-    """Seconds that `nmtree.ground` takes, on photos of noise, if its networks are at hand."""
-    from nmtree.grounding.ground import ground
+    from nmtree.grounding.latency import latency
 
-    rng, device = np.random.default_rng(0), default_device()
-    boxes = [[5 * n, 3 * n, 5 * n + 100, 3 * n + 100] for n in range(100)]
-    colours = iter(
-        ("red", "blue", "green", "pink", "black", "white", "brown", "grey", "yellow") * 2
-    )
-    photo, times = np.zeros(0), dict[str, list[float]]()
-
-    def timed(name: str, **options: Any) -> None:
-        work = partial(ground, photo, f"the man in a {next(colours)} coat", **options)
-        times.setdefault(f"ground_seconds_{name}", []).append(_seconds(work, device))
-
-    try:
-        for _ in range(4):  # the first round loads the networks, and the median leaves it out
-            photo = rng.integers(0, 255, (480, 640, 3), np.uint8)
-            timed("per_photo_with_detection")
-            photo = rng.integers(0, 255, (480, 640, 3), np.uint8)
-            timed("per_photo_with_100_boxes", boxes=boxes)
-            ground(photo, "the cup", boxes=boxes)
-            work = partial(ground, photo, f"the {next(colours)} cup left of the bowl", boxes=boxes)
-            times.setdefault(_FURTHER, []).append(_seconds(work, device))
-    except InputError as error:
-        print(f"Latency is not measured. {error}", file=sys.stderr)
-        return {_FURTHER: None}
-    cold = _seconds(partial(subprocess.run, [sys.executable, "-c", _COLD], check=True), device)
-    medians = {name: round(float(np.median(own[1:])), 2) for name, own in times.items()}
-    return {**medians, "ground_seconds_cold_start": round(cold, 1)}
+    return latency()
 
 
 def _peak_memory(device: torch.device) -> float:
@@ -226,14 +193,14 @@ def benchmark(
         return islice(batches(examples, rows, size, device, np.random.default_rng(0)), start, stop)
 
     def run(work: Callable[[Batch], object], start: int, stop: int) -> float:
-        return _seconds(lambda: all(work(b) is not None for b in stream(start, stop)), device)
+        return seconds_of(lambda: all(work(b) is not None for b in stream(start, stop)), device)
 
     with threads(training.threads):
         run(lambda batch: step(batch, 1e-3), 0, 2)  # to warm up
         seconds = run(lambda batch: step(batch, 1e-3), 2, steps + 2)
         memory, peak = _peak_memory(device), _matmul_rate(device, step.half)
         few = Batch(examples, next(stream(0, 1)).expressions[:: size // 4 + 1], device)
-        plain = _seconds(lambda: _reference_step(step, few), device)
+        plain = seconds_of(lambda: _reference_step(step, few), device)
         with torch.no_grad(), torch.autocast(device.type, torch.bfloat16, enabled=step.half):
             inference = run(model.eval(), 2, steps + 2)
         model.train()
@@ -255,6 +222,6 @@ def benchmark(
         "peak_memory_mb": round(memory),
         "operator_calls_per_step": calls,
         **_compact(steps, device),
-        **(_latency() if latency else {_FURTHER: None}),
+        **(_latency() if latency else {FURTHER: None}),
         **factors,
     }

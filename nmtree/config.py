@@ -17,11 +17,11 @@ class DataConfig:
     detector: str = "facebook/detr-resnet-50"  # a Hugging Face model, or a .json of detections
     detector_side: int = 800
     segmenter: str = "facebook/sam-vit-base"  # empty for no masks
-    image_text: str = "google/siglip-base-patch16-224"  # behind the appearance switch
+    image_text: str = "google/siglip-base-patch16-224"  # behind the features siglip
     region_encoder: str = "google/siglip2-base-patch16-224"  # behind the features siglip2
     tiles: int = 1  # from 2 on, it also reads the photo cut into this many tiles a side
-    open_detector: str = "google/owlvit-base-patch32"  # behind the appearance of phrases
-    searched_photos: int = 0  # training photos that get its evidence; 0 for all of them
+    open_detector: str = "google/owlvit-base-patch32"  # a detector for any words
+    searched_photos: int = 0  # training photos that get a method's evidence; 0 for all of them
     disjoint_images: bool = False  # train on no image that has an evaluation expression
     all_photos: bool = True  # refuse to go on if some are missing
     scenes: int = 30_000  # of a generated dataset
@@ -44,12 +44,14 @@ class ModelConfig:
     score_scale: float = 1.0  # a factor on Eq. 8 and 9
     label_noise: float = 0.0  # the share of categories replaced at random in training
     supervision: str = "weak"  # CMN's Eq. 20, or strong for its Eq. 19
+    # The papers' models read none of the rest. `methods.SWITCHES` says who does, and the manual
+    # what they mean.
     exact_comp: bool = False
-    phrases: bool = False  # parse expressions as noun phrases, as NMTree+ does
-    counting: bool = True  # NMTree+'s ranks, for superlatives and ordinals
-    context_loss: float = 0.0  # the weight of NMTree+'s side loss on nouns and contexts
-    pair_size: int = 32  # of exact Comp's geometry features
-    appearance: str = "none"  # whole: the expression at the root; phrases: each noun's as well
+    phrases: bool = False
+    counting: bool = True
+    context_loss: float = 0.0
+    pair_size: int = 32
+    appearance: str = "none"
 
     @property
     def embedding_size(self) -> int:
@@ -77,6 +79,11 @@ class TrainConfig:
     precision: str = "auto"  # bfloat16 on a GPU that has it, float32 elsewhere
     threads: int = 0  # 0 for all; a fixed number makes results independent of --jobs
 
+    @property
+    def trained_part(self) -> str:
+        """How the names of the parameters that learn begin; empty if all of them do."""
+        return "appearance" if self.only_appearance else ""
+
 
 class Settings(NamedTuple):
     data: DataConfig
@@ -92,6 +99,14 @@ class Settings(NamedTuple):
 
 
 DEFAULTS = {**asdict(DataConfig()), **asdict(ModelConfig()), **asdict(TrainConfig())}
+# What a checkpoint's inputs must be made with again, beside its features.
+OF_THE_INPUTS = ("photo_side", "image_text", "region_encoder", "tiles", "open_detector")
+# The one setting of a model that given weights do not fix.
+ADJUSTABLE = {"appearance"}
+# Settings that a table states in other words, or that change no figure.
+NO_DEPARTURE = {"features", "threads", "all_photos", "scenes", "exact_comp", "appearance"}
+NO_DEPARTURE |= {"supervision", "candidates", "detector", "segmenter", "image_text"}
+NO_DEPARTURE |= {"region_encoder", "open_detector", "phrases", "disjoint_images"}
 ONE_PASS = "siglip2"  # the features that come from one pass over a photo
 NETWORKS = {
     "res18": "resnet18.a1_in1k",

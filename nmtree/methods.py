@@ -1,9 +1,12 @@
-"""Every method, declared once: its name, its label in tables, its builder and its settings."""
+"""The list of methods. The core learns of any method, the papers' or another, only from here."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from importlib.util import find_spec
+from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any
 
 from torch import nn
@@ -13,10 +16,29 @@ from nmtree.errors import InputError, unknown
 from nmtree.models.chain import Chain
 from nmtree.models.cmn import CMN, Localization
 from nmtree.models.inputs import Sizes
-from nmtree.plus import recipe, switches
-from nmtree.plus.baselines import SimilarityAlone, WithEvidence
+from nmtree.models.nmtree import NMTree
+from nmtree.models.trace import Trace
+from nmtree.reading import OwnReading, Parser, Reading, Scorer
+from nmtree.runtime.fingerprint import code_fingerprint
 
 type Builder = Callable[[Sizes, config.ModelConfig], nn.Module]
+
+
+@dataclass(frozen=True)
+class Row:
+    """A run that a method asks for, and so a row of a table."""
+
+    method: str
+    variant: str = ""
+    settings: dict[str, Any] = field(default_factory=dict)  # they win over the profile's
+    trained_on: str = ""  # in place of the dataset that it was asked about
+    prepared_with: dict[str, Any] = field(default_factory=dict)  # to share another row's files
+    trains: bool = True
+
+
+# From a dataset's name, the profile's `joint`, and whether other methods run too, to a method's
+# rows. None stands for one ordinary run.
+type Runs = Callable[[str, bool, bool], Sequence[Row] | None]
 
 
 @dataclass(frozen=True)
@@ -26,11 +48,12 @@ class Method:
     builder: Builder
     paper: dict[str, Any] = field(default_factory=dict)  # its settings there, where not NMTree's
     settings: dict[str, Any] = field(default_factory=dict)  # part of it, whatever the profile says
-    with_evidence: Builder | None = None  # as a baseline for NMTree+
-
-    def builder_for(self, model: config.ModelConfig) -> Builder:
-        has_evidence = model.phrases and model.appearance != "none"
-        return self.with_evidence if self.with_evidence and has_evidence else self.builder
+    reading: Reading = field(default_factory=Reading)  # its parser and its evidence
+    runs: Runs | None = None
+    variants: dict[str, str] = field(default_factory=dict)  # the labels of those of its runs
+    trace: type[Trace] = Trace
+    table: str = ""  # "module:name" of the `Layout` of a table of its own
+    code: str = ""  # of a registered method: the hash of its builder at that time
 
     @property
     def paper_values(self) -> dict[str, Any]:
@@ -51,25 +74,107 @@ _CMN_RECIPE = {
     "decay_steps": 120_000,
     "xavier": True,
 }
-_BUILT_IN = (
-    Method("chain", "Chain", switches.chain, with_evidence=partial(WithEvidence, Chain)),
-    Method("nmtree_no_comp", "NMTree w/o Comp", partial(switches.tree, policy="sum")),
-    Method("nmtree_no_sum", "NMTree w/o Sum", partial(switches.tree, policy="comp")),
-    Method("nmtree_rule", "NMTree w/ Rule", partial(switches.tree, policy="rule")),
-    Method("nmtree", "NMTree", switches.tree),
-    Method("nmtree_plus", "NMTree+", recipe.build, settings=recipe.SETTINGS),
+_PAPERS = (
+    Method("chain", "Chain", Chain),
+    Method("nmtree_no_comp", "NMTree w/o Comp", partial(NMTree, policy="sum")),
+    Method("nmtree_no_sum", "NMTree w/o Sum", partial(NMTree, policy="comp")),
+    Method("nmtree_rule", "NMTree w/ Rule", partial(NMTree, policy="rule")),
+    Method("nmtree", "NMTree", NMTree),
     Method("cmn_loc", "Localization alone", Localization, _CMN_RECIPE),
     Method("cmn_parser", "parser+CMN", partial(CMN, parser=True), _CMN_RECIPE),
-    Method("cmn", "CMN", CMN, _CMN_RECIPE, with_evidence=partial(WithEvidence, CMN)),
+    Method("cmn", "CMN", CMN, _CMN_RECIPE),
 )
-BUILT_IN = tuple(method.name for method in _BUILT_IN)
-# A row of NMTree+'s ablation table, which has nothing to train.
-_SIMILARITY = Method("siglip", "SigLIP alone", SimilarityAlone)
-_methods = {method.name: method for method in (*_BUILT_IN, _SIMILARITY)}
+_methods = {method.name: method for method in _PAPERS}
+
+# The outer rings, which are imported only when one of these is asked for.
+_OUTSIDE = {
+    "nmtree_plus": "nmtree.plus.method:NMTREE_PLUS",
+    "siglip": "nmtree.plus.method:SIMILARITY",  # a row of its table, with nothing to train
+}
+# The first of these settings that is on hands a method to the function that says what it becomes.
+SWITCHES = {
+    "phrases": "nmtree.plus.method:on_phrases",
+    "exact_comp": "nmtree.legacy.switches:switched",
+    "appearance": "nmtree.legacy.switches:switched",
+}
+SHIPPED = {"shipped": Path(__file__).with_name("weights") / "nmtree_plus.safetensors"}
+
+PAPERS = tuple(_methods)
+OURS = ("nmtree_plus",)
+EVIDENCE_ALONE = ("siglip",)  # whose name already says what it reads
+BUILT_IN = (*PAPERS[:5], *OURS, *PAPERS[5:])
+# The forms that a table tells apart in any method, in the order of its rows.
+VARIANTS = {
+    "weak": "weak supervision",
+    "strong": "strong supervision",
+    "given": "given weights",
+    "tuned": "fine-tuned",
+    "": "",
+}
+MAIN_VARIANTS = ("", "weak", "given", "tuned")
+
+
+def _has_ring(home: str) -> bool:
+    return find_spec(".".join(home.split(".")[:2])) is not None
+
+
+def _from_outside(home: str, asked: str) -> Any:
+    if not _has_ring(home):
+        raise InputError(f"{asked} needs the folder {home.split('.')[1]}/, which this copy lacks.")
+    return resolve_name(home)
+
+
+def is_available(name: str) -> bool:
+    return name in _methods or (name in _OUTSIDE and _has_ring(_OUTSIDE[name]))
+
+
+def canonical(name: object) -> str:
+    """A method's name, however it is spelt: "NMTree-Rule" is nmtree_rule."""
+    plain = str(name).strip().lower().replace("-", "_").replace("+", "_plus")
+    if plain not in _methods and plain not in _OUTSIDE:
+        raise unknown("method", name, dict.fromkeys([*BUILT_IN, *_methods]))
+    return plain
+
+
+def get(name: object) -> Method:
+    plain = canonical(name)
+    return _methods[plain] if plain in _methods else _from_outside(_OUTSIDE[plain], plain)
+
+
+def configured(name: str, model: config.ModelConfig) -> Method:
+    """A method as these settings make it."""
+    for setting, home in SWITCHES.items():
+        if setting in config.changed(model):
+            return _from_outside(home, f"The setting {setting}")(get(name), model)
+    return get(name)
+
+
+def label(method: str, variant: str = "") -> str:
+    """As tables show it. A stored run may name a method that is not at hand."""
+    name = get(method).label if is_available(method) else method
+    labels = dict(VARIANTS)
+    if variant not in labels:  # a method's runs may include its baselines
+        for owner in filter(is_available, [*OURS, method]):
+            labels |= get(owner).variants
+    return f"{name}, {labels.get(variant, variant)}" if variant else name
+
+
+def _plain_name(name: object, of: str) -> str:
+    if not isinstance(name, str) or not re.fullmatch(r"[a-z][a-z0-9_]*", name):
+        raise InputError(f"{of} name has lower-case letters, digits and _, not {name!r}.")
+    return name
 
 
 def register_method(
-    name: str, builder: Builder, label: str = "", settings: dict[str, Any] | None = None
+    name: str,
+    builder: Builder,
+    label: str = "",
+    settings: dict[str, Any] | None = None,
+    *,
+    parser: Parser | None = None,
+    evidence: Mapping[str, Scorer] | None = None,
+    runs: Mapping[str, dict[str, Any]] | None = None,
+    trace: type[Trace] = Trace,
 ) -> None:
     """Make a model of your own a method that a `Study` can train, in this process.
 
@@ -78,38 +183,35 @@ def register_method(
         builder: takes `(sizes, config)` and returns a torch module; a model's class will do.
         label: its name in tables and figures; by default `name`.
         settings: what it needs in place of the profile's, such as `{"dropout": 0.1}`.
+        parser: from an expression to its `Tree`; by default the papers'.
+        evidence: by name, functions from `(scene, tree)` to an array (N, K) or (N, K, C) over
+            nodes and regions. The model reads one as `batch.evidence(name)`.
+        runs: further runs, such as ablations: each one's `variant`, and its settings.
+        trace: a subclass of `Trace`, which says how its nodes are shown.
     """
-    if not isinstance(name, str) or not re.fullmatch(r"[a-z][a-z0-9_]*", name):
-        raise InputError(f"A method's name has lower-case letters, digits and _, not {name!r}.")
-    if name in BUILT_IN or name == _SIMILARITY.name:
+    if _plain_name(name, "A method's") in (*PAPERS, *_OUTSIDE):
         raise InputError(f"{name} is a built-in method. Give yours another name.")
     if not callable(builder) or isinstance(builder, nn.Module):
         raise InputError("The builder is a class or function of (sizes, config), not a model.")
-    own = config.checked(settings or {}, f"The settings of {name}")
-    _methods[name] = Method(name, str(label or name), builder, settings=own)
-
-
-def get(name: object) -> Method:
-    """A method, however its name is spelt: "NMTree+" is nmtree_plus."""
-    plain = str(name).strip().lower().replace("-", "_").replace("+", "_plus")
-    if plain not in _methods:
-        raise unknown("method", name, [known for known in _methods if known != _SIMILARITY.name])
-    return _methods[plain]
-
-
-# The forms of a method that a table tells apart, in the order of its rows.
-VARIANTS = {
-    "weak": "weak supervision",
-    "strong": "strong supervision",
-    **{row.variant: row.label for row in recipe.ABLATIONS if row.variant},
-    "given": "given weights",
-    "tuned": "fine-tuned",
-    "": "",
-}
-MAIN_VARIANTS = ("", "weak", "given", "tuned")
-
-
-def label(method: str, variant: str = "") -> str:
-    """As tables show it. A stored run may name a method that is not registered here."""
-    name = _methods[method].label if method in _methods else method
-    return f"{name}, {VARIANTS.get(variant, variant)}" if variant else name
+    if not (isinstance(trace, type) and issubclass(trace, Trace)):
+        raise InputError("trace must be a subclass of nmtree.models.Trace.")
+    scorers = {_plain_name(key, "A source's"): value for key, value in (evidence or {}).items()}
+    if not all(map(callable, [*scorers.values(), parser or str])):
+        raise InputError("A parser and each source of evidence must be functions.")
+    reading = Reading()
+    if parser or scorers:
+        code = code_fingerprint(parser, scorers)
+        reading = OwnReading(tuple(scorers), tuple(scorers.values()), parser, code)
+    rows = [Row(name)]
+    for variant, own in (runs or {}).items():
+        rows.append(Row(name, _plain_name(variant, "A run's"), config.checked(own, variant)))
+    _methods[name] = Method(
+        name,
+        str(label or name),
+        builder,
+        settings=config.checked(settings or {}, f"The settings of {name}"),
+        reading=reading,
+        runs=(lambda *_: rows) if runs else None,
+        trace=trace,
+        code=code_fingerprint(builder),
+    )

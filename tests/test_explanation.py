@@ -11,11 +11,11 @@ from PIL import Image
 
 import nmtree
 from nmtree.explanation.figure import as_figure
-from nmtree.explanation.page import as_html
 from nmtree.explanation.text import as_text
-from nmtree.explanation.trace import Node, Trace
 from nmtree.explanation.view import View
+from nmtree.grounding.page import as_html
 from nmtree.models.synthetic import forest
+from nmtree.models.trace import Node, Trace
 from test_ground import BOXES, PHOTO
 
 

@@ -6,8 +6,7 @@ import pytest
 
 import tiny_data
 from nmtree import report
-from nmtree.grounding import inference
-from nmtree.report import explorer
+from nmtree.grounding import explorer, inference
 from nmtree.training.checkpoint import Checkpoint
 
 

@@ -12,7 +12,7 @@ import tiny_data
 import tiny_models
 from nmtree.cli import main
 from nmtree.grounding import batch, candidates
-from nmtree.training.checkpoint import SHIPPED, Checkpoint
+from nmtree.training.checkpoint import Checkpoint, locate
 from nmtree.vision import one_pass
 
 BOXES = [[2, 5, 28, 40], [34, 5, 60, 40], [66, 5, 92, 40]]
@@ -132,6 +132,8 @@ def test_refused(ground, options, cause):
 def test_any_checkpoint_can_stand_in(ground, photos_study, method):
     found = ground(PHOTO, TEXT, boxes=BOXES, weights=photos_study.select([method]).runs()[0].folder)
     assert found.trace.method == method and found._repr_png_()
+    assert found.trace.model.lower() == method
+    assert found.trace.structure == ("tree" if method == "nmtree" else "sequence")
 
 
 def test_from_a_shell(plus_weights, tmp_path, capsys):
@@ -154,8 +156,11 @@ def test_from_a_shell(plus_weights, tmp_path, capsys):
 
 def test_the_shipped_weights_are_small_and_whole():
     checkpoint = Checkpoint.load("shipped")
-    assert SHIPPED.stat().st_size <= 10e6 and len(checkpoint.predictor.names) == 80
-    assert checkpoint.config.exact_comp and checkpoint.config.appearance == "phrases"
+    assert locate("shipped").stat().st_size <= 10e6 and len(checkpoint.predictor.names) == 80
+    model = checkpoint.model
+    assert type(model).__name__ == "NMTreePlus" and model.count.worth.weight.any()
+    for module in (model.appearance, model.appearance_of_whole):  # these start at zero
+        assert module.trust.weight.any(1).all()
 
 
 @pytest.fixture

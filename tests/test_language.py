@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 from nmtree import InputError
 from nmtree.data import glove
 from nmtree.language import parse, vocabulary
-from nmtree.language.tree import noun_phrases, triplet_roles
+from nmtree.language.tree import triplet_roles
+from nmtree.legacy.similarity import noun_phrases
 
 WORDS = (
     "the a man woman left of and , . ! ? on red car is that no holding 2nd ' s - \U0001f600".split()

@@ -10,6 +10,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from nmtree import methods
 from nmtree.benchmark import flops
 from nmtree.config import ModelConfig, TrainConfig
+from nmtree.legacy.similarity import CROPS, as_evidence
 from nmtree.models import reference
 from nmtree.models.batch import Batch
 from nmtree.models.inputs import Sizes
@@ -27,12 +28,17 @@ CLOSE = {"rtol": 1e-8, "atol": 1e-9}
 def build(method, seed=0, **changes):
     torch.manual_seed(seed)
     config = ModelConfig(6, 3, 5, 4, 0.0, score_scale=3.0, exact_comp=method == "nmtree_plus")
-    return (
-        methods.get(method)
-        .builder(Sizes(2000, 40, 40, 5, 0), replace(config, **changes))
-        .double()
-        .eval()
-    )
+    config = replace(config, **changes)
+    builder = methods.configured(method, config).builder
+    return builder(Sizes(2000, 40, 40, 5, 0), config).double().eval()
+
+
+def with_crops(data):
+    """Random cosines, for release 1.0's appearance switch."""
+    rng, regions = np.random.default_rng(0), data.region_count[data.image]
+    counts = regions.sum(), regions @ data.node_count
+    cosines = (rng.normal(0, 0.03, count).astype(np.float32) for count in counts)
+    return replace(data, evidence={CROPS: as_evidence(*cosines, regions, data.node_count)})
 
 
 def whole(data, device=CPU):
@@ -85,7 +91,7 @@ def test_training_with_a_trace_or_without_gives_the_same(regions, kernels):
 
 @pytest.mark.parametrize("method", METHODS)
 def test_batch_mates_change_nothing_however_large(method):
-    data = forest(np.random.default_rng(0), 3, np.array([120]), np.array([60, 1]))
+    data = with_crops(forest(np.random.default_rng(0), 3, np.array([120]), np.array([60, 1])))
     model, batch = build(method, appearance="phrases"), whole(data)
     together = rows_of(model(batch).scores, batch)
     for row in (0, 1, 8, 20):
@@ -153,7 +159,11 @@ def test_the_trace_is_of_the_same_pass_and_beliefs_are_distributions():
     batch, model = whole(forest(np.random.default_rng(5), 3)), build("nmtree_plus")
     output = model(batch, trace=True)
     assert torch.equal(output.scores, model(batch).scores)
-    assert torch.equal(output.internals.scores[: len(output.scores)], output.scores)
+    passed = output.internals.scores.split(batch.node_regions.counts.tolist())
+    singles = output.internals.single.split(batch.node_regions.counts.tolist())
+    for root, answer in enumerate(output.scores.split(batch.candidates.counts.tolist())):
+        children = np.flatnonzero(batch.parent == root)
+        torch.testing.assert_close(singles[root] + sum(passed[n] for n in children), answer)
     total = batch.node_regions.sum(output.internals.belief)
     torch.testing.assert_close(total, torch.ones_like(total))
 

@@ -2,6 +2,7 @@
 
 import ast
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -9,19 +10,32 @@ import sysconfig
 from pathlib import Path
 
 import nbformat
+import pandas as pd
 import pytest
 
 import nmtree
 import tiny_data
-from nmtree import experiment, models, report
+from nmtree import experiment, methods, models, report
 
 CHECKOUT = Path(__file__).parents[1]
 # In the order in which data passes through them. Each may import only those before it.
-STAGES = [
-    *("errors", "config", "runtime", "data", "language", "vision", "models", "plus", "methods"),
-    *("profiles", "preparation", "training", "evaluation", "explanation", "grounding"),
-    *("experiment", "report", "benchmark", "cli"),
+CORE = [
+    *("errors", "config", "runtime", "data", "language", "vision", "models", "reading", "methods"),
+    *("profiles", "preparation", "training", "evaluation", "explanation", "experiment", "report"),
+    *("benchmark", "cli"),
 ]
+OUTER = ["plus", "grounding", "legacy"]
+STAGES = CORE + OUTER
+# Where a function reaches outward: for a command, a public name, or a released name or file.
+FORWARDS = {
+    "cli.py": {"grounding"},
+    "benchmark.py": {"grounding"},
+    "experiment/run.py": {"grounding"},
+    "vision/features.py": {"legacy"},
+    "preparation/prepared.py": {"legacy"},
+    "training/checkpoint.py": {"legacy"},
+    "plus/method.py": {"legacy"},
+}
 PUBLIC = {module.__name__: module.__all__ for module in (nmtree, experiment, models, report)}
 
 
@@ -29,10 +43,13 @@ def run(*command, **options):
     return subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
 
 
-def syntax_of(stage):
+def files_of(stage):
     package = CHECKOUT / "nmtree"
-    paths = [*package.glob(f"{stage}/*.py"), *package.glob(f"{stage}.py")]
-    return [node for path in paths for node in ast.walk(ast.parse(path.read_text()))]
+    return [*package.glob(f"{stage}/**/*.py"), *package.glob(f"{stage}.py")]
+
+
+def syntax_of(stage):
+    return [node for path in files_of(stage) for node in ast.walk(ast.parse(path.read_text()))]
 
 
 def imports(nodes):
@@ -64,10 +81,52 @@ def test_every_module_is_in_a_stage():
 
 @pytest.mark.parametrize("stage", STAGES)
 def test_imports_go_one_way(stage):
-    imported = {name.split(".")[1] for name in imports(syntax_of(stage))} - {"__version__"}
-    assert imported <= set(STAGES[: STAGES.index(stage) + 1])
+    def stages(nodes):
+        return {name.split(".")[1] for name in imports(nodes)} - {"__version__"}
+
+    allowed = set(STAGES[: STAGES.index(stage) + 1])
     if stage == "models":
-        assert imported <= {"config", "language", "models"}
+        allowed = {"config", "language", "models"}
+    for path in files_of(stage):
+        module, name = ast.parse(path.read_text()), path.relative_to(CHECKOUT / "nmtree").as_posix()
+        assert stages(module.body) <= allowed, name
+        assert stages(ast.walk(module)) <= allowed | FORWARDS.get(name, set()), name
+
+
+@pytest.mark.parametrize("stage", sorted(set(CORE) - {"methods"}))
+def test_the_core_names_our_extension_only_in_the_list_of_methods(stage):
+    for path in files_of(stage):
+        assert not re.search(r"nmtree_plus|NMTree\+|nmtree\.plus", path.read_text()), path
+    flags = {"phrases", "exact_comp", "counting", "context_loss", "pair_size", "appearance"}
+    owners = ("config", "model", "settings")
+    read = {
+        node.attr
+        for node in syntax_of(stage)
+        if isinstance(node, ast.Attribute) and ast.unparse(node.value).endswith(owners)
+    }
+    assert not read & flags
+
+
+def test_the_core_alone_trains_the_papers_methods_and_draws_table_1(tmp_path):
+    shutil.copytree(CHECKOUT / "nmtree", tmp_path / "nmtree", ignore=shutil.ignore_patterns(*OUTER))
+    program = f"""
+import nmtree
+from nmtree import report
+from nmtree.experiment import Study
+assert nmtree.__file__.startswith({str(tmp_path)!r})
+study = Study("demo", "nested_shapes", seeds=1, settings={tiny_data.SMALL | {"scenes": 40}})
+study.train()
+report.write_report(study)
+report.scorecard("results")
+print(*(run.method for run in study.runs() if run.example(0).figure()))
+Study("demo", method="nmtree_plus").train()
+"""
+    env = os.environ | {"NMTREE_WORK": str(tmp_path / "work")}
+    done = run(sys.executable, "-c", program, cwd=tmp_path, env=env)
+    assert "nmtree_plus needs the folder plus/" in done.stderr.splitlines()[-1]
+    assert done.stdout.splitlines()[-1].split() == list(methods.PAPERS) and len(methods.PAPERS) == 8
+    table = pd.read_csv(next(tmp_path.glob("results/**/table1.csv"))).query("n > 0")
+    assert set(table.method) == set(methods.PAPERS[:5]) and table.value.between(0, 100).all()
 
 
 @pytest.mark.parametrize("stage", STAGES)

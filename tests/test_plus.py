@@ -8,19 +8,26 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import tiny_data
 from nmtree.config import DataConfig, ModelConfig
+from nmtree.data.photos import Loaded
 from nmtree.data.records import Expression, Regions, Scene
-from nmtree.models import batch as batches
+from nmtree.grounding.stores import MemoryStore
 from nmtree.models.batch import Batch
+from nmtree.models.evidence import Evidence
 from nmtree.models.inputs import Sizes
+from nmtree.plus import evidence, pairs, reference
 from nmtree.plus.geometry import Geometry
 from nmtree.plus.grammar import parse_phrases
 from nmtree.plus.model import NMTreePlus
-from nmtree.plus.modules import Count, Relate
-from nmtree.plus.phrases import LINK_HEADS
+from nmtree.plus.modules import Count
+from nmtree.plus.phrases import FOUND, LINK_HEADS, NOUN_HEADS
 from nmtree.plus.queries import is_negated, named_categories, phrase_texts
-from nmtree.preparation.describe import Describer
-from nmtree.runtime.store import MemoryStore
+from nmtree.plus.reading import PhraseReading
+from nmtree.plus.sources import SOURCES
+from nmtree.plus.sources.source import Source
+from nmtree.preparation.prepare import describe
+from nmtree.preparation.spec import Spec
 from nmtree.vision.encoders import Encoders
 from test_models import CLOSE, CPU, gradients, rows_of, whole
 
@@ -130,7 +137,16 @@ def test_any_words_give_one_tree_that_the_model_can_read(words):
     assert (data.parent < 0).sum() == 1 and model(whole(data)).scores.isfinite().all()
 
 
-def scenes_and_model(texts=TEXTS, counts=(6, 1, 9), order=slice(None)):
+def random_evidence(prepared, rng, views, share=0.7):
+    """Like the real, it leaves out some phrases."""
+    regions, arrays = prepared.arrays.region_count[prepared.arrays.image], prepared.arrays
+    counts = np.concatenate([regions, regions.repeat(arrays.node_count)])
+    starts = np.where(rng.random(len(counts)) < share, np.cumsum(counts) - counts, -1)
+    values = rng.normal(size=(counts.sum(), views)).astype(np.float16)
+    return Evidence(values, starts[len(regions) :], starts[: len(regions)])
+
+
+def scenes_and_model(texts=TEXTS, counts=(6, 1, 9), order=slice(None), found=False, **settings):
     rng, scenes = np.random.default_rng(0), []
     for count in counts:
         corners = rng.uniform(0, 200, (count, 2))
@@ -138,14 +154,90 @@ def scenes_and_model(texts=TEXTS, counts=(6, 1, 9), order=slice(None)):
         names = rng.choice(["cup", "dog", "car"], count)
         said = tuple(Expression(text, "train", 0) for text in texts)
         scenes.append(Scene("", 400, 300, Regions(boxes[order], tuple(names[order])), said))
-    _, prepared = Describer(DataConfig("layout"), Encoders(MemoryStore), phrases=True)(scenes)
+    spec = Spec("scenes", None, DataConfig("layout"), reading=PhraseReading())
+    _, prepared = describe(scenes, spec, Encoders(MemoryStore), [])
+    if "appearance" in settings:
+        prepared.evidence = {s.name: random_evidence(prepared, rng, s.views) for s in SOURCES}
+    if found:
+        values, starts, none = random_evidence(prepared, rng, 1, share=0.4)
+        is_noun = np.isin(prepared.spelt("dependency"), NOUN_HEADS)
+        prepared.evidence[FOUND] = Evidence(values > 0, np.where(is_noun, starts, -1), none)
     vocabularies = {name: ["", *own] for name, own in prepared.about.symbols.items()}
+    vocabularies["word"] = [word for word in vocabularies["word"] if word != "blue"]
     torch.manual_seed(0)
     sizes = Sizes(*(len(vocabularies[n]) for n in ("word", "tag", "dependency", "category")), 0)
-    model = NMTreePlus(sizes, ModelConfig(6, 3, 5, 4, phrases=True, region_mlp=8))
+    model = NMTreePlus(sizes, ModelConfig(6, 3, 5, 4, phrases=True, region_mlp=8, **settings))
     for weights in model.parameters():  # so that no module starts out silent
         weights.data += 0.2 * torch.randn_like(weights)
     return prepared.examples(vocabularies, CPU), model.double().eval()
+
+
+EVERY_TERM = [
+    *TEXTS,
+    "the animal that is not a dog",
+    "the third cup not on the left and not next to the second dog",
+    "man in a red shirt with a cup not left of the car",
+]
+
+
+@pytest.mark.parametrize("found", [False, True])
+@pytest.mark.parametrize("training", [False, True])
+@pytest.mark.parametrize("to_comp", [-0.5, 0.5])
+def test_scores_and_gradients_equal_the_plain_reading(found, training, to_comp):
+    data, model = scenes_and_model(EVERY_TERM, found=found, appearance="phrases")
+    model.assembler[-1].bias.data[1] += 4 * to_comp
+    model.training, batch = training, whole(data)  # the noise of the assembly, but no dropout
+    torch.manual_seed(1)
+    fast = model(batch).scores
+    torch.manual_seed(1)
+    plain = torch.cat(list(reference.ground_batch(model, batch, sample=training)))
+    close = {"rtol": 1e-6, "atol": 1e-6}  # the evidence is in single precision
+    torch.testing.assert_close(fast, plain, **close)
+    torch.testing.assert_close(of_fast := gradients(model, fast), gradients(model, plain), **close)
+    if training and to_comp > 0:  # then no term is silent
+        trained = [name for name, weights in model.named_parameters() if weights.requires_grad]
+        assert [name for name, own in zip(trained, of_fast, strict=True) if not own.any()] == []
+
+
+@pytest.mark.parametrize("settings", [{"counting": False}, {"appearance": "whole"}])
+def test_the_ablations_equal_the_plain_reading(settings):
+    data, model = scenes_and_model(EVERY_TERM, **settings)
+    plain = torch.cat(list(reference.ground_batch(model, whole(data))))
+    torch.testing.assert_close(model(whole(data)).scores, plain, **CLOSE)
+
+
+def test_a_new_source_is_one_class_and_leaves_stored_weights_as_they_were(monkeypatch):
+    class Height(Source):
+        name, views = "height", 2
+
+        def network(self, config):
+            return ""
+
+        def scores(self, searches, config, encoders, fitted):
+            for scene, texts in searches:
+                yield np.tile(scene.relative_boxes[:, 1::2], (len(texts), 1, 1))
+
+    data, model = scenes_and_model(["the cup"], counts=[2], appearance="phrases", counting=False)
+    before = model(whole(data)).scores
+    boxes = np.array([[0, 0, 9, 32], [9, 16, 20, 64]], np.float32)
+    said, photo = (Expression("the cup", "train", 0),), Loaded(tiny_data.photo(1))
+    scene, trees = (
+        Scene("", 96, 64, Regions(boxes, ("", "")), said, photo),
+        parse_phrases(["the cup"]),
+    )
+    monkeypatch.setattr(evidence, "SOURCES", (Height(),))
+    data.evidence |= evidence.gather([scene], trees, DataConfig(), Encoders(MemoryStore), {})
+    assert whole(data).evidence("height").tolist() == [[0, 0.5], [0.25, 1]]
+
+    for module in ("appearance", "model"):
+        monkeypatch.setattr(f"nmtree.plus.{module}.SOURCES", (*SOURCES, Height()))
+    wider = NMTreePlus(Sizes(2, 2, 2, model.category_count, 0), model.config).double().eval()
+    wider.load_state_dict(model.state_dict())
+    torch.testing.assert_close(wider(whole(data)).scores, before)
+    wider.appearance.trust.bias.data[-1] = 1
+    torch.testing.assert_close(
+        wider(whole(data)).scores - before, torch.tensor([0.25, 0.625]).double()
+    )
 
 
 def test_batch_mates_change_nothing():
@@ -165,18 +257,22 @@ def test_region_order_changes_nothing():
 def test_working_in_pieces_changes_nothing(monkeypatch):
     data, model = scenes_and_model()
     at_once = model(whole(data)).scores
-    monkeypatch.setattr(batches, "_PAIRS_AT_ONCE", 50)
+    monkeypatch.setattr(pairs, "_PAIRS_AT_ONCE", 50)
     in_pieces = model(whole(data)).scores
     torch.testing.assert_close(in_pieces, at_once, **CLOSE)
     torch.testing.assert_close(gradients(model, in_pieces), gradients(model, at_once), **CLOSE)
 
 
 def test_the_trace_holds_the_whole_answer():
-    data, model = scenes_and_model(["the cup on the left next to the dog"], counts=[6])
+    data, model = scenes_and_model(
+        ["the cup on the left next to the dog"], counts=[6], counting=False
+    )
     batch = whole(data)
     output = model(batch, trace=True)
     scores, belief = (v.view(-1, 6) for v in (output.internals.scores, output.internals.belief))
-    torch.testing.assert_close(scores[0], model(batch).scores)
+    links = torch.tensor(batch.parent == 0)  # with the root's own words, they make up the answer
+    parts = output.internals.single[:6] + scores[links].sum(0)
+    torch.testing.assert_close(parts, model(batch).scores)
     torch.testing.assert_close(belief.sum(1), torch.ones(len(belief), dtype=torch.double))
     flipped = model(batch, flip=torch.ones(len(batch.nodes), dtype=torch.bool))
     assert not torch.allclose(flipped.scores, output.scores)
@@ -208,16 +304,3 @@ def test_counting_never_favours_what_is_no_member():
     for _ in range(20):
         scores = count(torch.randn(1, 4), torch.zeros(1), members, 2 * torch.rand(5, 9), regions)
         assert scores[members == 0].max() <= scores[members == 1].mean() + 1e-3
-
-
-def test_comp_equals_a_double_loop():
-    data, _ = scenes_and_model(["cup"], counts=[5])
-    batch, comp = whole(data), Relate(4, 3).double()
-    torch.nn.init.zeros_(comp.surrounded.weight), torch.nn.init.zeros_(comp.surrounded.bias)
-    geometry, z = Geometry(batch, torch.double), torch.randn(1, 4).double()
-    beta, pairs = torch.rand(5).double().softmax(0), comp.geometry(geometry.features)
-    plain = [
-        sum(beta[j] * (pairs[5 * i + j] @ comp.relation(z[0])).exp() for j in range(5)).log()
-        for i in range(5)
-    ]
-    torch.testing.assert_close(comp(z, pairs, beta, geometry, batch.candidates), torch.stack(plain))

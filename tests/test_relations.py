@@ -7,10 +7,10 @@ import pytest
 
 from nmtree.data import family, names
 from nmtree.data.catalog import Dataset, read_family
-from nmtree.data.nouns import CATEGORY_OF
 from nmtree.data.records import Regions, Scene
 from nmtree.data.relations import KINDS, wording
 from nmtree.data.relations.descriptions import Describer
+from nmtree.plus.nouns import CATEGORY_OF
 
 
 def scene(seed):

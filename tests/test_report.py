@@ -10,14 +10,14 @@ from nmtree import InputError, report
 from nmtree.evaluation.statistics import compare
 from nmtree.experiment import Study
 from nmtree.report import markup
-from nmtree.report.layouts import LAYOUTS
+from nmtree.report.layouts import table_names
 from nmtree.report.markup import escape
 from nmtree.runtime.files import work_dir
 
 
 def test_without_runs_every_table_says_what_to_run(tmp_path, work):
     study = Study("layout", results=tmp_path)
-    for name in LAYOUTS:
+    for name in table_names():
         section = report.table(study, name)
         ours = section.frame[section.frame.source == "measured"]
         assert len(ours) and ours.value.isna().all() and set(ours.note) == {"not run"}

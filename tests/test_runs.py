@@ -149,12 +149,20 @@ def test_format_2_still_opens_whole():
     folder = STORED / "2"
     run, prepared = Run(folder), Prepared.load(folder / "prepared.h5")
     wanted = run.predictions()
-    assert run.record.history and len(run.assembly()) and len(prepared.arrays.evidence)
+    assert run.record.history and len(run.assembly()) and len(prepared.evidence["is_it"].values)
     for name in ("checkpoint.pt", "checkpoint.safetensors"):
         found, _ = predict(Checkpoint.load(folder / name), prepared, list(wanted.split))
         assert found.probability.tolist() == pytest.approx(wanted.probability.tolist(), abs=1e-3)
     saved = Measurements.load(folder)
     assert saved.runs[0].notes and saved.metrics.value.notna().all()
+
+
+def test_format_3_still_opens_whole():
+    """Only the prepared file has a third format, with its evidence by name."""
+    prepared, wanted = Prepared.load(STORED / "3" / "prepared.h5"), Run(STORED / "2").predictions()
+    found, _ = predict(Checkpoint.load(STORED / "2"), prepared, list(wanted.split))
+    assert set(prepared.evidence) == {"similarity", "is_it", "holds_it"}
+    assert found.probability.tolist() == pytest.approx(wanted.probability.tolist(), abs=1e-3)
 
 
 def test_newer_formats_are_refused(tmp_path):

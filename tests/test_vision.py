@@ -19,12 +19,13 @@ from nmtree.data.records import Expression, Regions, Scene, box_iou
 from nmtree.evaluation.metrics import measure
 from nmtree.evaluation.statistics import percentage
 from nmtree.experiment import Study
+from nmtree.legacy import crops
+from nmtree.plus.reading import merged
 from nmtree.preparation import candidates, prepared
 from nmtree.preparation.prepare import prepare
 from nmtree.preparation.prepared import Prepared
 from nmtree.preparation.spec import Spec
-from nmtree.vision import cnn, image_text, masks, one_pass
-from nmtree.vision.detectors import merged
+from nmtree.vision import cnn, masks, one_pass
 from nmtree.vision.encoders import Encoders
 from nmtree.vision.region_head import Sample, fit_head
 
@@ -205,7 +206,7 @@ def test_the_whole_photo_as_a_box_is_the_models_own_vector(hub):
     name, photo = hub["region_encoder"], tiny_data.photo(1)
     grids = one_pass.patch_grids(name, photo, 1)
     pooled = one_pass.pool(name, grids, np.array([[0, 0, 1, 1]]))[0, 0]
-    own = image_text.embed_crops(name, photo, np.array([[0, 0, *photo.size]]))[0]
+    own = crops.embed_crops(name, photo, np.array([[0, 0, *photo.size]]))[0]
     np.testing.assert_allclose(pooled, own, atol=0.03)
 
 

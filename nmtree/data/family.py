@@ -25,7 +25,7 @@ def training_scenes(sources: Sequence[Source]) -> list[Scene]:
 
 
 def join(sources: Sequence[Source], held_out_photos: int) -> Source:
-    """What NMTree+ learns from. No choice may rest on an evaluation split, so `val` is made of
+    """One training set of all. No choice may rest on an evaluation split, so `val` is made of
     training images: one in fifty, and the first `held_out_photos` that have a photo."""
     scenes = training_scenes(sources)
     pictured = [scene.id for scene in scenes if scene.picture]

@@ -12,7 +12,7 @@ GENERATED = ("nested_shapes", "shapes")
 RELATIONS = "coco_relations"
 NAMES = (*REFER, RELATIONS, *GENERATED, "visual_genome", "visual7w")
 JOINED = ("refcoco", "refcoco+", "refcocog")
-# What nmtree_plus learns from: those three together with coco_relations, or in an ablation without.
+# Those three as one training set: with coco_relations, and with people's expressions alone.
 JOINT, JOINT_PEOPLE = "refcoco_joint", "refcoco_people"
 JOINTS = (JOINT, JOINT_PEOPLE)
 ON_COCO = (*REFER, RELATIONS, *JOINTS)

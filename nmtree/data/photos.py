@@ -137,10 +137,3 @@ def pixels(scene: Scene) -> Image.Image:
         raise InputError(f"There is no photo for image {scene.id}.")
     image, size = scene.picture.open(), (scene.width, scene.height)
     return image if image.size == size else image.resize(size, Image.Resampling.BICUBIC)
-
-
-def crop(image: Image.Image, box: np.ndarray) -> Image.Image:
-    """The pixels that a box touches, at least one."""
-    x1, y1 = np.floor(box[:2]).clip(0, [image.width - 1, image.height - 1]).astype(int)
-    x2, y2 = np.ceil(box[2:]).clip([x1 + 1, y1 + 1], image.size).astype(int)
-    return image.crop((x1, y1, x2, y2))

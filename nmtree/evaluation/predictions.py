@@ -10,6 +10,7 @@ from torch import Tensor
 from nmtree.models.batch import Batch, Examples
 from nmtree.models.loss import answer_scores, argmax, decide
 from nmtree.models.output import MODULES, SINGLE
+from nmtree.models.ragged import offsets
 from nmtree.preparation.prepared import Prepared
 from nmtree.runtime.device import default_device
 from nmtree.training.checkpoint import Checkpoint, check_finite
@@ -100,7 +101,7 @@ def _answers(prepared: Prepared, data: Examples, found: _Decisions) -> pd.DataFr
     if any(about.kinds):
         frame["kind"] = about.kinds
     if about.regions == "det":
-        entries, area = data.whole_start[:-1], arrays.mask_area
+        entries, area = offsets(data.region_count[data.image])[:-1], arrays.mask_area
         frame["correct"] = _at_answer(arrays.box_iou, entries, found.region, 0) >= 0.5
         frame["reachable"] = data.target >= 0
         frame["mask_both"] = _at_answer(arrays.mask_both, entries, found.region, 0)

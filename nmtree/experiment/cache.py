@@ -1,8 +1,10 @@
 """Finding what `work/` already holds for a job: its prepared files, and its finished run."""
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+
+import torch
 
 from nmtree import config, methods
 from nmtree.data import names
@@ -13,11 +15,15 @@ from nmtree.models.batch import Batch, Examples
 from nmtree.models.loss import losses
 from nmtree.preparation.prepared import Prepared
 from nmtree.preparation.spec import Spec
-from nmtree.runtime.files import digest, file_digest, work_dir
-from nmtree.training.fingerprint import code_fingerprint
+from nmtree.runtime.device import threads
+from nmtree.runtime.files import digest, file_digest, stamp, work_dir
+from nmtree.runtime.fingerprint import code_fingerprint
+from nmtree.training.checkpoint import Checkpoint
 
 TRAINING_VERSION = 1  # raise it when the same model and settings would give other weights
 EVALUATION_VERSION = 2
+_PROBED = 64  # expressions, on which a registered method shows what it computes
+_CPU = torch.device("cpu")
 
 
 def prepared_path(spec: Spec) -> Path:
@@ -27,6 +33,31 @@ def prepared_path(spec: Spec) -> Path:
     from nmtree.preparation.prepare import prepare  # a prepared file trains without its libraries
 
     return prepare(spec)
+
+
+@functools.lru_cache(maxsize=2)
+def _opened(path: Path, _stamp: object) -> tuple[Prepared, dict[str, list[str]], Examples]:
+    prepared = Prepared.load(path)
+    vocabularies = prepared.vocabularies()
+    return prepared, vocabularies, prepared.examples(vocabularies, _CPU)
+
+
+def _behaviour(job: Job, path: Path) -> str:
+    """A hash of the scores and gradients of the job's model, newly built, on one fixed batch."""
+    prepared, vocabularies, data = _opened(path, stamp(path))
+    rows = ((data.target >= 0) & (data.region_count[data.image] > 0)).nonzero()[0][:_PROBED]
+    if not len(rows):
+        return ""
+    features, size = {"features": prepared.about.features}, prepared.about.feature_size
+    with torch.random.fork_rng([]), torch.enable_grad(), threads(1):
+        torch.default_generator.manual_seed(0)
+        model = Checkpoint(job.method, job.settings.model, vocabularies, size, features).model
+        output = model.train()(batch := Batch(data, rows, _CPU))
+        loss = losses(output, batch).mean() + (0 if output.side_loss is None else output.side_loss)
+        if loss.requires_grad:
+            loss.backward()
+    found = [output.scores, *(each.grad for each in model.parameters() if each.grad is not None)]
+    return digest(*(values.detach().double().numpy().tobytes() for values in found))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,7 +78,8 @@ class RunCache:
 
     def __init__(self) -> None:
         self._data: dict[Spec, str] = {}
-        self._code: dict[int, str] = {}
+        self._behaviour: dict[Job, str] = {}
+        self._of_code = functools.cache(lambda own: code_fingerprint(own, Batch, Examples, losses))
         self._of_files = functools.cache(lambda dataset, photos: dataset.fingerprint(photos))
 
     def _data_fingerprint(self, spec: Spec) -> str:
@@ -58,10 +90,17 @@ class RunCache:
         return fingerprint(spec, self._of_files)
 
     def code(self, job: Job) -> str:
-        builder = methods.get(job.method).builder_for(job.settings.model)
-        if id(builder) not in self._code:
-            self._code[id(builder)] = code_fingerprint(builder, Batch, Examples, losses)
-        return self._code[id(builder)]
+        """Of the job's model: its code, and the values that the code reads.
+
+        A registered method's were read when it was registered. Any of them may have changed since,
+        so what its untrained model computes counts too.
+        """
+        method, key = methods.configured(job.method, job.settings.model), replace(job, seed=0)
+        if method.code:
+            if key not in self._behaviour:
+                self._behaviour[key] = _behaviour(job, prepared_path(job.training))
+            return digest(method.code, self._of_code(None), self._behaviour[key])
+        return self._of_code(method.builder)
 
     def pointer_path(self, job: Job) -> Path:
         start = job.start and file_digest(job.start)

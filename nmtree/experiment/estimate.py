@@ -19,10 +19,10 @@ from nmtree.vision.hub import has_fast_bfloat16
 # Photos, and regions a photo, of the complete datasets. The RefCOCO datasets share 30,956 photos.
 _SIZES = {"coco": (30_956, 10), "visual_genome": (87_398, 35), "visual7w": (25_733, 30)}
 _FEATURE_SIZES = {"vgg16": 4608, "siglip": 768, ONE_PASS: 6 * 768, "layout": 0, "pixels": 0}
-_GLOVE_BYTES, _PROPOSAL_BYTES = 2.2e9, 600e3
-# In GFLOP: a picture through SigLIP 2; a photo through OWL-ViT, and its ten or so texts through
-# both; a photo through DETR, and through SAM. The networks reach part of a large product's rate.
-_PICTURE, _PROPOSALS, _TEXTS, _DETECTION, _MASKS, _EFFICIENCY = 36, 110, 150, 70, 2000, 0.75
+_GLOVE_BYTES = 2.2e9
+# In GFLOP: a picture through SigLIP 2, and a photo through DETR and through SAM.
+_PICTURE, _DETECTION, _MASKS = 36, 70, 2000
+_EFFICIENCY = 0.75  # the part of a large product's rate that the networks reach
 _EVALUATED = 0.2  # the share of the photos that a split evaluates on
 _EPOCH_SECONDS = 80e-6  # of one core, for an expression and a compact model
 
@@ -52,10 +52,11 @@ def _training_hours(job: Job) -> float:
     return weight * _EPOCH_SECONDS * expressions * job.settings.train.epochs / 3600
 
 
-def _with_evidence(photos: int, specs: list[Spec]) -> float:
-    """How many of the photos NMTree+ looks for phrases in."""
-    most = [spec.config.searched_photos for spec in specs if spec.appearance and spec.phrases]
-    return min(photos, _EVALUATED * photos + (most[0] or photos)) if most else 0
+def _evidence_cost(photos: int, specs: list[Spec]) -> tuple[float, float]:
+    """GFLOP and bytes. The specs share their caches, so the dearest one counts."""
+    evaluated = _EVALUATED * photos
+    costs = (spec.reading.cost(spec.config, photos - evaluated, evaluated) for spec in specs)
+    return max(costs, default=(0, 0))
 
 
 def _time(jobs: list[Job], plan: Plan) -> list[str]:
@@ -69,7 +70,7 @@ def _time(jobs: list[Job], plan: Plan) -> list[str]:
     cores, rate, half_rate = min(2, usable_cores()), _core_rate(half=False), _core_rate(half=True)
 
     def hours(photos: int) -> float:
-        half = pictures * photos + (_PROPOSALS + _TEXTS) * _with_evidence(photos, specs)
+        half = pictures * photos + _evidence_cost(photos, specs)[0]
         return (half / half_rate + detection * _EVALUATED * photos / rate) / cores / 3600
 
     whole, here = _SIZES["coco"][0], len(refer.find_photos(plan.root)) if plan.root else 0
@@ -94,7 +95,7 @@ def _needs(jobs: list[Job]) -> list[str]:
         if family in _SIZES
     )
     models = [job.settings.model for job in jobs]
-    stored += round(_with_evidence(photos, specs) * _PROPOSAL_BYTES)
+    stored += round(_evidence_cost(photos, specs)[1])
     checkpoints = sum(4 * (10_000 * m.word_size + 30 * m.hidden_size**2) for m in models)
     data = sorted({part for spec in specs for part in names.parts(names.short(spec.dataset))})
     downloads = float(photos * PHOTO_BYTES)

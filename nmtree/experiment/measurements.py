@@ -16,10 +16,6 @@ from nmtree.runtime.files import expecting, read_json, write_text
 from nmtree.runtime.frames import read_csv, write_csv
 
 FORMAT = 1
-# Settings that a table states in other words, or that change no figure.
-_NO_DEPARTURE = {"features", "threads", "all_photos", "scenes", "exact_comp", "appearance"}
-_NO_DEPARTURE |= {"supervision", "candidates", "detector", "segmenter", "image_text"}
-_NO_DEPARTURE |= {"region_encoder", "open_detector", "phrases", "disjoint_images"}
 
 
 @dataclass(frozen=True)
@@ -46,7 +42,7 @@ class RunSummary:
 def _departures(run: Run) -> list[str]:
     if run.job is None or not run.job.trains:
         return []
-    unused = set(_NO_DEPARTURE)
+    unused = set(config.NO_DEPARTURE)
     if not config.is_cnn(run.record.features):
         unused.add("photo_side")
     if not any(each.kind == "det" for each in run.evaluations):

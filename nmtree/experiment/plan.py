@@ -1,27 +1,33 @@
 """Which runs a profile asks for, and what each is trained and evaluated on."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
 from pathlib import Path
 from typing import Any
 
 from nmtree import methods
-from nmtree.config import ONE_PASS, Settings, overlaid
+from nmtree.config import ADJUSTABLE, ONE_PASS, Settings, overlaid
 from nmtree.data import names
 from nmtree.errors import InputError
-from nmtree.plus import recipe
+from nmtree.methods import Row
 from nmtree.preparation.prepared import Prepared
 from nmtree.preparation.spec import PERTURBATIONS, Spec
 from nmtree.profiles import Profile
+from nmtree.reading import DEPENDENCY
 from nmtree.training.checkpoint import Checkpoint
 
 # CMN's own datasets have the rows of its tables; every other dataset has the profile's methods.
 _CMN_ROWS = {
-    "shapes": [("cmn_loc", ""), ("cmn", "")],
-    "visual_genome": [(m, v) for m in ("cmn_loc", "cmn") for v in ("weak", "strong")],
-    "visual7w": [("cmn_loc", ""), ("cmn_parser", ""), ("cmn", "")],
+    "shapes": [Row("cmn_loc"), Row("cmn")],
+    "visual_genome": [
+        Row(method, variant, {"supervision": variant})
+        for method in ("cmn_loc", "cmn")
+        for variant in ("weak", "strong")
+    ],
+    "visual7w": [Row("cmn_loc"), Row("cmn_parser"), Row("cmn")],
 }
-_PERTURBED = ("chain", "nmtree", "nmtree_plus", "cmn")
+_PERTURBED = ("chain", "nmtree", "cmn", *methods.OURS)
 
 
 @dataclass(frozen=True)
@@ -111,7 +117,9 @@ class Plan:
     def methods(self) -> list[str]:
         if self.named_methods is not None:
             return list(self.named_methods)
-        return [Checkpoint.load(self.weights).method] if self.weights else self.profile.methods
+        if self.weights:
+            return [Checkpoint.load(self.weights).method]
+        return list(filter(methods.is_available, self.profile.methods))
 
     @property
     def _chosen(self) -> dict[str, Any]:
@@ -119,36 +127,33 @@ class Plan:
 
     def jobs(self) -> list[Job]:
         """Seed by seed, so that an interrupted profile has whole tables."""
-        planned, datasets = [], self.datasets
+        datasets = self.datasets
         for first, second in combinations(datasets, 2):
             if first != second and names.short(first) == names.short(second):
                 raise InputError(f"{first} and {second} would share a name in tables. Rename one.")
         if self.weights:
-            planned += [job for name in datasets for job in self._tuning(name)]
+            planned = [(job.method, job) for name in datasets for job in self._tuning(name)]
         else:
-            planned += self._joint(datasets)
-            planned += [job for name in datasets for job in self._separate(name)]
+            planned = [pair for name in datasets for pair in self._new(name)]
+        # Each job with the method that asked for it. Joint runs are the longest, and come first.
+        planned = sorted(dict.fromkeys(planned), key=lambda pair: not pair[1].joint)
         once = [] if self.named_seeds else self.profile.one_seed
         return [
             job.repeated(number)
             for number in range(self.named_seeds or self.profile.seeds)
-            for job in dict.fromkeys(planned)
-            if number == 0 or not (job.method in once or (job.joint and "nmtree_plus" in once))
+            for owner, job in planned
+            if number == 0 or not (owner in once or job.method in once)
         ]
 
-    def _settings(self, method: str, dataset: str, variant: dict[str, Any]) -> Settings:
-        values = self.profile.values(method, dataset) | methods.get(method).settings
-        return Settings.of(values | variant | self._chosen)
+    def _settings(self, row: Row, dataset: str) -> Settings:
+        values = self.profile.values(row.method, dataset) | methods.get(row.method).settings
+        untrained = {} if row.trains else {"epochs": 0, "max_steps": 0}
+        return Settings.of(values | row.settings | self._chosen | untrained)
 
-    def _spec(self, dataset: str, settings: Settings) -> Spec:
-        return Spec(
-            dataset,
-            self.root,
-            settings.data,
-            regions="choices" if dataset == "visual7w" else "gt",
-            appearance=settings.model.appearance != "none",
-            phrases=settings.model.phrases,
-        )
+    def _spec(self, method: str, dataset: str, settings: Settings) -> Spec:
+        regions = "choices" if dataset == "visual7w" else "gt"
+        reading = methods.configured(method, settings.model).reading
+        return Spec(dataset, self.root, settings.data, regions, reading)
 
     def _on_photos(self, spec: Spec) -> list[Spec]:
         """With true categories and predicted ones; for people's expressions, with detections."""
@@ -159,7 +164,7 @@ class Plan:
 
     def _job(self, method: str, variant: str, dataset: str, settings: Settings) -> Job:
         """Evaluated on its own dataset: true boxes first, then detections and perturbations."""
-        spec = self._spec(dataset, settings)
+        spec = self._spec(method, dataset, settings)
         evaluations = [spec]
         if spec.photos_are_optional and dataset in names.ON_COCO:
             evaluations = [replace(spec, training=False, regions="gt_boxes")]
@@ -170,64 +175,59 @@ class Plan:
             if sources.can_detect(spec):
                 evaluations.append(replace(further, regions="det"))
         has_claims = dataset in (*names.REFER, names.RELATIONS, "nested_shapes")
-        if has_claims and method in _PERTURBED and not spec.appearance:
-            kinds = [kind for kind in PERTURBATIONS if not spec.phrases or kind != "random_trees"]
+        if has_claims and method in _PERTURBED and not spec.reading.evidence:
+            any_tree = spec.reading.parser == DEPENDENCY  # other trees have rules of their own
+            kinds = [kind for kind in PERTURBATIONS if any_tree or kind != "random_trees"]
             evaluations += [replace(further, perturbation=kind) for kind in kinds]
         return Job(method, variant, settings, spec, tuple(evaluations))
 
-    def _rows(self, dataset: str) -> list[tuple[str, str]]:
-        """The methods and variants that are trained on one dataset."""
-        rows = [(method, "") for method in self.methods]
-        if dataset not in _CMN_ROWS:
-            return rows
-        own = [row for row in _CMN_ROWS[dataset] if row[0] in self.methods]
-        return rows if not own and len(rows) == 1 and self.everywhere else own
-
-    def _separate(self, dataset: str) -> list[Job]:
-        known_as = dataset
-        if names.is_prepared(dataset):
-            content = Prepared.load(Path(dataset)).about.dataset
-            known_as = content if content in names.NAMES else dataset
-        planned = []
-        for method, variant in self._rows(known_as):
-            if method == "nmtree_plus" and self.profile.joint and dataset in names.ON_COCO:
-                continue
-            settings = self._settings(method, known_as, {"supervision": variant} if variant else {})
-            planned.append(self._job(method, variant, dataset, settings))
-            if method == "nmtree" and dataset in names.REFER:
-                for features in self.profile.backbones:
-                    other = settings._replace(data=replace(settings.data, features=features))
-                    if other != settings:
-                        job = self._job(method, variant, dataset, other)
-                        planned.append(replace(job, backbone=True))
-        return planned
-
-    def _joint(self, datasets: list[str]) -> list[Job]:
-        """NMTree+ on the RefCOCO datasets together; beside other methods, with its ablations."""
-        chosen = self.methods
-        if not (
-            self.profile.joint
-            and "nmtree_plus" in chosen
-            and {*datasets} & {*names.JOINED, names.RELATIONS}
-        ):
-            return []
-        rows = recipe.ABLATIONS if len(chosen) > 1 else (recipe.MAIN,)
-        return [self._ablation(row) for row in rows]
-
-    def _ablation(self, row: recipe.Ablation) -> Job:
+    def _joint_job(self, row: Row) -> Job:
         """It is evaluated on all that it learned from, on the photos that are there."""
-        values = self.profile.values(row.method, names.JOINT) | recipe.SETTINGS | row.settings
-        untrained = {"epochs": 0, "max_steps": 0} if row.method == "siglip" else {}
-        settings = Settings.of(values | self._chosen | untrained)
-        # The rows share their files; a model without appearance just leaves the evidence unread.
-        evidence = Settings.of(values | {"appearance": "phrases"} | self._chosen)
+        settings = self._settings(row, row.trained_on)
+        shared = replace(row, settings=row.settings | row.prepared_with)
+        training = self._spec(row.method, row.trained_on, self._settings(shared, row.trained_on))
         evaluations = [
             spec
             for dataset in (*names.JOINED, names.RELATIONS)
-            for spec in self._on_photos(self._spec(dataset, evidence))
+            for spec in self._on_photos(replace(training, dataset=dataset))
         ]
-        training = self._spec(row.dataset, evidence)
         return Job(row.method, row.variant, settings, training, tuple(evaluations))
+
+    def _rows(self, method: str, dataset: str) -> Sequence[Row]:
+        """What one method trains for one dataset."""
+        is_alone, runs = len(self.methods) == 1, methods.get(method).runs
+        if dataset in _CMN_ROWS:
+            own = [row for row in _CMN_ROWS[dataset] if row.method == method]
+            if own or not (is_alone and self.everywhere):
+                return own
+        rows = runs(dataset, self.profile.joint, not is_alone) if runs else None
+        return [Row(method)] if rows is None else rows
+
+    def _jobs_of(self, row: Row, dataset: str, known_as: str) -> list[Job]:
+        if row.trained_on:
+            return [self._joint_job(row)]
+        settings = self._settings(row, known_as)
+        planned = [self._job(row.method, row.variant, dataset, settings)]
+        if row.method == "nmtree" and dataset in names.REFER:
+            for features in self.profile.backbones:
+                other = settings._replace(data=replace(settings.data, features=features))
+                if other != settings:
+                    job = self._job(row.method, row.variant, dataset, other)
+                    planned.append(replace(job, backbone=True))
+        return planned
+
+    def _new(self, dataset: str) -> list[tuple[str, Job]]:
+        """The jobs that train anew for one dataset, each with the method that asks for it."""
+        known_as = dataset
+        if names.is_prepared(dataset):  # it has its dataset's settings and CMN's rows for it
+            content = Prepared.load(Path(dataset)).about.dataset
+            known_as = content if content in names.NAMES else dataset
+        return [
+            (method, job)
+            for method in self.methods
+            for row in self._rows(method, known_as if known_as in _CMN_ROWS else dataset)
+            for job in self._jobs_of(row, dataset, known_as)
+        ]
 
     def _tuning(self, dataset: str) -> list[Job]:
         """The given weights, fine-tuned or only evaluated."""
@@ -237,14 +237,15 @@ class Plan:
             return []
         if others := set(self.methods) - {start.method}:
             raise InputError(f"{self.weights} holds {start.method}, not {min(others)}.")
-        if fixed := set(self.settings) & {*vars(start.config), *start.data} - {"appearance"}:
+        if fixed := set(self.settings) & {*vars(start.config), *start.data} - ADJUSTABLE:
             raise InputError(f"{min(fixed)} cannot be changed: it is fixed by {self.weights}.")
         values = self.profile.values(start.method, dataset, tuning=True)
         settings = Settings.of(values | vars(start.config) | start.data | self._chosen)
         variant = "tuned" if settings.train.epochs or settings.train.max_steps else "given"
         job = self._job(start.method, variant, dataset, settings)
         specs = list(job.specs)
-        if start.config.phrases and job.training.photos_are_optional and dataset in names.ON_COCO:
+        has_own_trees = job.training.reading.parser != DEPENDENCY
+        if has_own_trees and job.training.photos_are_optional and dataset in names.ON_COCO:
             specs[1:] = self._on_photos(job.training)
         specs = [replace(spec, predictor=start.predictor) for spec in specs]
         if not job.trains and not names.is_file(dataset):

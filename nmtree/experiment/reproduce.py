@@ -20,11 +20,6 @@ from nmtree.runtime.files import work_dir
 from nmtree.runtime.parallel import rank, threads_each, usable_cores
 
 _SHARED = ("01_prepare", "02_train")  # every rank runs these; rank 0 goes on to the rest
-_REPORTS = (
-    *("03_table1", "04_table2", "05_table3", "06_wordclouds", "07_qualitative"),
-    *("08_cmn_shapes", "09_cmn_visual_genome", "10_cmn_google_ref", "11_cmn_visual7w"),
-    *("12_nmtree_plus", "13_claims", "15_errors", "16_ground"),
-)
 _LAST = "14_report"
 _MOST_REPORTS = 4  # at a time, since each may hold a profile's predictions in memory
 
@@ -113,7 +108,9 @@ def reproduce(name: Path, parameters: dict[str, Any], jobs: int = 1) -> list[str
         run(step)
     if rank():
         return list(_SHARED)
+    numbered = sorted(path.stem for path in notebooks().glob("[0-9]*.ipynb"))
+    reports = [step for step in numbered if step > _SHARED[-1] and step != _LAST]
     with ThreadPoolExecutor(min(jobs, _MOST_REPORTS)) as pool:  # each only waits for its kernel
-        list(pool.map(run, _REPORTS))
+        list(pool.map(run, reports))
     run(_LAST)
-    return [*_SHARED, *_REPORTS, _LAST]
+    return [*_SHARED, *reports, _LAST]

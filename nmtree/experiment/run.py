@@ -11,13 +11,13 @@ import pandas as pd
 from torch import Tensor, nn
 
 from nmtree import methods
-from nmtree.data import names
+from nmtree.config import ModelConfig
 from nmtree.errors import InputError
 from nmtree.evaluation import metrics
 from nmtree.evaluation.predictions import BOX, TRUE_BOX
 from nmtree.experiment.plan import Job
 from nmtree.experiment.records import Evaluation, Record
-from nmtree.explanation.trace import Tracer
+from nmtree.explanation.tracer import Tracer
 from nmtree.runtime.frames import read_csv
 from nmtree.training.checkpoint import Checkpoint
 
@@ -80,10 +80,15 @@ class Run:
 
     @property
     def features(self) -> str:
-        model = self.record.settings["model"]
-        if model["appearance"] == "none" or self.method == "siglip":
-            return self.record.features
-        return f"{self.record.features}+{'owlvit' if model.get('phrases') else 'siglip'}"
+        """What describes a region, and after a plus sign the method's evidence."""
+        label = ""
+        if methods.is_available(self.method):
+            model = ModelConfig(**self.record.settings["model"])
+            label = methods.configured(self.method, model).reading.evidence_label
+        is_baseline = self.method in methods.EVIDENCE_ALONE
+        return (
+            f"{self.record.features}+{label}" if label and not is_baseline else self.record.features
+        )
 
     def _own_columns(self) -> dict[str, Any]:
         values = self.method, self.variant, self.features, self.seed, self.folder.name
@@ -192,12 +197,9 @@ class Run:
 
         The questions are generated from the annotations of that many evaluation photos.
         """
-        from nmtree.experiment import probing  # training does without its libraries
+        from nmtree.grounding.probes import probe
 
-        if self.job is None or self.job.dataset not in names.ON_COCO:
-            raise InputError("Probes need a run on the RefCOCO photos, from `Study.runs()`.")
-        scenes = probing.evaluation_photos(self.job.training, photos)
-        return probing.probe(self.checkpoint, scenes, self.job.settings.data.detector)
+        return probe(self, photos)
 
     def images_with_pictures(self) -> set[str]:
         """Those of `predictions().image` whose photo is there."""

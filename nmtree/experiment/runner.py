@@ -10,7 +10,6 @@ import warnings
 from dataclasses import asdict
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 import torch
 
@@ -37,8 +36,6 @@ from nmtree.runtime.frames import write_csv
 from nmtree.runtime.parallel import lock, rank, share
 from nmtree.training import loop
 from nmtree.training.checkpoint import Checkpoint
-
-_POOR_PERCENTILE = 5
 
 
 def _source_specs(jobs: list[Job]) -> list[Spec]:
@@ -102,19 +99,10 @@ def train(jobs: list[Job], force: bool = False, needs_gpu: bool = False) -> None
             pointer.save(cache.pointer_path(job))
 
 
-def _calibrate(checkpoint: Checkpoint, prepared: Prepared) -> None:
-    """A match is poor if it is less like the expression than nearly all true regions are."""
-    data = prepared.examples(checkpoint.vocabularies, torch.device("cpu"))
-    rows = prepared.rows("train", "val")
-    rows = rows[data.target[rows] >= 0]
-    true = data.whole[data.whole_start[rows] + data.target[rows]]
-    checkpoint.poor_match = float(np.percentile(true, _POOR_PERCENTILE))
-
-
 def _starting_point(job: Job, prepared: Prepared, start: Path | None) -> Checkpoint:
     torch.manual_seed(job.seed)
     if start:
-        checkpoint = Checkpoint.load(start).with_appearance(job.settings.model.appearance)
+        checkpoint = Checkpoint.load(start).with_settings(job.settings.model)
     else:
         checkpoint = Checkpoint.new(job.method, job.settings, prepared)
     checkpoint.check_fits(prepared)
@@ -123,7 +111,7 @@ def _starting_point(job: Job, prepared: Prepared, start: Path | None) -> Checkpo
     if prepared.about.features == ONE_PASS and not start and not names.is_prepared(job.dataset):
         from nmtree.preparation.head import fitted_head
 
-        checkpoint.predictor = fitted_head(job.training).head.without_folds()
+        checkpoint.predictor = fitted_head(job.training)
     return checkpoint
 
 
@@ -147,8 +135,10 @@ def _fit(job: Job, cache: RunCache, force: bool = False) -> Path:
         if job.trains:
             state = folder / "state.pt"
             history = loop.train(checkpoint, prepared, config, job.seed, state, fresh=not start)
-            if len(prepared.arrays.whole) and checkpoint.poor_match is None:
-                _calibrate(checkpoint, prepared)
+            if prepared.evidence and checkpoint.poor_match is None:
+                data = prepared.examples(checkpoint.vocabularies, torch.device("cpu"))
+                rows = prepared.rows("train", "val")
+                checkpoint.poor_match = checkpoint.declared.reading.poor_match(data, rows)
         checkpoint.save(folder / "checkpoint.pt")
         record = Record(
             method=job.method,

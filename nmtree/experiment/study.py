@@ -69,7 +69,7 @@ class Study:
 
             dataset = from_frame(dataset)
         dataset = names.canonical(dataset) if dataset else ""
-        method = registry.get(method).name if method else ""
+        method = registry.canonical(method) if method else ""
         root = data or os.environ.get("NMTREE_DATA")
         self._plan = Plan(
             profile=profiles.load(profile or default_profile(dataset)),
@@ -135,7 +135,7 @@ class Study:
         """
         plan = self.plan
         if methods is not None:
-            chosen = dict.fromkeys(registry.get(name).name for name in _listed(methods))
+            chosen = dict.fromkeys(map(registry.canonical, _listed(methods)))
             named = plan.named_datasets is not None or datasets is not None
             everywhere = named or (plan.everywhere and list(chosen) == plan.methods)
             plan = replace(plan, named_methods=tuple(chosen), everywhere=everywhere)
@@ -149,7 +149,7 @@ class Study:
         return part
 
     def _jobs(self) -> list[Job]:
-        """NMTree+'s ablations bring baselines of their own, which a selection has to name."""
+        """A method's runs may bring baselines of their own, which a selection has to name."""
         jobs, chosen = self.plan.jobs(), self.methods
         return [job for job in jobs if job.method in chosen] if self._selected else jobs
 

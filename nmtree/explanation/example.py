@@ -11,9 +11,9 @@ from nmtree.data.records import Regions, box_iou
 from nmtree.explanation.figure import as_figure
 from nmtree.explanation.style import png
 from nmtree.explanation.text import as_text
-from nmtree.explanation.trace import Trace
 from nmtree.explanation.view import View
 from nmtree.language.tree import Tree
+from nmtree.models.trace import Trace
 
 
 @dataclass(frozen=True, eq=False)

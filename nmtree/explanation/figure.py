@@ -11,6 +11,7 @@ from nmtree.explanation.marks import GREY, MODULE_COLOURS
 from nmtree.explanation.panels import TEXT_SIZE
 from nmtree.explanation.style import styled
 from nmtree.explanation.view import View
+from nmtree.models.trace import SEQUENCE
 
 # In inches
 _WIDTH, _MARGIN, _ANSWER, _GAP, _LINE, _INDENT = 6.9, 0.1, 3.2, 0.12, 0.16, 0.11
@@ -101,7 +102,7 @@ def _key(view: View) -> str:
 @styled
 def as_figure(view: View) -> Figure:
     """NMTree's Figures 4 to 6 and 8 to 11 in one. A model without a tree shows its attentions."""
-    if view.trace and not view.steps:
+    if view.trace and view.trace.structure == SEQUENCE:
         return papers.attentions([view])
     sheet, full = _Sheet(), _WIDTH - 2 * _MARGIN
     y = sheet.write(_MARGIN, _MARGIN, view.title, full * 0.92, 11, 6, weight="bold")

@@ -11,8 +11,8 @@ from nmtree.errors import InputError
 from nmtree.explanation import panels
 from nmtree.explanation.marks import BLUE, RED
 from nmtree.explanation.style import styled
-from nmtree.explanation.trace import Trace
 from nmtree.explanation.view import View
+from nmtree.models.trace import Trace
 
 
 def _trace(view: View) -> Trace:

@@ -7,10 +7,9 @@ from functools import cached_property
 import numpy as np
 from PIL import Image
 
-from nmtree.explanation.trace import Node, Trace
+from nmtree.models.trace import SEQUENCE, Node, Trace, is_flat
 
 _SHOWN_CANDIDATES = 3
-_FLAT = 1.5  # a word whose best region is less than this much likelier than its worst adds nothing
 
 
 @dataclass(frozen=True)
@@ -32,21 +31,6 @@ class Step:
         return float(self.scores[self.region])
 
 
-def _is_flat(scores: Sequence[float]) -> bool:
-    return len(scores) > 1 and max(scores) < _FLAT * min(scores)
-
-
-def _is_folded(node: Node, nodes: Sequence[Node]) -> bool:
-    if node.parent < 0 or node.module == "Comp":
-        return False
-    if any(each.members for each in nodes):  # a tree of phrases
-        return node.phrase is None
-    is_leaf = all(nodes[each.parent] is not node for each in nodes if each.parent >= 0)
-    if node.module == "Sum":  # Eq. 11 passes its children on, and drops its own word
-        return node.appearance is None
-    return is_leaf and _is_flat(node.scores or [])
-
-
 @dataclass(frozen=True, eq=False)
 class View:
     title: str
@@ -62,27 +46,6 @@ class View:
     true_mask: np.ndarray | None = None
     expression_at: int = 0  # where the expression starts in the title
 
-    def _scores(self, node: Node) -> np.ndarray:
-        """A noun shows what it stands for given the whole, and a link what it says by itself."""
-        assert self.trace is not None
-        in_phrases = any(each.members for each in self.trace.nodes)
-        stands_for = node.label == "pobj" and self.trace.nodes[node.parent].module == "Comp"
-        if self.top_down and node.belief and (stands_for or not in_phrases):
-            return np.array(node.belief)
-        if node.parent < 0:
-            return np.array(self.trace.scores)
-        scores = np.array(node.scores)
-        above = node
-        while in_phrases and not stands_for and above.parent >= 0:  # among its noun's kind only
-            above = self.trace.nodes[above.parent]
-            if above.members and (
-                above.parent < 0 or self.trace.nodes[above.parent].module == "Comp"
-            ):
-                kinds = {self.categories[n] for n, share in enumerate(above.members) if share > 0.5}
-                scores = (scores + 1e-30) * [name in kinds for name in self.categories]
-                return scores / scores.sum()
-        return scores
-
     def _region(self, node: Node, scores: np.ndarray) -> int:
         """Its best; but under a Comp, a phrase speaks of the context that the answer relies on."""
         assert self.trace is not None
@@ -96,11 +59,11 @@ class View:
     @cached_property
     def steps(self) -> list[Step]:
         """From the root down, each before its children. There are none without a tree."""
-        nodes = self.trace.nodes if self.trace else []
-        if not nodes or nodes[0].module is None:
+        if self.trace is None or self.trace.structure == SEQUENCE:
             return []
+        nodes = self.trace.nodes
         heads = list(range(len(nodes)))
-        folded = [_is_folded(node, nodes) for node in nodes]
+        folded = list(map(self.trace.is_folded, heads))
         for number in heads.copy():
             while folded[heads[number]]:
                 heads[number] = nodes[heads[number]].parent
@@ -114,7 +77,7 @@ class View:
                 for n, each in enumerate(nodes)
                 if not folded[n] and each.parent >= 0 and heads[each.parent] == head
             ]
-            scores, context = self._scores(node), None
+            scores, context = self.trace.shown_scores(node, self.top_down, self.categories), None
             if node.context:
                 beliefs = [nodes[n].belief for n in below if nodes[n].belief and self.top_down]
                 context = int(np.argmax(beliefs[0] if beliefs else node.context))  # type: ignore[arg-type]
@@ -127,7 +90,7 @@ class View:
                 scores=scores,
                 region=self._region(node, scores),
                 context=context,
-                is_flat=parent >= 0 and _is_flat(scores[scores > 0].tolist()),
+                is_flat=parent >= 0 and is_flat(scores[scores > 0].tolist()),
             )
             waiting += [(child, len(steps)) for child in reversed(below)]
             steps.append(step)

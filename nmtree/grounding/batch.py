@@ -10,10 +10,10 @@ from typing import Any
 import pandas as pd
 from PIL import Image
 
-from nmtree.data.nouns import COCO_IDS
 from nmtree.data.photos import read_photo
 from nmtree.data.records import check_expression
 from nmtree.errors import InputError
+from nmtree.grounding.coco import COCO_IDS
 from nmtree.grounding.ground import ground
 from nmtree.grounding.result import Grounding
 from nmtree.runtime.files import digest, file_digest, stamp, write_text

@@ -9,9 +9,9 @@ import torch
 from nmtree.config import DataConfig
 from nmtree.data.records import Regions, Scene, box_iou, share_inside
 from nmtree.language.tree import Tree
+from nmtree.plus import open_vocabulary
 from nmtree.plus.queries import has_article, named_categories, things_to_find
 from nmtree.vision.encoders import Encoders
-from nmtree.vision.open_vocabulary import Proposals
 
 # In the open detector's log-odds. A box must be this sure, and nearly as sure as the noun's best.
 _LEAST_LOGIT, _WITHIN_OF_BEST = -3.5, 1.2
@@ -57,9 +57,10 @@ def for_nouns(
     of_nouns = _of_the_root(tree, regions)
     if not wanted:
         return Candidates(regions, of_nouns)
-    store, keys = encoders.proposals(config.open_detector, [scene])
-    proposals = Proposals.of(store.read(keys)[0])
-    logits = proposals.logits(encoders.queries(config.open_detector, list(wanted.values())))
+    store, keys = open_vocabulary.proposals(config.open_detector, [scene], encoders)
+    proposals, texts = open_vocabulary.Proposals.of(store.read(keys)[0]), list(wanted.values())
+    queries = open_vocabulary.queries(config.open_detector, texts, encoders).read(texts)
+    logits = proposals.logits(np.concatenate(queries))
     in_pixels = proposals.boxes * np.array([scene.width, scene.height] * 2, np.float32)
     boxes, names, added = regions.boxes, list(regions.categories), []
     for (node, text), own in zip(wanted.items(), logits, strict=True):

@@ -9,13 +9,14 @@ from typing import Any, overload
 import numpy as np
 from PIL import Image
 
-from nmtree.config import ONE_PASS, DataConfig
+from nmtree.config import DataConfig
 from nmtree.data.photos import Loaded, read_photo
 from nmtree.data.records import Regions, Scene, check_expression, checked_boxes
 from nmtree.errors import InputError
 from nmtree.grounding import inference
 from nmtree.grounding.inference import IN_MEMORY, Question
 from nmtree.grounding.result import Grounding
+from nmtree.preparation.sources import pretrained_models
 from nmtree.runtime.files import stamp
 from nmtree.training.checkpoint import Checkpoint, locate
 from nmtree.vision.hub import announce_downloads
@@ -36,14 +37,6 @@ def load_checkpoint(weights: str | Path | None) -> Checkpoint:
 def scene_of(photo: Image.Image, regions: Regions | None = None) -> Scene:
     regions = regions or Regions(np.zeros((0, 4), np.float32), ())
     return Scene("photo", *photo.size, regions, picture=Loaded(photo))
-
-
-def _pretrained_models(checkpoint: Checkpoint) -> list[str]:
-    config, model = checkpoint.data_config, checkpoint.config
-    found = [config.region_encoder] if config.features == ONE_PASS else []
-    if model.appearance != "none":
-        found.append(config.open_detector if model.phrases else config.image_text)
-    return found
 
 
 def _given_regions(boxes: Any, labels: Any, image: Image.Image) -> Regions:
@@ -133,7 +126,9 @@ def ground(  # type: ignore[misc]
     scene = scene_of(photo, None if boxes is None else _given_regions(boxes, labels, photo))
     checkpoint = load_checkpoint(weights)
     needed = [detector] if boxes is None else []
-    announce_downloads(*_pretrained_models(checkpoint), *needed, *([segmenter] if masks else []))
+    announce_downloads(
+        *pretrained_models(inference.spec_of(checkpoint)), *needed, *([segmenter] if masks else [])
+    )
     if boxes is None:
         scene = replace(scene, regions=inference.detect(checkpoint, scene, detector))
     results = []

@@ -8,18 +8,22 @@ import numpy as np
 from nmtree.config import DataConfig
 from nmtree.data.records import Expression, Regions, Scene
 from nmtree.errors import InputError
-from nmtree.explanation.trace import Trace, Tracer
+from nmtree.explanation.tracer import Tracer
 from nmtree.grounding import candidates, verdict
+from nmtree.grounding.stores import MemoryStore
 from nmtree.language.tree import Tree
+from nmtree.models.evidence import Evidence
+from nmtree.models.trace import TREE, Trace
 from nmtree.plus.grammar import parse_phrases
-from nmtree.preparation.describe import Describer
-from nmtree.runtime.store import MemoryStore
+from nmtree.plus.phrases import FOUND
+from nmtree.preparation.prepare import describe
+from nmtree.preparation.spec import Spec
 from nmtree.training.checkpoint import Checkpoint
-from nmtree.vision import detectors
 from nmtree.vision.encoders import Encoders
 
 IN_MEMORY = Encoders(MemoryStore)
 _DETECTOR_SIDE = 480  # as in the `photos` profile, which measures `nmtree.ground`
+_POOR_MATCH = "Poor match: the best region looks little like the expression."
 
 
 @dataclass(frozen=True)
@@ -44,17 +48,30 @@ class Question:
 
     def answer(self, flip: Sequence[int] = ()) -> Answer:
         trace, checkpoint = self.tracer.trace(0, flip), self.tracer.checkpoint
-        if checkpoint.config.phrases and trace.nodes[0].module:
+        if checkpoint.config.phrases and trace.structure == TREE:
             presence = self.presence()
             if reason := verdict.why_not_found(trace, presence):
                 return Answer(trace, (), reason)
             return Answer(trace, verdict.meant(trace, presence), self.remark)
-        similarity, limit = self.tracer.prepared.arrays.whole, checkpoint.poor_match
-        if limit is not None and len(similarity) and similarity[trace.index] < limit:
-            return Answer(
-                trace, (), "Poor match: the best region looks little like the expression."
-            )
+        limit = checkpoint.poor_match
+        if limit is not None and not checkpoint.config.phrases:
+            for source in self.tracer.prepared.evidence.values():
+                if source.values[source.of_expressions[0] + trace.index, 0] < limit:
+                    return Answer(trace, (), _POOR_MATCH)
         return Answer(trace, (trace.index,), self.remark)
+
+
+def spec_of(checkpoint: Checkpoint) -> Spec:
+    """How a photo is prepared for it."""
+    reading, predictor = checkpoint.declared.reading, checkpoint.predictor
+    return Spec("photo", None, checkpoint.data_config, reading=reading, predictor=predictor)
+
+
+def _found(of_nouns: dict[int, list[int]], nodes: int, regions: int) -> Evidence:
+    values, starts = np.zeros((nodes, regions), np.float32), np.full(nodes, -1)
+    for node, own in of_nouns.items():
+        values[node, own], starts[node] = 1, node * regions
+    return Evidence(values.reshape(-1, 1), starts, np.array([-1]))
 
 
 def ask(
@@ -79,14 +96,9 @@ def ask(
     remark = checkpoint.on_unknown_labels(scene.regions.categories, "this photo")
     only = tuple(range(choices)) if choices < len(scene.regions) else ()
     scene = replace(scene, expressions=(Expression(text, "new", -1, choices=only),))
-    describe = Describer(
-        config, encoders, model.phrases, model.appearance != "none", checkpoint.predictor
-    )
-    (scene,), prepared = describe([scene])
+    (scene,), prepared = describe([scene], spec_of(checkpoint), encoders, [])
     if of_nouns:
-        prepared.arrays.found = np.zeros((len(prepared.arrays.word), len(scene.regions)), bool)
-        for node, own in of_nouns.items():
-            prepared.arrays.found[node, own] = True
+        prepared.evidence[FOUND] = _found(of_nouns, len(prepared.arrays.word), len(scene.regions))
     return Question(scene, choices, Tracer(checkpoint, prepared), tree or prepared.tree(0), remark)
 
 
@@ -96,6 +108,5 @@ def detect(
     detector: str = DataConfig.detector,
     encoders: Encoders = IN_MEMORY,
 ) -> Regions:
-    """A model that counts needs each object once."""
     (found,) = encoders.detections(detector, _DETECTOR_SIDE, [scene])
-    return detectors.merged(found) if checkpoint.config.phrases else found
+    return checkpoint.declared.reading.candidates(found)

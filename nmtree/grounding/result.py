@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 from PIL import Image
 
-from nmtree.explanation.trace import Trace
 from nmtree.explanation.view import View
+from nmtree.models.trace import Trace
 from nmtree.runtime.files import write_text
 from nmtree.vision.masks import encode
 
@@ -72,7 +72,7 @@ class Grounding:
 
     def to_html(self) -> str:
         """A page on which pointing at a word lights its regions. It needs no network or script."""
-        from nmtree.explanation.page import as_html
+        from nmtree.grounding.page import as_html
 
         return as_html(self._view(), standalone=True)
 
@@ -95,7 +95,7 @@ class Grounding:
             save_figure(self.figure(), path)
 
     def _repr_html_(self) -> str:
-        from nmtree.explanation.page import as_html
+        from nmtree.grounding.page import as_html
 
         return as_html(self._view())
 

@@ -2,12 +2,15 @@
 
 import numpy as np
 
-from nmtree.data.nouns import is_plural, plural, synonyms
-from nmtree.explanation.trace import Trace
+from nmtree.data.nouns import plural, synonyms
 from nmtree.language.tree import Tree
+from nmtree.models.trace import Trace
 from nmtree.plus.grammar import COUNTING, PLACING
-from nmtree.plus.phrases import VIEWS
+from nmtree.plus.nouns import is_plural
+from nmtree.plus.phrases import FOUND
 from nmtree.plus.queries import is_negated, named_categories, things_to_find
+from nmtree.plus.sources.detection import HoldsIt, IsIt
+from nmtree.plus.sources.similarity import Similarity
 from nmtree.plus.words import COLOURS, COUNTS, Kind, listed_kind
 from nmtree.preparation.prepared import Prepared
 
@@ -25,12 +28,14 @@ class Presence:
     def __init__(self, prepared: Prepared, tree: Tree, choices: int) -> None:
         self.prepared, self.tree, self.choices = prepared, tree, choices
 
-    def evidence(self, node: int) -> np.ndarray | None:
-        """(K, CHANNELS)."""
-        arrays = self.prepared.arrays
-        if not len(arrays.node_evidence) or (start := arrays.node_evidence[node]) < 0:
-            return None
-        return arrays.evidence[start : start + arrays.region_count[0]].astype(np.float32)
+    def evidence(self, node: int) -> dict[str, np.ndarray]:
+        """By source, (K, views); none for a node that was not looked for."""
+        count = self.prepared.arrays.region_count[0]
+        return {
+            name: source.values[start : start + count].astype(np.float32)
+            for name, source in self.prepared.evidence.items()
+            if name != FOUND and (start := source.of_nodes[node]) >= 0
+        }
 
     def probabilities(self, category: str) -> np.ndarray:
         """That each region is of the category."""
@@ -44,21 +49,23 @@ class Presence:
     def margin(self, node: int) -> float:
         """Below zero, the noun is absent."""
         evidence, category = self.evidence(node), named_categories(self.tree)[node]
-        if evidence is None or node not in things_to_find(self.tree):
+        if not evidence or node not in things_to_find(self.tree):
             return np.inf
         own = slice(self.choices if self.tree.parents[node] < 0 else None)
         if not category:
-            return float(evidence[own, VIEWS:].max()) - _LEAST_OPEN_LOGIT
+            best = max(evidence[source.name][own].max() for source in (IsIt, HoldsIt))
+            return float(best) - _LEAST_OPEN_LOGIT
         probabilities = self.probabilities(category)[own]
-        presence = np.log(probabilities + 1e-3) + evidence[own, VIEWS].clip(min=-6)
+        presence = np.log(probabilities + 1e-3) + evidence[IsIt.name][own, 0].clip(min=-6)
         return float(presence.max()) - _LEAST_PRESENCE
 
     def contrast(self, link: int, region: int) -> float:
         """Below zero, the region looks clearly less like its noun once the link describes it."""
         described, plain = self.evidence(link), self.evidence(self.tree.parents[link])
-        if described is None or plain is None:
+        if not (described and plain):
             return np.inf
-        return float((described - plain)[region, :VIEWS].mean()) - _LEAST_CONTRAST
+        added = described[Similarity.name] - plain[Similarity.name]
+        return float(added[region].mean()) - _LEAST_CONTRAST
 
 
 def why_not_found(trace: Trace, presence: Presence) -> str | None:

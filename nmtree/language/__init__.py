@@ -1,3 +1,3 @@
-"""Dependency trees, phrases and vocabularies."""
+"""Dependency trees and vocabularies."""
 
 __all__: list[str] = []

@@ -1,10 +1,9 @@
-"""A pruned dependency tree, and the phrases that can be read off it."""
+"""A pruned dependency tree, and the triplet that can be read off it."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
 SUBJECT, RELATION, OBJECT = 0, 1, 2
-_MODIFIERS = {"amod", "compound", "nmod", "nummod", "advmod", "npadvmod"}
 
 
 class Tree(NamedTuple):
@@ -15,6 +14,7 @@ class Tree(NamedTuple):
     dependencies: Sequence[str]  # of the edge to the parent
     parents: Sequence[int]  # -1 at the root
     starts: Sequence[int]  # where the word starts in the normalised text
+    categories: Sequence[str] = ()  # that each word names, where the parser can tell; else ""
 
     def ancestors(self, node: int) -> list[int]:
         """From the node's parent up to the root."""
@@ -25,20 +25,6 @@ class Tree(NamedTuple):
 
     def is_noun(self, node: int) -> bool:
         return self.tags[node].startswith("NN")
-
-
-def noun_phrases(tree: Tree) -> list[str]:
-    """For each noun, itself and the modifiers before it ("red car"); "" for every other node."""
-    owner = list(range(len(tree.words)))
-    for node in reversed(owner):
-        if tree.dependencies[node] in _MODIFIERS and tree.parents[node] > node:
-            owner[node] = owner[tree.parents[node]]
-    return [
-        " ".join(word for word, its in zip(tree.words, owner, strict=True) if its == node)
-        if tree.is_noun(node)
-        else ""
-        for node in range(len(owner))
-    ]
 
 
 def triplet_roles(tree: Tree) -> list[int]:

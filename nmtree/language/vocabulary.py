@@ -4,7 +4,6 @@ import functools
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from importlib.util import find_spec
-from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -44,11 +43,3 @@ def spacy_vectors(words: Sequence[str]) -> np.ndarray:
     """(V, 300), with zeros for a word that has no vector."""
     known = spacy_vocabulary(spacy_vector_source())
     return np.stack([known.get_vector(word) for word in words])
-
-
-def common_words(count: int = 9000) -> list[str]:
-    """The first of spaCy's vectors, which it lists by frequency, that are lower-case words."""
-    known = spacy_vocabulary(spacy_vector_source())
-    first = {row: key for key, row in reversed(known.vectors.key2row.items())}
-    words = (known.strings[first[row]] for row in sorted(first))
-    return list(islice((word for word in words if word.isalpha() and word.islower()), count))

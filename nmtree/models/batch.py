@@ -6,19 +6,22 @@ level is a slice that talks only to the level above it. Level 0 holds the roots,
 the batch's expressions.
 """
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.utils.rnn import PackedSequence
 
+from nmtree.models.evidence import Evidence
 from nmtree.models.ragged import Ragged, offsets, spans, upload
 
-_PAIRS_AT_ONCE = 2_000_000  # which take about 300 MB
+
+def _nothing() -> np.ndarray:
+    return np.zeros(0)
 
 
 @dataclass
@@ -45,19 +48,20 @@ class Examples:
     parent: np.ndarray  # within the expression; -1 at the root
     role: np.ndarray  # subject, relation or object, by the parser
     rule: np.ndarray  # whether the paper's rule makes it a Comp
-    # image-text cosines with each region, end to end; empty without the appearance switch
-    whole: np.ndarray  # of each expression
-    phrase: np.ndarray  # of each node's noun phrase; zero for other words
     # regions again
     feature_row: np.ndarray | None = None  # regions with the same number have the same features
     category_probabilities: Callable[[np.ndarray], np.ndarray] | None = None  # to (R, categories)
-    phrases: Any = None  # what a model on noun-phrase trees reads besides
+    # What the papers' models do not read
+    image_size: np.ndarray = field(default_factory=_nothing)  # (I, 2): width and height
+    kind: np.ndarray = field(default_factory=_nothing)  # of each question; "" if a person asked it
+    spelling: np.ndarray = field(default_factory=_nothing)  # each node's word, as text
+    label: np.ndarray = field(default_factory=_nothing)  # and its dependency label
+    named: np.ndarray = field(default_factory=_nothing)  # the category that it names; 0 for none
+    context: np.ndarray = field(default_factory=_nothing)  # the region that it means; else -1
+    evidence: dict[str, Evidence] = field(default_factory=dict)  # by the name of its source
 
     def __post_init__(self) -> None:
         self.region_start, self.node_start = offsets(self.region_count), offsets(self.node_count)
-        regions = self.region_count[self.image]
-        self.whole_start = offsets(regions)
-        self.phrase_start = offsets(np.repeat(regions, self.node_count))
         first = np.repeat(self.node_start[:-1], self.node_count)
         above = np.where(self.parent < 0, -1, self.parent + first)
         self.is_leaf = np.bincount(above[above >= 0], minlength=len(above)) == 0
@@ -74,27 +78,16 @@ class Level(NamedTuple):
     parent: Tensor  # (size,) places in the level above
 
 
-class Pairs(NamedTuple):
-    """For some rows of a node-by-region pattern, every (i, j) of the row's image."""
-
-    of_row: Ragged  # a row for each node; columns are entries of `Batch.region_pairs`
-    of_entry: Ragged  # the same entries, in a row for each (node, i); columns are (node, j)
-    over_j: Ragged  # the rows of `of_entry`, with the columns of `of_row`
-    regions: Ragged  # those rows
-    rows: slice  # where they are in the whole pattern
-    entries: slice
-
-
 class Batch:
     """Some expressions and their images. Each model builds only the indices that it reads."""
 
     def __init__(self, data: Examples, expressions: np.ndarray, device: torch.device) -> None:
         self.data, self.device = data, device
         self.expressions = expressions[np.argsort(data.node_count[expressions] == 1, kind="stable")]
-        self._images, self._image = np.unique(data.image[self.expressions], return_inverse=True)
-        self._region_counts = data.region_count[self._images]
+        self.images, self._image = np.unique(data.image[self.expressions], return_inverse=True)
+        self._region_counts = data.region_count[self.images]
         self._region_starts = offsets(self._region_counts)
-        self.regions = spans(data.region_start[self._images], self._region_counts)
+        self.regions = spans(data.region_start[self.images], self._region_counts)
 
         lengths = data.node_count[self.expressions]
         self._in_word_order = spans(data.node_start[self.expressions], lengths)
@@ -229,13 +222,6 @@ class Batch:
         return np.diff(self.inner_regions.edges[offsets(np.array(self.inner_counts))]).tolist()
 
     @cached_property
-    def parent_entries(self) -> tuple[Tensor, ...]:
-        """Level by level, for each (node, region): the place of (parent, region) one level up."""
-        pattern, above = self.node_regions, self.data.depth[self.nodes] - 1
-        starts = pattern.edges[self.parent] - pattern.edges[self._level_starts[above]]
-        return self.send(spans(starts, pattern.counts)).split(self.level_entries)
-
-    @cached_property
     def _upper(self) -> np.ndarray:
         """The roots and the inner nodes."""
         return np.concatenate([np.arange(len(self)), self.inner])
@@ -255,7 +241,7 @@ class Batch:
 
     @cached_property
     def upper_parents(self) -> tuple[Tensor, ...]:
-        """`parent_entries` of the inner nodes alone."""
+        """Level by level, for each (inner node, region): where (parent, region) is a level up."""
         edges, above = self.node_regions.edges, self.data.depth[self.nodes[self.inner]] - 1
         starts = edges[self.parent[self.inner]] - edges[self._level_starts[above]]
         return self.send(spans(starts, self.inner_regions.counts)).split(self.inner_entries)
@@ -269,42 +255,17 @@ class Batch:
         total = values.new_zeros(sum(self.upper_entries))
         return total.index_add_(0, self.send(spans(starts, counts[leaves])), own)
 
-    # Pairs of regions, for exact Comp
+    # A method's evidence
 
-    @cached_property
-    def region_pairs(self) -> Ragged:
-        """A row for each region, over the regions of its own image."""
-        image = np.repeat(np.arange(len(self._images)), self._region_counts)
-        counts = self._region_counts[image]
-        return Ragged(counts, spans(self._region_starts[image], counts), len(image), self.device)
+    def evidence(self, name: str) -> Tensor:
+        """(P, C), on `node_regions`: a source's numbers for each node; zeros where it has none."""
+        source = self.data.evidence[name]
+        return self.send(source.on(self.node_regions, source.of_nodes[self.nodes]))
 
-    def pairs(self, pattern: Ragged) -> Iterator[Pairs]:
-        """A few rows at a time, since a row of K regions has K x K pairs."""
-        piece = offsets(pattern.counts**2)[:-1] // _PAIRS_AT_ONCE
-        sizes, row, width = np.unique(piece, return_counts=True)[1], 0, self.region_pairs.edges[-1]
-        for part in pattern.parts(sizes.tolist()) if len(sizes) > 1 else [pattern]:
-            first = self.region_pairs.edges[part.columns[part.edges[:-1]]]
-            squares, counts = part.counts**2, part.counts[part.rows]
-            of_region_pairs, of_j = spans(first, squares), spans(part.edges[part.rows], counts)
-            rows = slice(row, row := row + len(part.counts))
-            yield Pairs(
-                of_row=Ragged(squares, of_region_pairs, width, self.device),
-                of_entry=Ragged(counts, of_j, len(counts), self.device),
-                over_j=Ragged(counts, of_region_pairs, width, self.device),
-                regions=part,
-                rows=rows,
-                entries=slice(pattern.edges[rows.start], pattern.edges[rows.stop]),
-            )
-
-    # Appearance
-
-    def whole_similarity(self) -> Tensor:
-        entries = spans(self.data.whole_start[self.expressions], self.candidates.counts)
-        return self.send(self.data.whole[entries])
-
-    def phrase_similarity(self) -> Tensor:
-        entries = spans(self.data.phrase_start[self.nodes], self.node_regions.counts)
-        return self.send(self.data.phrase[entries])
+    def whole_evidence(self, name: str) -> Tensor:
+        """(P, C), on `candidates`: the same for each whole expression."""
+        source = self.data.evidence[name]
+        return self.send(source.on(self.candidates, source.of_expressions[self.expressions]))
 
     def sum_over_nodes(self, values: Tensor) -> Tensor:
         """From `node_regions` to `candidates`."""

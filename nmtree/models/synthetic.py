@@ -48,6 +48,4 @@ def forest(
         parent=np.concatenate([_parents(rng, length) for length in node_count]),
         role=rng.integers(3, size=nodes),
         rule=rng.random(nodes) < 0.5,
-        whole=rng.normal(0, 0.03, candidates.sum()).astype(np.float32),
-        phrase=rng.normal(0, 0.03, (candidates * node_count).sum()).astype(np.float32),
     )

@@ -1,19 +1,16 @@
 """Baselines for NMTree+'s table, which get its evidence but have no tree to pass it through."""
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from nmtree.config import ModelConfig
 from nmtree.models.batch import Batch
 from nmtree.models.inputs import Sizes
 from nmtree.models.output import Output
-from nmtree.plus.modules import Appearance, without_photo_features
-from nmtree.plus.phrases import VIEWS, evidence_on
+from nmtree.plus.appearance import Appearance, without_photo_features
+from nmtree.plus.sources.similarity import Similarity
 
-
-def _of_whole(batch: Batch) -> Tensor:
-    starts = batch.data.phrases.whole_evidence[batch.expressions]
-    return evidence_on(batch.candidates, starts, batch)
+_WORD_UNIT = 4.0  # embeddings start at order one, and the trust should move slowly
 
 
 class WithEvidence(nn.Module):
@@ -35,10 +32,11 @@ class WithEvidence(nn.Module):
         words = self.trust(batch.of_nodes(data.word)) + self.places(batch.of_nodes(data.dependency))
         lengths = batch.send(batch.words.counts)[:, None]
         sentences = batch.words.sum(batch.words.by_column(words)) / lengths
-        z = torch.cat([words, sentences[batch.send(batch.owner)]], dim=1) / 4
-        evidence = evidence_on(batch.node_regions, data.phrases.node_evidence[batch.nodes], batch)
-        phrases = batch.sum_over_nodes(self.appearance(z, evidence, batch.node_regions))
-        whole = self.appearance_of_whole(sentences / 4, _of_whole(batch), batch.candidates)
+        z = torch.cat([words, sentences[batch.send(batch.owner)]], dim=1) / _WORD_UNIT
+        phrases = batch.sum_over_nodes(self.appearance(z, batch.evidence, batch.node_regions))
+        whole = self.appearance_of_whole(
+            sentences / _WORD_UNIT, batch.whole_evidence, batch.candidates
+        )
         output.scores = output.scores + phrases + whole
         return output
 
@@ -48,9 +46,6 @@ class SimilarityAlone(nn.Module):
 
     def __init__(self, sizes: Sizes, config: ModelConfig) -> None:
         super().__init__()
-        self.phrases = config.phrases
 
     def forward(self, batch: Batch, trace: bool = False) -> Output:
-        return Output(
-            _of_whole(batch)[:, :VIEWS].mean(1) if self.phrases else batch.whole_similarity()
-        )
+        return Output(batch.whole_evidence(Similarity.name).mean(1))

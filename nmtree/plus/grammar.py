@@ -10,9 +10,9 @@ phrase means is learned.
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from nmtree.data.nouns import CATEGORY_OF, may_be_plural
 from nmtree.language import parse
 from nmtree.language.tree import Tree
+from nmtree.plus.nouns import CATEGORY_OF, may_be_plural
 from nmtree.plus.phrases import COPULA, NEGATION
 from nmtree.plus.tagging import tagged
 from nmtree.plus.words import BEING, COLOURS, COUNTS, DISTANCES, SHADES, Kind, Word, classified
@@ -212,7 +212,8 @@ def _host(noun: _Phrase, link: _Phrase) -> _Phrase:
     while above := _above(noun):
         leading = noun.parent if noun.parent and not noun.parent.is_noun else _Phrase(False, [])
         is_anchor = noun.category or leading.has(Kind.PLACE) or set(leading.texts) & SPATIAL
-        wants_person = link.texts[0] in _OF_PEOPLE and above.category == "person" != noun.category
+        has_person_above = above.category == "person" and noun.category != "person"
+        wants_person = link.texts[0] in _OF_PEOPLE and has_person_above
         if is_anchor and not set(leading.texts) & _WORN and not wants_person:
             break
         if noun.has(Kind.PLACE) and link.texts[0] in _GOVERNED:  # "the second lamp from the left"

@@ -9,7 +9,8 @@ For a noun, with all scores over the regions of its image:
 4. A negated link becomes a penalty on the members that fit it (Not).
 5. Each phrase scores a region's rank among the members that are left (Count).
 
-The noun passes up the sum of all these. At the root, that is the answer.
+The noun passes up the sum of all these. At the root, that is the answer. This file does so for
+all nouns of one depth at once, and `reference.py` for one noun at a time.
 """
 
 import numpy as np
@@ -22,23 +23,22 @@ from nmtree.models.batch import Batch
 from nmtree.models.inputs import RegionEncoder, Sizes
 from nmtree.models.output import Output
 from nmtree.plus import side_loss
+from nmtree.plus.appearance import Appearance, without_photo_features
 from nmtree.plus.geometry import Geometry
-from nmtree.plus.modules import (
-    Appearance,
-    Count,
-    Membership,
-    Not,
-    Relate,
-    relative,
-    without_photo_features,
-)
-from nmtree.plus.phrases import Group, Phrases, evidence_on
+from nmtree.plus.modules import Category, Count, Membership, Not, Prefer, Relate
+from nmtree.plus.phrases import FOUND, Group, Phrases
 from nmtree.plus.reader import Reader
-from nmtree.plus.state import Pass
+from nmtree.plus.sources import SOURCES
+from nmtree.plus.state import Clauses, Pass
 from nmtree.plus.top_down import internals_of
 
-_LEAST_MATCH = 1e-4  # so that a wrong category costs much, but can be overruled
-_CERTAIN = 20.0  # a logit that no Gumbel noise overturns
+LEAST_MATCH = 1e-4  # so that a wrong category costs much, but can be overruled
+CATEGORY_WEIGHT = 1.5  # of its log-probability, which must outweigh a liking for large things
+APPOSITION_WEIGHT = 0.5  # "man, red shirt" describes one thing twice, the second time loosely
+NEARLY_ALL = 0.999  # of a context's probability, which keeps the logarithm of the rest finite
+FLAG_GAIN = 4.0  # on a yes or no that stands beside a whole vector, so that it is heard
+CERTAIN = 20.0  # a logit that no Gumbel noise overturns
+_FLAGS_OF_WHOLE = 3
 
 
 class NMTreePlus(nn.Module):
@@ -51,69 +51,101 @@ class NMTreePlus(nn.Module):
         self.reader = Reader(sizes.words, config)
         size = self.reader.size
         self.region_keys = nn.Linear(self.regions.size, size)
-        self.single, self.root_prior = nn.Linear(size, size), nn.Linear(size, size)
-        self.category = nn.Linear(size, max(1, sizes.categories))  # place 0: it names none
+        self.single, self.root_prior = Prefer(size, size), Prefer(size, size)
+        self.category = Category(size, max(1, sizes.categories))
         self.assembler = nn.Sequential(nn.Linear(2 * size + 1, size), nn.GELU(), nn.Linear(size, 2))
         self.comp = Relate(size, config.pair_size)
         self.exclusion = nn.Parameter(torch.tensor(1.0))
         self.membership, self.negation = Membership(size), Not()
         self.count = Count(size) if config.counting else None
         self.appearance = Appearance(size) if config.appearance == "phrases" else None
-        self.appearance_of_whole = Appearance(size + 3) if config.appearance != "none" else None
+        has_evidence = config.appearance != "none"
+        self.appearance_of_whole = Appearance(size + _FLAGS_OF_WHOLE) if has_evidence else None
 
-    def _match(self, z: Tensor, phrases: Phrases) -> Tensor:
-        """sum_c p(the noun names c) p(the region is c). A link matches any region."""
-        if not self.category_count:
-            return z.new_ones(len(phrases.regions.columns))
-        names = self.category(z).softmax(1)
-        categories = self.regions.read_categories(phrases.batch).to(z.dtype)
-        fits = torch.cat([torch.ones_like(categories[:, :1]), categories[:, 1:]], dim=1)
-        is_noun = phrases.regions.by_row(phrases.batch.send(phrases.is_noun))
-        match = phrases.regions.dot(names, fits).where(is_noun, 1.0)
-        if (found := phrases.batch.data.phrases.found) is None:
-            return match
-        own = phrases.batch.send(found[phrases.nodes])
-        return own.flatten().to(match.dtype).where(phrases.regions.by_row(own.any(1)), match)
+    def forward(self, batch: Batch, trace: bool = False, flip: Tensor | None = None) -> Output:
+        """`flip` (N,) marks nodes that take the other of Sum and Comp than the one assembled."""
+        phrases, x = Phrases(batch), self.regions(batch)
+        e, h, z = self.reader(phrases)
+        logits = self._assembly_logits(z, phrases)
+        is_comp = choose(logits, self.config.temperature, self.training)
+        if flip is not None:
+            is_comp = (1 - is_comp).where(flip[phrases.heads[phrases.inner]], is_comp)
+        state = self._score_words(phrases, z, x, is_comp)
+        for depth in reversed(range(phrases.depth.max() + 1)):
+            clauses = Clauses.at(depth, state)
+            self._add_objects(state, clauses)
+            self._find_members(state, clauses)
+            self._negate(state, clauses)
+            self._rank(state, clauses)
+            self._pass_up(state, clauses)
+        terms = {"whole": self._whole(state)} if self.appearance_of_whole else {}
+        output = Output(sum(terms.values(), state.passed[: len(batch.candidates.columns)]))
+        if self.training and self.config.context_loss:
+            loss = side_loss.contexts(state) + side_loss.assembly(state, logits)
+            loss = loss + side_loss.unevenness(state, terms.get("whole"))
+            if self.category_count:
+                loss = loss + side_loss.naming(state, self.category)
+            output.side_loss = self.config.context_loss * loss / len(batch)
+        if trace:
+            output.internals = internals_of(self.comp, state, output.scores)
+            output.internals.x, output.internals.e, output.internals.h = x, e, h
+            output.internals.terms = terms
+        return output
 
     def _assembly_logits(self, z: Tensor, phrases: Phrases) -> Tensor:
         """(inner, 2): Sum or Comp, from the link, its objects, and whether they name a category."""
         send, objects = phrases.batch.send, np.flatnonzero(phrases.is_object)
-        names_one = 1 - self.category(z).detach().softmax(1)[:, :1]
-        own = torch.cat([z, 4 * names_one], dim=1)
-        below = torch.zeros_like(own).index_add(
-            0, send(phrases.parent[objects]), own[send(objects)]
-        )
+        names_one = 1 - self.category.logits(z).detach().softmax(1)[:, :1]
+        own = torch.cat([z, FLAG_GAIN * names_one], dim=1)
+        links = send(phrases.parent[objects])
+        below = torch.zeros_like(own).index_add(0, links, own[send(objects)])
         logits = self.assembler(torch.cat([z, below], dim=1)[send(phrases.inner)])
-        data, certain = phrases.batch.data.phrases, _CERTAIN * torch.eye(2).to(logits)
-        if data.found is not None:  # an object that has regions of its own is a context
-            above_found = phrases.parent[data.found[phrases.nodes].any(1) & phrases.is_object]
-            logits = certain[1].where(send(np.isin(phrases.inner, above_found))[:, None], logits)
+        surely_sum, surely_comp = CERTAIN * torch.eye(2).to(logits)
+        # An object that has regions of its own is a context.
+        above_found = phrases.parent[phrases.has_own_regions & phrases.is_object]
+        logits = surely_comp.where(send(np.isin(phrases.inner, above_found))[:, None], logits)
         # In "the animal that is a cat" there is no second thing.
-        return certain[0].where(send(data.equates[phrases.nodes[phrases.inner]])[:, None], logits)
+        return surely_sum.where(send(phrases.equates[phrases.inner])[:, None], logits)
 
-    def _start(self, phrases: Phrases, z: Tensor, x: Tensor, is_comp: Tensor) -> Pass:
+    def _match(self, z: Tensor, phrases: Phrases) -> Tensor:
+        """The probability that a region is of a noun's category. A link matches any region."""
+        regions, send = phrases.regions, phrases.batch.send
+        if not self.category_count:
+            return z.new_ones(len(regions.columns))
+        categories = self.regions.read_categories(phrases.batch).to(z.dtype)
+        is_noun = regions.by_row(send(phrases.is_noun))
+        match = self.category(z, categories, regions).where(is_noun, 1.0)
+        if not phrases.has_own_regions.any():
+            return match
+        found = phrases.evidence(FOUND)[:, 0].to(match.dtype)
+        return found.where(regions.by_row(send(phrases.has_own_regions)), match)
+
+    def _looks(self, z: Tensor, phrases: Phrases) -> Tensor:
+        if self.appearance is None:
+            return z.new_zeros(len(phrases.regions.columns))
+        evidence = {source.name: phrases.evidence(source.name) for source in SOURCES}
+        for name in (source.name for source in SOURCES if source.less_its_noun):
+            evidence[name] -= phrases.evidence_of_nouns(name)
+        return self.appearance(z, evidence.__getitem__, phrases.regions)
+
+    def _score_words(self, phrases: Phrases, z: Tensor, x: Tensor, is_comp: Tensor) -> Pass:
         """Step 1, and all else that does not wait for the nouns below."""
-        batch, regions, keys = phrases.batch, phrases.regions, self.region_keys(x)
-        match = self._match(z, phrases)
+        batch, keys = phrases.batch, self.region_keys(x)
+        match, appearance = self._match(z, phrases), self._looks(z, phrases)
         # What people refer to tends to be large and central; what they relate it to need not be.
-        prior = batch.candidates.dot(self.root_prior(z[: len(batch)]), keys) / 4
-        prior = nn.functional.pad(prior, (0, len(match) - len(prior)))
-        appearance = torch.zeros_like(match)
-        if self.appearance:
-            appearance = self.appearance(z, phrases.evidence(), regions)
+        prior = self.root_prior(z[: len(batch)], keys, batch.candidates)
         geometry, zeros = Geometry(batch, x.dtype), torch.zeros_like(match)
+        inner = batch.send(phrases.inner)
         return Pass(
             phrases=phrases,
             geometry=geometry,
             z=z,
             projected=self.comp.geometry(geometry.features),
-            is_comp=z.new_zeros(len(z)).index_copy(
-                0, batch.send(phrases.inner), is_comp.to(z.dtype)
-            ),
+            is_comp=z.new_zeros(len(z)).index_copy(0, inner, is_comp.to(z.dtype)),
             match=match,
-            category=1.5 * (match + _LEAST_MATCH).log(),
-            prior=prior,
-            single=regions.dot(self.single(z), keys) / 4 + appearance,
+            category=CATEGORY_WEIGHT * (match + LEAST_MATCH).log(),
+            prior=nn.functional.pad(prior, (0, len(match) - len(prior))),
+            single=self.single(z, keys, phrases.regions) + appearance,
             appearance=appearance,
             passed=zeros,
             beta=zeros,
@@ -121,23 +153,70 @@ class NMTreePlus(nn.Module):
         )
 
     def _compose(self, state: Pass, links: Group, depth: int) -> tuple[Tensor, Tensor]:
-        """Step 2: what the links' objects add to them, and the contexts of those that are Comp."""
-        phrases, regions, batch = state.phrases, links.regions, state.phrases.batch
+        """What the links' objects add to them, and the contexts of those that are Comp."""
+        phrases, regions = state.phrases, links.regions
         objects = phrases.group(phrases.is_object & (phrases.depth == depth + 1))
         at_links = phrases.places(phrases.parent[objects.phrases], links)
-        scores, zeros = (
-            state.of(state.passed, objects.phrases),
-            state.z.new_zeros(len(regions.columns)),
-        )
-        log_each = objects.regions.log_softmax(scores)
+        log_each = objects.regions.log_softmax(state.of(state.passed, objects.phrases))
+        zeros = state.z.new_zeros(len(regions.columns))
         summed = zeros.index_add(0, at_links, log_each)
-        counts = regions.by_row(batch.send(phrases.object_count[links.phrases]))
+        counts = regions.by_row(phrases.batch.send(phrases.object_count[links.phrases]))
         beta = zeros.index_add(0, at_links, log_each.exp()) / counts  # "between A and B" has both
 
         z = state.rows(state.z, links.phrases)
         related = self.comp(z, state.projected, beta, state.geometry, regions)
         is_comp = regions.by_row(state.rows(state.is_comp, links.phrases))
         return torch.lerp(summed, related, is_comp), beta * is_comp
+
+    def _add_objects(self, state: Pass, clauses: Clauses) -> None:
+        """Step 2."""
+        phrases, depth = state.phrases, clauses.depth
+        if (has_objects := (phrases.depth == depth) & (phrases.object_count > 0)).any():
+            links = phrases.group(has_objects)
+            added, contexts = self._compose(state, links, depth)
+            at = phrases.places(links.phrases, clauses.all)
+            clauses.scores = clauses.scores.index_add(0, at, added)
+            clauses.beta = clauses.beta.index_add(0, at, contexts)
+        is_apposition = phrases.is_noun & ~phrases.is_object & (phrases.depth == depth + 1)
+        if len(further := np.flatnonzero(is_apposition)):
+            at = phrases.places(phrases.parent[further], clauses.all)
+            added = APPOSITION_WEIGHT * state.of(state.passed, further)
+            clauses.scores = clauses.scores.index_add(0, at, added)
+        # A context is not what it is the context of, even where the link is negated.
+        clauses.no_context = (1 - NEARLY_ALL * clauses.beta).log()
+
+    def _find_members(self, state: Pass, clauses: Clauses) -> None:
+        """Step 3."""
+        nouns, z = clauses.nouns, state.rows(state.z, clauses.all.phrases)
+        match = state.of(state.match, nouns.phrases) + LEAST_MATCH
+        of_category = (match / nouns.regions.by_row(nouns.regions.max(match))).log()
+        among = of_category[clauses.at_noun] + clauses.no_context
+        passing = self.membership(z, clauses.scores, among, clauses.all.regions)
+        clauses.log_members = of_category + clauses.by_noun(passing * ~clauses.is_negated)
+
+    def _negate(self, state: Pass, clauses: Clauses) -> None:
+        """Step 4. What is denied may itself be a rank: "not the leftmost"."""
+        phrases = state.phrases
+        if not (is_negated := (phrases.depth == clauses.depth) & phrases.is_negated).any():
+            return
+        links = phrases.group(is_negated)
+        at, regions = phrases.places(links.phrases, clauses.all), links.regions
+        among = clauses.log_members[clauses.at_noun[at]]
+        fits = clauses.scores[at] + self._count(state, links, among, clauses.beta[at])
+        among = among - regions.by_row(regions.max(among)) + clauses.no_context[at]
+        penalty = self.negation(state.rows(state.z, links.phrases), fits, among, regions)
+        clauses.scores = clauses.scores.index_copy(0, at, penalty.to(fits.dtype))
+        denied = clauses.by_noun(clauses.scores * clauses.is_negated).clamp_max(0)
+        clauses.log_members = clauses.log_members + denied
+
+    def _rank(self, state: Pass, clauses: Clauses) -> None:
+        """Step 5. The best member counts as a whole one."""
+        regions, log_members = clauses.nouns.regions, clauses.log_members
+        clauses.log_members = log_members - regions.by_row(regions.max(log_members))
+        counted = self._count(
+            state, clauses.all, clauses.log_members[clauses.at_noun], clauses.beta
+        )
+        clauses.scores = clauses.scores + counted * ~clauses.is_negated
 
     def _count(self, state: Pass, group: Group, log_members: Tensor, beta: Tensor) -> Tensor:
         if self.count is None:
@@ -154,94 +233,29 @@ class NMTreePlus(nn.Module):
         wanted = phrases.batch.send(phrases.rank[group.phrases])
         return self.count(state.rows(state.z, group.phrases), wanted, members, ranks, regions)
 
-    def _clauses(self, state: Pass, depth: int) -> None:
-        """Steps 2 to 5, for the nouns at one depth and their links."""
-        phrases, send = state.phrases, state.phrases.batch.send
-        here = phrases.depth == depth
-        group, nouns = phrases.group(here), phrases.group(here & phrases.is_noun)
-        regions, at_noun = group.regions, phrases.places(phrases.noun[group.phrases], nouns)
-        scores, beta = state.of(state.single, group.phrases), state.of(state.beta, group.phrases)
-        if (inner := here & (phrases.object_count > 0)).any():
-            links = phrases.group(inner)
-            at, (added, contexts) = (
-                phrases.places(links.phrases, group),
-                self._compose(state, links, depth),
-            )
-            scores, beta = scores.index_add(0, at, added), beta.index_add(0, at, contexts)
-        appositions = phrases.is_noun & ~phrases.is_object & (phrases.depth == depth + 1)
-        if len(further := np.flatnonzero(appositions)):  # "man, red shirt"
-            at = phrases.places(phrases.parent[further], group)
-            scores = scores.index_add(0, at, state.of(state.passed, further) / 2)
-
-        def by_noun(values: Tensor) -> Tensor:
-            return values.new_zeros(len(nouns.regions.columns)).index_add(0, at_noun, values)
-
-        # A context is not what it is the context of, even where the link is negated.
-        excluded = (1 - 0.999 * beta).log()
-        match = state.of(state.match, nouns.phrases) + _LEAST_MATCH
-        of_category = (match / nouns.regions.by_row(nouns.regions.max(match))).log()
-        below_best = relative(scores, of_category[at_noun] + excluded, regions)
-        is_negated = regions.by_row(send(phrases.is_negated[group.phrases]))
-        passing = self.membership(state.rows(state.z, group.phrases), below_best, regions)
-        log_members = of_category + by_noun(passing * ~is_negated)
-        if phrases.is_negated[group.phrases].any():
-            negated = phrases.group(here & phrases.is_negated)
-            at = phrases.places(negated.phrases, group)
-            among = log_members[at_noun[at]]
-            fits = scores[at] + self._count(state, negated, among, beta[at])
-            among = among - negated.regions.by_row(negated.regions.max(among)) + excluded[at]
-            penalty = self.negation(relative(fits, among, negated.regions))
-            scores = scores.index_copy(0, at, penalty.to(scores.dtype))
-            log_members = log_members + by_noun(scores * is_negated).clamp_max(0)
-        log_members = log_members - nouns.regions.by_row(nouns.regions.max(log_members))
-        scores = scores + self._count(state, group, log_members[at_noun], beta) * ~is_negated
-        scores = scores + self.exclusion * excluded
-        scores = scores + state.of(state.category + state.prior, group.phrases)
-
-        of_nouns, of_group = phrases.entries(nouns.phrases), phrases.entries(group.phrases)
-        state.passed = state.passed.index_copy(0, of_group, scores).index_copy(
-            0, of_nouns, by_noun(scores)
-        )
-        state.beta = state.beta.index_copy(0, of_group, beta)
-        state.members = state.members.index_copy(0, of_nouns, log_members.detach().exp())
+    def _pass_up(self, state: Pass, clauses: Clauses) -> None:
+        own, nouns = clauses.all.phrases, state.phrases.entries(clauses.nouns.phrases)
+        scores = clauses.scores + self.exclusion * clauses.no_context
+        scores = scores + state.of(state.category + state.prior, own)
+        entries = state.phrases.entries(own)
+        state.passed = state.passed.index_copy(0, entries, scores)
+        state.passed = state.passed.index_copy(0, nouns, clauses.by_noun(scores))
+        state.beta = state.beta.index_copy(0, entries, clauses.beta)
+        state.members = state.members.index_copy(0, nouns, clauses.log_members.detach().exp())
 
     def _whole(self, state: Pass) -> Tensor:
         """The whole expression's appearance. A negation or a Comp can tell against trusting it."""
         assert self.appearance_of_whole is not None
         phrases, batch = state.phrases, state.phrases.batch
         owner = batch.send(batch.owner[phrases.heads])
-        negated = batch.send(phrases.is_negated).to(state.z.dtype)
-        each = torch.cat(
-            [state.z, torch.stack([negated, state.is_comp.detach(), 0 * negated + 1], 1)], 1
-        )
-        total = each.new_zeros(len(batch), each.shape[1]).index_add(0, owner, each)
-        summary = torch.cat([total[:, :-3] / total[:, -1:], 4 * total[:, -3:].clamp_max(1)], dim=1)
-        starts = batch.data.phrases.whole_evidence[batch.expressions]
-        return self.appearance_of_whole(
-            summary, evidence_on(batch.candidates, starts, batch), batch.candidates
-        )
 
-    def forward(self, batch: Batch, trace: bool = False, flip: Tensor | None = None) -> Output:
-        """`flip` (N,) marks nodes that take the other of Sum and Comp than the one assembled."""
-        phrases, x = Phrases(batch), self.regions(batch)
-        e, h, z = self.reader(phrases)
-        logits = self._assembly_logits(z, phrases)
-        is_comp = choose(logits, self.config.temperature, self.training)
-        if flip is not None:
-            is_comp = (1 - is_comp).where(flip[phrases.heads[phrases.inner]], is_comp)
-        state = self._start(phrases, z, x, is_comp)
-        for depth in reversed(range(phrases.depth.max() + 1)):
-            self._clauses(state, depth)
-        terms = {"whole": self._whole(state)} if self.appearance_of_whole else {}
-        output = Output(sum(terms.values(), state.passed[: len(batch.candidates.columns)]))
-        if self.training and self.config.context_loss:
-            loss = side_loss.contexts(state) + side_loss.assembly(state, logits)
-            loss = loss + side_loss.unevenness(state, terms.get("whole"))
-            if self.category_count:
-                loss = loss + side_loss.naming(state, self.category)
-            output.side_loss = self.config.context_loss * loss / len(batch)
-        if trace:
-            output.internals = internals_of(self.comp, state, output.scores)
-            output.internals.x, output.internals.e, output.internals.h = x, e, h
-            output.internals.terms = terms
-        return output
+        def total(values: Tensor) -> Tensor:
+            zeros = state.z.new_zeros(len(batch), *values.shape[1:])
+            return zeros.index_add(0, owner, values.to(zeros.dtype))
+
+        mean = total(state.z) / total(torch.ones_like(state.is_comp))[:, None]
+        has_negation = total(batch.send(phrases.is_negated)).clamp_max(1)
+        has_comp = total(state.is_comp.detach()).clamp_max(1)
+        flags = torch.stack([has_negation, has_comp, torch.ones_like(has_comp)], dim=1)
+        summary = torch.cat([mean, FLAG_GAIN * flags], dim=1)
+        return self.appearance_of_whole(summary, batch.whole_evidence, batch.candidates)

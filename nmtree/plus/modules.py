@@ -1,17 +1,32 @@
-"""The parts of NMTree+ that score regions. Each takes a vector z for each phrase."""
+"""The parts of NMTree+ that score regions.
+
+Each is called as `module(z, ..., regions)`: `z` (M, size) has a vector for each phrase, `regions`
+has a row for each, and the result is a score on `regions`. `reference.py` has their formulas
+plainly. Adam moves every weight about equally fast, so a factor that is called a gain here lets a
+term reach the size that it needs within a short training.
+"""
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import logsigmoid
+from torch.nn.functional import logsigmoid, softplus
 
-from nmtree.models.batch import Pairs
-from nmtree.models.inputs import Sizes
 from nmtree.models.ragged import Ragged
-from nmtree.plus.geometry import ORDERS, PAIR_FEATURES, Geometry, expected
-from nmtree.plus.phrases import CHANNELS, VIEWS
+from nmtree.plus.geometry import ORDERS, PAIR_FEATURES, Geometry
+from nmtree.plus.pairs import Pairs, expected
+
+DOT_UNIT = 4.0  # a product of two long vectors is divided by it, to start out small
+# Seen from between two contexts, the directions to them cancel. Their mean has this length where
+# they are 113 degrees apart, and "between" turns from no to yes within about a quarter of it.
+BETWEEN_LENGTH, BETWEEN_SHARPNESS, BETWEEN_GAIN = 0.55, 8.0, 3.0
+RANK_GAIN = 3.0  # on having just the rank that is wanted
+SLACK_GAIN = 3.0  # on how far behind the best a region may be, and still pass a phrase
+PENALTY_GAIN = 6.0  # a denied region starts at e^-6 of its odds, which outweighs any liking
+# These keep a logarithm, a root and a mean finite.
+LEAST_CONTEXT, LEAST_SQUARED_LENGTH, LEAST_MEMBERS = 1e-12, 1e-4, 1e-6
+_ROUNDING = 1e-5
 
 
-def _layer(size: int, *bias: float) -> nn.Linear:
+def constant_layer(size: int, *bias: float) -> nn.Linear:
     """A linear layer that starts out as the constants `bias`."""
     layer = nn.Linear(size, len(bias))
     nn.init.zeros_(layer.weight)
@@ -19,32 +34,37 @@ def _layer(size: int, *bias: float) -> nn.Linear:
     return layer
 
 
-def without_photo_features(sizes: Sizes) -> Sizes:
-    """Where regions have categories, looks come only through the evidence.
-
-    Given the regions' own vectors, a model memorises the few training photos, and then learns to
-    trust the evidence too little.
-    """
-    return sizes._replace(features=0) if sizes.categories else sizes
+def gap(first: Tensor, second: Tensor) -> Tensor:
+    """|first - second|, without a gradient at a tie, where rounding would choose its sign."""
+    size = (first - second).abs()
+    return size.where(size > _ROUNDING, size.detach())
 
 
-class Appearance(nn.Module):
-    """A weighted sum of the evidence. The phrase says how far to trust each of its sources."""
+class Prefer(nn.Linear):
+    """What a phrase's words make of a region's place, size and category."""
 
-    def __init__(self, size: int) -> None:
-        super().__init__()
-        self.views = nn.Parameter(torch.zeros(VIEWS))
-        self.trust = _layer(size, 0.5, 0.1, 0.1)
+    def forward(self, z: Tensor, keys: Tensor, regions: Ragged) -> Tensor:  # type: ignore[override]
+        """`keys` (R, size) are the batch's regions."""
+        return regions.dot(super().forward(z), keys) / DOT_UNIT
 
-    def forward(self, z: Tensor, evidence: Tensor, regions: Ragged) -> Tensor:
-        """`evidence` (P, CHANNELS) lies on `regions`."""
-        of_views, detected = evidence.to(z.dtype).split([VIEWS, CHANNELS - VIEWS], dim=1)
-        sources = torch.cat([(of_views @ self.views.softmax(0))[:, None], detected], dim=1)
-        return (sources * regions.by_row(self.trust(z / 2))).sum(1)
+
+class Category(nn.Linear):
+    """sum_c p(the noun names c) p(the region is c). Place 0 is no category, and fits any region."""
+
+    def logits(self, z: Tensor) -> Tensor:
+        return super().forward(z)
+
+    def forward(self, z: Tensor, categories: Tensor, regions: Ragged) -> Tensor:  # type: ignore[override]
+        """`categories` (R, C) are the regions' probabilities."""
+        fits = torch.cat([torch.ones_like(categories[:, :1]), categories[:, 1:]], dim=1)
+        return regions.dot(self.logits(z).softmax(1), fits)
 
 
 class Relate(nn.Module):
-    """Comp, exactly: log sum_j beta[j] exp(pair[i, j]), where Eq. 13 has an average region."""
+    """Comp, exactly: log sum_j beta[j] exp(pair[i, j]), where Eq. 13 has an average region.
+
+    One context at a time cannot say "between", so a second term reads their mean direction.
+    """
 
     def __init__(self, size: int, pair_size: int) -> None:
         super().__init__()
@@ -62,14 +82,14 @@ class Relate(nn.Module):
     def forward(
         self, z: Tensor, projected: Tensor, beta: Tensor, geometry: Geometry, regions: Ragged
     ) -> Tensor:
-        log_beta, related, directions = (beta + 1e-12).log(), [], []
-        for pairs in geometry.batch.pairs(regions):
+        log_beta, related, directions = (beta + LEAST_CONTEXT).log(), [], []
+        for pairs in geometry.pairs(regions):
             related.append(pairs.of_entry.logsumexp(self.joint(z, projected, log_beta, pairs)))
             directions.append(expected(geometry.direction, beta, pairs))
-        # Seen from between two contexts, the directions to them cancel.
-        spread = torch.cat(directions).square().sum(1).add(1e-4).sqrt()
-        between = torch.stack([1 - spread, (8 * (0.55 - spread)).sigmoid()], dim=1)
-        return torch.cat(related) + 3 * (between * regions.by_row(self.surrounded(z))).sum(1)
+        length = torch.cat(directions).square().sum(1).add(LEAST_SQUARED_LENGTH).sqrt()
+        is_between = (BETWEEN_SHARPNESS * (BETWEEN_LENGTH - length)).sigmoid()
+        between = torch.stack([1 - length, is_between], dim=1) * regions.by_row(self.surrounded(z))
+        return torch.cat(related) + BETWEEN_GAIN * between.sum(1)
 
 
 class Count(nn.Module):
@@ -83,7 +103,9 @@ class Count(nn.Module):
 
     def __init__(self, size: int) -> None:
         super().__init__()
-        self.worth = _layer(size, *[0.0] * (5 * (ORDERS + 2)))
+        orders = ORDERS + 2  # with the two distances to a context
+        terms = 2 * 2 + 1  # hitting the rank and missing it, from either end; and the middle
+        self.worth = constant_layer(size, *[0.0] * (terms * orders))
 
     def forward(
         self, z: Tensor, wanted: Tensor, members: Tensor, ranks: Tensor, regions: Ragged
@@ -93,15 +115,15 @@ class Count(nn.Module):
         both_ways = torch.cat([ranks, rivals - ranks], dim=1).clamp_min(0)
         missed_by = (both_ways - regions.by_row(wanted)[:, None]).abs()
         is_wanted = (1 - missed_by).relu() * members[:, None]
-        off_middle = (2 * ranks - rivals).abs() / (rivals + 1)
-        basis = torch.cat([3 * is_wanted, missed_by.log1p(), off_middle], dim=1)
+        off_middle = gap(2 * ranks, rivals) / (rivals + 1)
+        basis = torch.cat([RANK_GAIN * is_wanted, missed_by.log1p(), off_middle], dim=1)
         scores = (basis * regions.by_row(self.worth(z))).sum(1)
         # What is no member has no rank to speak of, so it gains nothing over an average member.
-        average = regions.sum(members * scores) / (regions.sum(members) + 1e-6)
+        average = regions.sum(members * scores) / (regions.sum(members) + LEAST_MEMBERS)
         return scores - (1 - members) * (scores - regions.by_row(average)).relu()
 
 
-def relative(scores: Tensor, log_members: Tensor, regions: Ragged) -> Tensor:
+def _below_best(scores: Tensor, log_members: Tensor, regions: Ragged) -> Tensor:
     """Scores less the best of those of a noun's members."""
     return scores - regions.by_row(regions.max(scores + log_members))
 
@@ -111,17 +133,19 @@ class Membership(nn.Module):
 
     def __init__(self, size: int) -> None:
         super().__init__()
-        self.threshold = _layer(size, 0.5, 1.0)
+        self.threshold = constant_layer(size, 0.5, 1.0)
 
-    def forward(self, z: Tensor, below_best: Tensor, regions: Ragged) -> Tensor:
+    def forward(self, z: Tensor, scores: Tensor, log_members: Tensor, regions: Ragged) -> Tensor:
         slope, slack = regions.by_row(self.threshold(z)).unbind(1)
-        return logsigmoid(nn.functional.softplus(slope) * below_best.clamp_max(0) + 3 * slack)
+        behind = _below_best(scores, log_members, regions).clamp_max(0)
+        return logsigmoid(softplus(slope) * behind + SLACK_GAIN * slack)
 
 
 class Not(nn.Module):
     """Negation: a bounded penalty on the regions that fit a link better than their rivals do.
 
-    Unbounded, it would favour any object of another category that fits the link badly.
+    Unbounded, it would favour any object of another category that fits the link badly. Every
+    negation acts alike, so it leaves `z` unread.
     """
 
     def __init__(self) -> None:
@@ -130,5 +154,7 @@ class Not(nn.Module):
         self.slope = nn.Parameter(torch.tensor(0.5))
         self.slack = nn.Parameter(torch.tensor(0.5))
 
-    def forward(self, below_best: Tensor) -> Tensor:
-        return -6 * self.penalty * (self.slope * below_best + 3 * self.slack).sigmoid()
+    def forward(self, z: Tensor, scores: Tensor, log_members: Tensor, regions: Ragged) -> Tensor:
+        behind = _below_best(scores, log_members, regions)
+        fits = (self.slope * behind + SLACK_GAIN * self.slack).sigmoid()
+        return -PENALTY_GAIN * self.penalty * fits

@@ -3,7 +3,6 @@
 Letters: M phrases, K regions of an image, B expressions.
 """
 
-from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
@@ -13,8 +12,8 @@ from torch import Tensor
 from nmtree.models.batch import Batch
 from nmtree.models.ragged import Ragged, offsets, spans
 
-# Of the evidence: the one-pass encoder's six views, then the detector's "is it" and "holds it".
-CHANNELS, VIEWS = 8, 6
+# Evidence that only `nmtree.ground` adds: for a noun, 1 at the only regions that it can mean.
+FOUND = "found"
 # Dependency labels: of the heads of nouns and of links, and of a negation, which may head a link.
 NEGATION, COPULA = "neg", "cop"
 COPULAS = (COPULA, f"{NEGATION}:{COPULA}")  # "who is (not) a woman"
@@ -24,38 +23,6 @@ _IN_WORDS = ["second", "third", "fourth", "fifth", "sixth", "seventh", "eighth",
 _IN_FIGURES = ["2nd", "3rd", "4th", "5th", "6th", "7th", "8th", "9th", "10th"]
 # How many things come before the one that an ordinal means.
 ORDINALS = {word: n for words in (_IN_WORDS, _IN_FIGURES) for n, word in enumerate(words, 1)}
-
-
-@dataclass
-class PhraseData:
-    """What NMTree+ reads beyond `Examples`, for a whole dataset."""
-
-    aspect: np.ndarray  # for each image: its width and height, as shares of its diagonal
-    is_generated: np.ndarray  # for each expression: whether it is of `coco_relations`
-    # For each node
-    heads_noun: np.ndarray
-    heads_link: np.ndarray
-    negates: np.ndarray
-    equates: np.ndarray  # whether it heads a link whose object is the very thing that it describes
-    ordinal: np.ndarray  # its value in ORDINALS; 0 for any other word
-    named: np.ndarray  # a noun's category by its name; 0 if it names none
-    context: np.ndarray  # the region that a noun means, where that is known; else -1
-    # From photos; see `evidence.Gathered`
-    evidence: np.ndarray
-    node_evidence: np.ndarray
-    whole_evidence: np.ndarray
-    # Only for a single photo, (nodes, regions): what a detector found for a noun that names no
-    # category. Those regions are then the noun's category.
-    found: np.ndarray | None = None
-
-
-def evidence_on(pattern: Ragged, starts: np.ndarray, batch: Batch) -> Tensor:
-    """(P, CHANNELS): for each row of `pattern`, the evidence that starts there, or zeros."""
-    values = np.zeros((len(pattern.columns), CHANNELS), np.float32)
-    has = starts >= 0
-    rows = spans(starts[has], pattern.counts[has])
-    values[has.repeat(pattern.counts)] = batch.data.phrases.evidence[rows]
-    return batch.send(values)
 
 
 class Group(NamedTuple):
@@ -69,15 +36,16 @@ class Phrases:
     """Phrases are numbered as their heads are among the batch's nodes: by depth, roots first."""
 
     def __init__(self, batch: Batch) -> None:
-        self.batch, data = batch, batch.data.phrases
-        is_head = (data.heads_noun | data.heads_link)[batch.nodes]
+        self.batch, labels = batch, batch.data.label[batch.nodes].astype(str)
+        is_head = np.isin(labels, NOUN_HEADS + LINK_HEADS)
         self.heads = np.flatnonzero(is_head)
         number = np.cumsum(is_head) - 1
         self.of_node = np.where(is_head, number, number[batch.parent])
         self.nodes = batch.nodes[self.heads]  # their numbers in the dataset
-        self.is_noun = data.heads_noun[self.nodes]
+        self.is_noun = np.isin(labels[self.heads], NOUN_HEADS)
+        self.equates = np.isin(labels[self.heads], COPULAS)  # its object is its own noun's thing
         self.parent = np.where(batch.parent[self.heads] < 0, -1, number[batch.parent[self.heads]])
-        self.negates = data.negates[batch.nodes]  # by node
+        self.negates = np.char.startswith(labels, NEGATION)  # by node
         self.is_negated = np.bincount(self.of_node, self.negates) % 2 == 1
         self.is_object = self.is_noun & (self.parent >= 0) & ~self.is_noun[self.parent]
         self.object_count = np.bincount(self.parent[self.is_object], minlength=len(self.heads))
@@ -86,7 +54,10 @@ class Phrases:
         self.noun = np.where(self.is_noun, np.arange(len(self.heads)), self.parent)
         # A negated link is read apart: in "man not on the left", "man" must not hear "left".
         self.clause = np.where(self.is_negated, np.arange(len(self.heads)), self.noun)
-        self.ordinal = data.ordinal[batch.nodes]  # by node
+        # By node: its value in ORDINALS; 0 for any other word.
+        self.ordinal = np.array(
+            [ORDINALS.get(word, 0) for word in batch.data.spelling[batch.nodes]]
+        )
         of_clauses = np.zeros(len(self.heads), np.int64)
         np.maximum.at(of_clauses, self.clause[self.of_node], self.ordinal)
         self.rank = of_clauses[self.clause]  # the one that its clause asks for, from 0
@@ -104,13 +75,23 @@ class Phrases:
         """(M, K)."""
         return self.batch.with_regions(self.heads)
 
-    def evidence(self) -> Tensor:
-        """(P, CHANNELS). A link has what it adds to its noun's similarity: "red cup" less "cup"."""
-        starts = self.batch.data.phrases.node_evidence[self.nodes]
+    def evidence(self, name: str) -> Tensor:
+        """(P, views), on `regions`: one source's numbers for each phrase."""
+        source = self.batch.data.evidence[name]
+        return self.batch.send(source.on(self.regions, source.of_nodes[self.nodes]))
+
+    def evidence_of_nouns(self, name: str) -> Tensor:
+        """The same, with its noun's in the place of each link that has any, and zeros elsewhere."""
+        source = self.batch.data.evidence[name]
+        starts = source.of_nodes[self.nodes]
         of_nouns = np.where(self.is_noun | (starts < 0), -1, starts[self.noun])
-        own = evidence_on(self.regions, starts, self.batch)
-        own[:, :VIEWS] -= evidence_on(self.regions, of_nouns, self.batch)[:, :VIEWS]
-        return own
+        return self.batch.send(source.on(self.regions, of_nouns))
+
+    @cached_property
+    def has_own_regions(self) -> np.ndarray:
+        """Whether each phrase has the evidence FOUND."""
+        found = self.batch.data.evidence.get(FOUND)
+        return np.zeros(len(self), bool) if found is None else found.of_nodes[self.nodes] >= 0
 
     def above(self, chosen: np.ndarray) -> np.ndarray:
         """Whether each phrase has a chosen one somewhere under it."""

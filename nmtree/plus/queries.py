@@ -1,8 +1,8 @@
 """The texts that an expression's phrases are looked for by, in a photo."""
 
-from nmtree.data.nouns import CATEGORY_OF
 from nmtree.language.tree import Tree
 from nmtree.plus.grammar import DESCRIBING, SPATIAL
+from nmtree.plus.nouns import CATEGORY_OF
 from nmtree.plus.phrases import LINK_HEADS, NEGATION, NOUN_HEADS
 from nmtree.plus.words import BEFORE_A_COLOUR, COLOURS, OF_A_BODY, VAGUE, Kind, listed_kind
 

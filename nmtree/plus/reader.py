@@ -1,5 +1,8 @@
 """From the words of each phrase to a vector for it."""
 
+from enum import IntEnum
+
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
@@ -9,6 +12,21 @@ from nmtree.models.inputs import attend, attention, run_lstm
 from nmtree.plus.phrases import Phrases
 
 _WORD_DROPOUT = 0.03  # so that the vector of an unknown word is trained too
+WORD_SHARE = 0.5  # of a word's embedding beside its state, which lies within -1 and 1
+PHRASE_SCALE = 0.5  # of the normalised vector, so that the modules' scores start out small
+
+
+class Role(IntEnum):
+    """The rows of `Reader.roles`."""
+
+    # These stand in for the word.
+    UNKNOWN = 0
+    NEGATION = 1
+    ORDINAL = 2
+    # These are added to it.
+    OF_A_NOUN = 3
+    OF_A_LINK = 4
+    OF_A_RELATION = 5  # a link with an object
 
 
 class Reader(nn.Module):
@@ -23,9 +41,7 @@ class Reader(nn.Module):
         size, self.size = 2 * config.hidden_size, 2 * config.hidden_size
         self.words = nn.Embedding(words, config.word_size).requires_grad_(False)
         self.project = nn.Linear(config.word_size, size)
-        # Stand-ins for an unknown word, a negation and an ordinal; then what is added to a noun's
-        # word, a link's word, and that of a link with an object.
-        self.roles = nn.Embedding(6, size)
+        self.roles = nn.Embedding(len(Role), size)
         self.dropout = nn.Dropout(config.dropout)
         self.lstm = nn.LSTM(size, config.hidden_size, bidirectional=True)
         self.attend = attention(size, config.attention_size)
@@ -39,12 +55,12 @@ class Reader(nn.Module):
         is_unknown = ids[:, None] == 0
         if self.training:
             is_unknown = is_unknown | (torch.rand(len(ids), 1, device=ids.device) < _WORD_DROPOUT)
-        meaning = self.roles.weight[0].where(
-            is_unknown, self.project(self.dropout(self.words(ids)))
-        )
-        meaning = self.roles.weight[1].where(negates, meaning)
-        meaning = self.roles.weight[2].where(batch.send(phrases.ordinal > 0)[:, None], meaning)
-        role = 3 + (~phrases.is_noun).astype(int) + (phrases.object_count > 0)
+        stand_in, meaning = self.roles.weight, self.project(self.dropout(self.words(ids)))
+        meaning = stand_in[Role.UNKNOWN].where(is_unknown, meaning)
+        meaning = stand_in[Role.NEGATION].where(negates, meaning)
+        meaning = stand_in[Role.ORDINAL].where(batch.send(phrases.ordinal > 0)[:, None], meaning)
+        of_links = np.where(phrases.object_count > 0, Role.OF_A_RELATION, Role.OF_A_LINK)
+        role = np.where(phrases.is_noun, Role.OF_A_NOUN, of_links)
         return meaning + self.roles(batch.send(role[phrases.of_node]))
 
     def forward(self, phrases: Phrases) -> tuple[Tensor, Tensor, Tensor]:
@@ -54,5 +70,5 @@ class Reader(nn.Module):
             e.index_select(0, phrases.batch.send(order)), torch.from_numpy(steps)
         )
         h = run_lstm(self.lstm, packed)[0].data.index_select(0, phrases.batch.send(order.argsort()))
-        pooled = attend(self.attend(h)[:, 0], e / 2 + h, phrases.words)
-        return e, h, self.norm(pooled + self.mix(self.dropout(pooled))) / 2
+        pooled = attend(self.attend(h)[:, 0], WORD_SHARE * e + h, phrases.words)
+        return e, h, PHRASE_SCALE * self.norm(pooled + self.mix(self.dropout(pooled)))

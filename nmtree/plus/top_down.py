@@ -6,8 +6,8 @@ from torch import Tensor, nn
 
 from nmtree.models.output import SUM, Internals
 from nmtree.plus.modules import Relate
+from nmtree.plus.pairs import contexts_of
 from nmtree.plus.state import Pass
-from nmtree.plus.switches import contexts_of
 
 
 def _top_down(comp: Relate, state: Pass, answer: Tensor) -> Tensor:
@@ -33,7 +33,7 @@ def _top_down(comp: Relate, state: Pass, answer: Tensor) -> Tensor:
             z, subject = state.rows(state.z, above), state.of(belief, objects.phrases)
             pieces = [
                 contexts_of(subject, comp.joint(z, state.projected, passed, pairs), pairs)
-                for pairs in batch.pairs(objects.regions)
+                for pairs in state.geometry.pairs(objects.regions)
             ]
             is_negated = objects.regions.by_row(batch.send(phrases.is_negated[above]))
             context = objects.regions.softmax(passed).where(is_negated, torch.cat(pieces))

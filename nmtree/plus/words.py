@@ -8,7 +8,7 @@ from enum import Enum, auto
 from itertools import takewhile
 from typing import NamedTuple
 
-from nmtree.data.nouns import CATEGORY_OF, may_be_plural
+from nmtree.plus.nouns import CATEGORY_OF, may_be_plural
 from nmtree.plus.phrases import ORDINALS
 
 type Token = tuple[str, str, int]  # text, tag, and start in the normalised text

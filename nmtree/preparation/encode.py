@@ -7,21 +7,17 @@ from typing import Any
 import numpy as np
 
 from nmtree.data.records import Expression, Scene
-from nmtree.language.parse import parse_cached
 from nmtree.language.tree import Tree, triplet_roles
 from nmtree.language.vocabulary import UNKNOWN
-from nmtree.plus.queries import named_categories
 from nmtree.preparation.prepared import Arrays, Description, Prepared
-from nmtree.vision.encoders import Encoders
+from nmtree.reading import Reading
+from nmtree.runtime.store import Store
 from nmtree.vision.features import Features, Table
 from nmtree.vision.location import location_features
 
 
 def parse_scenes(
-    scenes: Sequence[Scene],
-    encoders: Encoders,
-    perturbation: str = "",
-    parser: Callable[..., list[Tree]] | None = None,
+    scenes: Sequence[Scene], reading: Reading, stores: type[Store], perturbation: str = ""
 ) -> list[Tree]:
     """Each expression's tree, or what a perturbation leaves of it."""
     texts = [e.text for scene in scenes for e in scene.expressions]
@@ -29,7 +25,7 @@ def parse_scenes(
         return [Tree([UNKNOWN], [UNKNOWN], ["ROOT"], [-1], [0])] * len(texts)
     if perturbation == "shuffled_words":
         texts = [" ".join(Random(t).sample(t.split(), len(t.split()))) for t in texts]
-    trees = (parser or parse_cached)(texts, encoders.stores)
+    trees = reading.parse(texts, stores)
     return [_rewired(tree) for tree in trees] if perturbation == "random_trees" else trees
 
 
@@ -106,6 +102,9 @@ def encode(
         expression_ids=[e.id for e in expressions],
         kinds=[e.kind for e in expressions],
     )
+    if any(tree.categories for tree in trees):
+        named = [name for tree in trees for name in tree.categories]
+        about.named_categories, arrays.named = _indexed(named)
     prepared = Prepared(arrays, about)
     if isinstance(features, Table):
         arrays.feature_table, arrays.feature_row = features
@@ -122,11 +121,6 @@ def add_truth(prepared: Prepared, annotated: Sequence[Scene]) -> None:
     targets = [(scene.regions, e.target) for scene in annotated for e in scene.expressions]
     prepared.arrays.true_box = np.array([regions.boxes[n] for regions, n in targets])
     prepared.about.true_categories = [regions.categories[n] for regions, n in targets]
-
-
-def add_named_categories(prepared: Prepared, trees: Sequence[Tree]) -> None:
-    names = [name or "" for tree in trees for name in named_categories(tree)]
-    prepared.about.named_categories, prepared.arrays.named = _indexed(names)
 
 
 def add_settled_contexts(prepared: Prepared, annotated: Sequence[Scene]) -> None:

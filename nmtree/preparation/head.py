@@ -1,35 +1,31 @@
-"""Fitting the region head on training photos, once for all the datasets that share them."""
+"""The region head: fitted once for all datasets that share its photos, and applied to scenes."""
 
 import functools
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import batched
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
 
+from nmtree.config import DataConfig
 from nmtree.data import family, names
 from nmtree.data.catalog import read_family
 from nmtree.data.records import Scene
 from nmtree.errors import InputError
-from nmtree.plus.evidence import common_phrases
 from nmtree.preparation import sources
 from nmtree.preparation.spec import Spec
 from nmtree.runtime.files import digest, work_dir
 from nmtree.runtime.parallel import lock
-from nmtree.runtime.store import pack, read_hdf5, unpack, write_hdf5
+from nmtree.runtime.store import is_readable, pack, read_hdf5, unpack, write_hdf5
 from nmtree.vision.encoders import Encoders
-from nmtree.vision.region_head import FOLDS, RegionHead, Sample, fit_head
+from nmtree.vision.features import Table
+from nmtree.vision.region_head import COMPONENTS, FOLDS, RegionHead, Sample, fit_head
 
 _FORMAT = 1
 _PHOTOS_AT_ONCE = 256
-
-
-@dataclass(frozen=True)
-class Fitted:
-    head: RegionHead
-    folds: dict[str, int]  # of the images that it learned from
 
 
 def _training_photos(spec: Spec) -> list[Scene]:
@@ -42,14 +38,6 @@ def _training_photos(spec: Spec) -> list[Scene]:
     if not scenes:
         raise InputError(f"Features siglip2 need training photos, and {spec.dataset} has none.")
     return list(scenes.values())
-
-
-def _is_whole(path: Path) -> bool:
-    try:
-        with read_hdf5(path):
-            return True
-    except InputError:
-        return False
 
 
 def _fit(spec: Spec, scenes: list[Scene], path: Path) -> None:
@@ -75,26 +63,69 @@ def _fit(spec: Spec, scenes: list[Scene], path: Path) -> None:
             )
 
     with lock(path.with_suffix(".lock")):
-        if not _is_whole(path):
+        if not is_readable(path):
             head = fit_head(categories, name_vectors, samples)
             arrays = {name: values.numpy() for name, values in head.tensors.items()}
-            arrays["common_phrases"] = common_phrases(scenes, config, encoders)
+            arrays |= spec.reading.fit(scenes, config, encoders)
             write_hdf5(path, arrays | {"about": pack([categories, folds])}, format=_FORMAT)
 
 
 @functools.lru_cache(maxsize=2)
-def _load(path: Path) -> Fitted:
+def _load(path: Path) -> RegionHead:
     with read_hdf5(path) as file:
         categories, folds = unpack(file["about"][()])
         tensors = {name: torch.from_numpy(file[name][()]) for name in file if name != "about"}
-    return Fitted(RegionHead(tuple(categories), tensors), folds)
+    return RegionHead(tuple(categories), tensors, folds)
 
 
-def fitted_head(spec: Spec) -> Fitted:
+def fitted_head(spec: Spec) -> RegionHead:
     """The spec's own head if it has one, and otherwise the one of its dataset's training photos."""
     if isinstance(spec.predictor, RegionHead):
-        return Fitted(spec.predictor, {})
+        return spec.predictor
     path = work_dir() / "cache" / "heads" / f"{digest(_FORMAT, sources.head_fingerprint(spec))}.h5"
-    if not _is_whole(path):
+    if not is_readable(path):
         _fit(spec, _training_photos(spec), path)
     return _load(path)
+
+
+class OnePass(NamedTuple):
+    scenes: list[Scene]  # with the most probable category where it was unknown
+    features: Table  # components and a 1 for a region of a photo; zeros for any other
+    probabilities: Table  # over the head's names; the row is -1 where the category is known
+
+
+def from_one_pass(
+    scenes: Sequence[Scene], head: RegionHead, config: DataConfig, encoders: Encoders
+) -> OnePass:
+    """Scenes that repeat a photo and its boxes share their rows."""
+    store, keys = encoders.regions(config.region_encoder, config.tiles, scenes)
+    distinct = {key: scene for key, scene in zip(keys, scenes, strict=True) if key}
+    total = 1 + sum(len(scene.regions) for scene in distinct.values())
+    features = np.zeros((total, COMPONENTS + 1), np.float16)
+    probabilities, rows_of, row = np.zeros((total, len(head.names)), np.float16), {}, 1
+    for part in batched(distinct, _PHOTOS_AT_ONCE):
+        for key, vectors in zip(part, store.read(part), strict=True):
+            scene, rows = distinct[key], np.arange(row, row := row + len(vectors))
+            described = head.describe(vectors, scene.relative_boxes, head.folds.get(scene.id, 0))
+            (features[rows, :-1], probabilities[rows]), rows_of[key] = described, rows
+    features[1:, -1] = 1
+
+    completed, feature_rows, probability_rows = [], [], []
+    for key, scene in zip(keys, scenes, strict=True):
+        rows, given = rows_of.get(key, np.zeros(len(scene.regions), int)), scene.regions.categories
+        is_predicted = np.array(
+            [bool(key and head.names) and n not in head.names for n in given], bool
+        )
+        is_predicted[list(scene.regions.proposed)] = False
+        if is_predicted.any():
+            best = np.array(head.names, object)[probabilities[rows].argmax(1)]
+            categories = tuple(np.where(is_predicted, best, np.array(given, object)))
+            scene = replace(scene, regions=replace(scene.regions, categories=categories))
+        completed.append(scene)
+        feature_rows.append(rows)
+        probability_rows.append(np.where(is_predicted, rows, -1))
+    return OnePass(
+        completed,
+        Table(features, np.concatenate(feature_rows).astype(np.int32)),
+        Table(probabilities, np.concatenate(probability_rows).astype(np.int32)),
+    )

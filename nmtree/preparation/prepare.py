@@ -3,7 +3,6 @@
 import sys
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -14,46 +13,64 @@ from nmtree.data.records import Scene
 from nmtree.errors import InputError
 from nmtree.language import vocabulary
 from nmtree.preparation import encode, fallback, sources
-from nmtree.preparation.describe import Describer
-from nmtree.preparation.head import fitted_head
+from nmtree.preparation.head import fitted_head, from_one_pass
 from nmtree.preparation.prepared import Prepared, is_usable
 from nmtree.preparation.selection import Selection, select
 from nmtree.preparation.spec import Spec
 from nmtree.runtime.files import work_dir
 from nmtree.vision import features, mattnet
 from nmtree.vision.encoders import Encoders
+from nmtree.vision.region_head import RegionHead
 
 
 def _extract(
-    spec: Spec, chosen: Selection, scenes: Sequence[Scene]
+    scenes: Sequence[Scene], spec: Spec, encoders: Encoders, notes: list[str]
 ) -> tuple[str, features.Features]:
     settled, files = sources.with_mattnet(spec)
     name, _, other = settled.config.features.partition(" or ")
     if name == "mattnet":
         if not sources.can_detect(spec):
-            chosen.notes.append(
+            notes.append(
                 "MAttNet's det_feats.h5 or its dets.json is missing, so detected boxes are not run."
             )
-        return name, mattnet.import_features(files, scenes, chosen.regions == "det")
+        return name, mattnet.import_features(files, scenes, spec.regions == "det")
     if settled.config.features != spec.config.features and spec.dataset in names.REFER:
-        chosen.notes.append(f"MAttNet's files were not found, so the features are {name}.")
+        notes.append(f"MAttNet's files were not found, so the features are {name}.")
     try:
-        return name, features.describe(name, settled.config, scenes, Encoders())
+        return name, features.describe(name, settled.config, scenes, encoders)
     except InputError as error:
         if not other:
             raise
         fallback.record(spec.config.features, error)
-        chosen.notes.append(f"{name} could not be loaded, so the features are {other}.")
-        print(error, chosen.notes[-1], file=sys.stderr)
-        return other, features.describe(other, settled.config, scenes, Encoders())
+        notes.append(f"{name} could not be loaded, so the features are {other}.")
+        print(error, notes[-1], file=sys.stderr)
+        return other, features.describe(other, settled.config, scenes, encoders)
 
 
-def _describer(spec: Spec) -> Describer:
-    describer = Describer(spec.config, Encoders(), spec.phrases, spec.appearance, spec.predictor)
-    if spec.config.features != ONE_PASS:
-        return describer
-    fitted = fitted_head(spec)
-    return replace(describer, predictor=fitted.head, folds=fitted.folds)
+def describe(
+    scenes: Sequence[Scene], spec: Spec, encoders: Encoders, notes: list[str]
+) -> tuple[Sequence[Scene], Prepared]:
+    """The scenes with their predicted categories, and all that a model reads of them.
+
+    Datasets and single photos both go through here.
+    """
+    config, reading, fitted = spec.config, spec.reading, {}
+    if config.features == ONE_PASS:
+        head = fitted_head(spec)
+        scenes, table, probabilities = from_one_pass(scenes, head, config, encoders)
+        trees = encode.parse_scenes(scenes, reading, encoders.stores, spec.perturbation)
+        prepared = encode.encode(scenes, trees, ONE_PASS, table)
+        prepared.arrays.probability_table, prepared.arrays.probability_row = probabilities
+        prepared.about.predicted_categories = list(head.names)
+        fitted = {name: values.numpy() for name, values in head.tensors.items()}
+    else:
+        if spec.predictor and not isinstance(spec.predictor, RegionHead):
+            scenes = spec.predictor.complete(scenes, config, encoders)
+        trees = encode.parse_scenes(scenes, reading, encoders.stores, spec.perturbation)
+        prepared = encode.encode(scenes, trees, *_extract(scenes, spec, encoders, notes))
+    prepared.about.parser = reading.parser
+    prepared.evidence = reading.gather(scenes, trees, config, encoders, fitted)
+    return scenes, prepared
 
 
 def _note_predictions(chosen: Selection, scenes: Sequence[Scene], spec: Spec) -> None:
@@ -91,28 +108,22 @@ def _word_vectors(spec: Spec, words: list[str], notes: list[str]) -> np.ndarray:
 
 def build(spec: Spec) -> Prepared:
     chosen = select(spec, Encoders())
-    scenes, prepared = _describer(spec)(
-        chosen.scenes, spec.perturbation, partial(_extract, spec, chosen)
-    )
+    scenes, prepared = describe(chosen.scenes, spec, Encoders(), chosen.notes)
     _note_predictions(chosen, scenes, spec)
     encode.add_truth(prepared, chosen.annotated)
-    if spec.phrases and chosen.regions != "det":
+    if prepared.arrays.named.size and chosen.regions != "det":
         encode.add_settled_contexts(prepared, chosen.annotated)
     if chosen.overlaps:
         prepared.arrays = replace(prepared.arrays, **chosen.overlaps._asdict())
     arrays, about = prepared.arrays, prepared.about
     if spec.training:
-        if spec.phrases:  # their vectors are frozen, so they need no training
-            about.common_words = vocabulary.common_words()
-            about.symbols["word"] += sorted(set(about.common_words) - set(about.symbols["word"]))
+        about.common_words = spec.reading.further_words()
+        about.symbols["word"] += sorted(set(about.common_words) - set(about.symbols["word"]))
         arrays.vectors = _word_vectors(spec, about.symbols["word"], chosen.notes)
     about.repeated = chosen.repeated
     about.dataset, about.regions = names.short(spec.dataset), chosen.regions
-    about.perturbation, about.official, about.notes = (
-        spec.perturbation,
-        chosen.official,
-        chosen.notes,
-    )
+    about.perturbation, about.official = spec.perturbation, chosen.official
+    about.notes = chosen.notes
     return prepared
 
 

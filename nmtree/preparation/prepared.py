@@ -19,20 +19,13 @@ from nmtree.language import vocabulary
 from nmtree.language.tree import Tree
 from nmtree.models.assembler import RULE_DEPENDENCIES
 from nmtree.models.batch import Examples
+from nmtree.models.evidence import Evidence
 from nmtree.models.ragged import offsets, upload
-from nmtree.plus.phrases import (
-    CHANNELS,
-    COPULAS,
-    LINK_HEADS,
-    NEGATION,
-    NOUN_HEADS,
-    ORDINALS,
-    PhraseData,
-)
+from nmtree.reading import DEPENDENCY
 from nmtree.runtime.files import digest, expecting
 from nmtree.runtime.store import Store, pack, read_hdf5, unpack, write_hdf5
 
-FORMAT = 2
+FORMAT = 3
 SYMBOLS = ("word", "tag", "dependency", "category")
 _HOST_BYTES = 1 << 30  # larger features stay on disk, and are read batch by batch
 
@@ -74,19 +67,11 @@ class Arrays:
     parent: np.ndarray
     role: np.ndarray  # subject, relation or object, by the parser
     context: np.ndarray  # the region that the word names, where the dataset knows it
-    named: np.ndarray = _empty()  # into `named_categories`; only in noun-phrase trees
+    named: np.ndarray = _empty()  # into `named_categories`; only where the parser tells
     # For each expression and each detection of its image, against the truth
     box_iou: np.ndarray = _empty()
     mask_both: np.ndarray = _empty()
     mask_either: np.ndarray = _empty()
-    # The appearance switch: each expression, and each node, with each region of its image
-    whole: np.ndarray = _empty()
-    phrase: np.ndarray = _empty()
-    # The appearance of phrases; see `plus.evidence.Gathered`
-    evidence: np.ndarray = _empty()
-    node_evidence: np.ndarray = _empty()
-    whole_evidence: np.ndarray = _empty()
-    found: np.ndarray = _empty()  # of one photo, (nodes, regions): what a noun found by its name
     # Tables
     probability_table: np.ndarray = _empty()  # over `predicted_categories`
     feature_table: np.ndarray = _empty()
@@ -98,6 +83,7 @@ class Description:
     dataset: str = ""
     regions: str = "gt"
     perturbation: str = ""
+    parser: str = DEPENDENCY  # the kind of its trees
     features: str
     feature_size: int = 0
     feature_keys: list[str] = field(default_factory=list)  # of each image, in `Prepared.store`
@@ -116,47 +102,43 @@ class Description:
     repeated: int = 0  # training expressions that are copies of others
 
 
-def _from_format_1(arrays: dict[str, np.ndarray], about: dict[str, Any]) -> None:
-    """It has two other names, and lacks ids, image sizes and the truth behind detections."""
-    arrays["dependency"] = arrays.pop("label")
-    about["symbols"]["dependency"] = about["symbols"].pop("label")
-    about["perturbation"] = about.pop("probe")
-    about["expression_ids"] = [""] * len(about["texts"])
-    counts, target = arrays["region_count"], arrays["target"]
-    image = np.repeat(np.arange(len(counts)), counts)
-    arrays["image_size"] = np.ones((len(counts), 2), np.int32)
-    np.maximum.at(arrays["image_size"], image, np.ceil(arrays["boxes"][:, 2:]).astype(np.int32))
-    arrays["true_box"] = np.full((len(target), 4), np.nan, np.float32)
-    about["true_categories"] = [""] * len(target)
-    if about["regions"] != "det":
-        region = offsets(counts)[arrays["image"]] + target
-        arrays["true_box"] = arrays["boxes"][region]
-        if about["regions"] == "gt":
-            names = about["symbols"]["category"]
-            about["true_categories"] = [names[n] for n in arrays["category"][region]]
-
-
 @dataclass
 class Prepared:
     arrays: Arrays
     about: Description
     store: Store | None = None  # where the features of photos are, shared between datasets
+    evidence: dict[str, Evidence] = field(default_factory=dict)  # by the name of its source
+
+    def _content(self) -> dict[str, np.ndarray]:
+        """Every array, by its name in the file."""
+        of_sources = {
+            f"sources/{name}/{part}": array
+            for name, evidence in self.evidence.items()
+            for part, array in evidence._asdict().items()
+        }
+        return vars(self.arrays) | of_sources
 
     def save(self, path: Path) -> None:
-        content = {**vars(self.arrays), "about": pack(vars(self.about))}
+        content = self._content() | {"about": pack(vars(self.about))}
         cache = self.store.folder.name if self.store else ""
         write_hdf5(path, content, format=FORMAT, cache=cache, hash=self.hash)
 
     @classmethod
     def load(cls, path: Path) -> "Prepared":
         with read_hdf5(path) as file, expecting("a prepared dataset", path):
-            check_format(file.attrs.get("format"), FORMAT, path)
-            arrays = {name: file[name][()] for name in file if name != "about"}
+            check_format(version := file.attrs.get("format"), FORMAT, path)
+            arrays = {name: file[name][()] for name in file if name not in ("about", "sources")}
+            evidence = {
+                name: Evidence(**{part: group[part][()] for part in group})
+                for name, group in file.get("sources", {}).items()
+            }
             about, cache = unpack(file["about"][()]), file.attrs["cache"]
-            if file.attrs["format"] == 1:
-                _from_format_1(arrays, about)
+            if version < FORMAT:
+                from nmtree.legacy.formats import upgrade_prepared
+
+                evidence = upgrade_prepared(version, arrays, about)
             store = Store(path.parent.parent / "cache" / cache) if cache else None
-            prepared = cls(Arrays(**arrays), Description(**about), store)
+            prepared = cls(Arrays(**arrays), Description(**about), store, evidence)
             prepared.hash = file.attrs["hash"]
         return prepared
 
@@ -165,7 +147,7 @@ class Prepared:
         """Of the content that a model can see, and not of where it came from."""
         about = self.about
         seen = about.symbols, about.splits, about.features, about.feature_keys
-        arrays = [digest(name, a.tobytes()) for name, a in vars(self.arrays).items() if a.size]
+        arrays = [digest(name, a.tobytes()) for name, a in self._content().items() if a.size]
         return digest(seen, arrays, self.store and self.store.folder.name)
 
     def rows(self, *splits: str) -> np.ndarray:
@@ -232,6 +214,7 @@ class Prepared:
                 getattr(arrays, symbol)
             ]
 
+        named = vocabulary.indices(self.about.named_categories, vocabularies["category"])
         return Examples(
             region_count=arrays.region_count,
             first_object=arrays.first_object,
@@ -249,11 +232,15 @@ class Prepared:
             parent=arrays.parent,
             role=arrays.role,
             rule=np.isin(symbols["dependency"], RULE_DEPENDENCIES)[arrays.dependency],
-            whole=arrays.whole,
-            phrase=arrays.phrase,
             feature_row=arrays.feature_row if arrays.feature_table.size else None,
             category_probabilities=self._probabilities(ids("category"), vocabularies["category"]),
-            phrases=self._phrases(vocabularies["category"]) if arrays.named.size else None,
+            image_size=arrays.image_size,
+            kind=np.array(self.about.kinds or [""] * len(arrays.image), object),
+            spelling=self.spelt("word"),
+            label=self.spelt("dependency"),
+            named=named[arrays.named] if arrays.named.size else np.zeros_like(arrays.word),
+            context=arrays.context,
+            evidence=self.evidence,
         )
 
     def _probabilities(
@@ -271,27 +258,6 @@ class Prepared:
             return result
 
         return of
-
-    def _phrases(self, categories: list[str]) -> PhraseData:
-        arrays, labels = self.arrays, np.array(self.about.symbols["dependency"])
-        has_evidence = len(arrays.node_evidence) > 0
-        return PhraseData(
-            aspect=arrays.image_size / np.linalg.norm(arrays.image_size, axis=1, keepdims=True),
-            is_generated=np.array(self.about.kinds or [""] * len(arrays.image), object) != "",
-            heads_noun=np.isin(labels, NOUN_HEADS)[arrays.dependency],
-            heads_link=np.isin(labels, LINK_HEADS)[arrays.dependency],
-            negates=np.char.startswith(labels, NEGATION)[arrays.dependency],
-            equates=np.isin(labels, COPULAS)[arrays.dependency],
-            ordinal=np.array([ORDINALS.get(w, 0) for w in self.about.symbols["word"]])[arrays.word],
-            named=vocabulary.indices(self.about.named_categories, categories)[arrays.named],
-            context=arrays.context,
-            found=arrays.found if arrays.found.size else None,
-            evidence=arrays.evidence.reshape(-1, CHANNELS),
-            node_evidence=arrays.node_evidence if has_evidence else np.full(len(arrays.word), -1),
-            whole_evidence=arrays.whole_evidence
-            if has_evidence
-            else np.full(len(arrays.image), -1),
-        )
 
     def features(self, device: torch.device) -> Callable[[np.ndarray], Tensor] | None:
         """A function from the numbers of regions to their visual features, on the device."""

@@ -10,7 +10,6 @@ from nmtree.data.records import Scene, Source
 from nmtree.errors import InputError
 from nmtree.preparation import candidates, sources
 from nmtree.preparation.spec import Spec
-from nmtree.vision.detectors import merged
 from nmtree.vision.encoders import Encoders
 
 _MOST_COPIES = 3
@@ -113,7 +112,7 @@ def _detect(chosen: Selection, spec: Spec, source: Source, encoders: Encoders) -
         chosen.scenes, spec.config, source.categories, encoders, listing
     )
     if chosen.regions == "det":
-        found = list(map(merged, found)) if spec.phrases else found  # each object once, to count
+        found = list(map(spec.reading.candidates, found))
         chosen.overlaps = candidates.overlaps(chosen.scenes, found)
         chosen.scenes = list(map(candidates.on_detections, chosen.scenes, found))
         chosen.notes.append(f"Detected candidates come from {origin}.")

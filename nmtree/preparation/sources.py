@@ -9,15 +9,14 @@ from nmtree.config import ONE_PASS
 from nmtree.data import glove, names
 from nmtree.data.catalog import Dataset
 from nmtree.errors import InputError
-from nmtree.language import parse, vocabulary
-from nmtree.plus import grammar
+from nmtree.language import vocabulary
 from nmtree.preparation import fallback
 from nmtree.preparation.spec import Spec
 from nmtree.runtime.files import digest, stamp
 from nmtree.vision import mattnet
 from nmtree.vision.hub import revision
 
-VERSION = 2  # of preparation, readers and generators included
+VERSION = 3  # of preparation, readers and generators included
 
 # `Dataset.fingerprint`, which looks at every photo, or a cache of it for many specs.
 type OfFiles = Callable[[Dataset, bool], str]
@@ -87,7 +86,8 @@ def detection_file(spec: Spec) -> Path | None:
 def uses_photos(spec: Spec) -> bool:
     spec = with_mattnet(spec)[0]
     detecting = spec.regions in ("det", "choices") and not detection_file(spec)
-    return spec.config.features not in ("layout", "mattnet") or spec.appearance or detecting
+    looking = bool(spec.reading.networks(spec.config))
+    return spec.config.features not in ("layout", "mattnet") or looking or detecting
 
 
 def vector_file(spec: Spec) -> Path | None:
@@ -142,12 +142,10 @@ def require(specs: list[Spec]) -> None:
         raise InputError(f"Data is missing {where}. Get it with: {command}")
 
 
-def _pretrained_models(spec: Spec) -> list[str]:
-    config, found = spec.config, []
-    if config.features == ONE_PASS or (spec.appearance and spec.phrases):
+def pretrained_models(spec: Spec) -> list[str]:
+    config, found = spec.config, spec.reading.networks(spec.config)
+    if config.features == ONE_PASS:
         found.append(config.region_encoder)
-    if spec.appearance:
-        found.append(config.open_detector if spec.phrases else config.image_text)
     if spec.regions in ("det", "choices") and not detection_file(spec):
         found.append(config.detector)
     return found
@@ -159,22 +157,22 @@ def head_fingerprint(spec: Spec, of_files: OfFiles = Dataset.fingerprint) -> str
     if spec.dataset in names.ON_COCO:
         found = [each for name in names.REFER if (each := Dataset(name, spec.root)).present()]
     files = [of_files(each, True) for each in found]
-    return digest(files, revision(spec.config.region_encoder), spec.config.tiles, grammar.VERSION)
+    reading = spec.reading.parser, spec.reading.version()
+    return digest(files, revision(spec.config.region_encoder), spec.config.tiles, reading)
 
 
 def fingerprint(spec: Spec, of_files: OfFiles = Dataset.fingerprint) -> str:
     """Changes when the spec, its input files or this stage do."""
-    source = of_files(dataset(spec), uses_photos(spec))
+    source = of_files(dataset(spec), uses_photos(spec) or bool(spec.reading.evidence))
     spec, files = with_mattnet(spec)
     paths = [*files.values(), vector_file(spec), detection_file(spec)]
     stamps = [stamp(path) for path in paths if path]
     fits_head = spec.config.features == ONE_PASS and spec.predictor is None
-    models = [revision(name) for name in _pretrained_models(spec)]
+    models = [revision(name) for name in pretrained_models(spec)]
     further = (
         head_fingerprint(spec, of_files) if fits_head else None,
         models,
-        spec.phrases and grammar.VERSION,
         fallback.has_failed(spec.config.features),
     )
-    language = parse.version(), vocabulary.spacy_vector_source()
+    language = vocabulary.spacy_vector_source()
     return digest(VERSION, language, spec.digest(), source, stamps, further)

@@ -1,16 +1,39 @@
 """What decides the content of a prepared file."""
 
-from dataclasses import asdict, dataclass
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import Any, Protocol
+
+from torch import Tensor
 
 from nmtree.config import ONE_PASS, DataConfig
 from nmtree.data import names
+from nmtree.data.records import Scene
+from nmtree.reading import Reading
 from nmtree.runtime.files import digest
-from nmtree.vision.crop_categories import CategoryPredictor
 from nmtree.vision.region_head import RegionHead
 
 # Ways to damage the expressions on purpose, which show what a trained model relies on.
 PERTURBATIONS = ("shuffled_words", "random_trees", "no_expression")
+
+
+class OtherPredictor(Protocol):
+    """It names regions without the features siglip2, as a released checkpoint's may."""
+
+    @property
+    def names(self) -> tuple[str, ...]: ...
+
+    def digest(self) -> str: ...
+
+    def stored(self) -> dict[str, Tensor]: ...
+
+    def complete(
+        self, scenes: Sequence[Scene], config: DataConfig, encoders: Any
+    ) -> list[Scene]: ...
+
+
+type Predictor = RegionHead | OtherPredictor
 
 
 @dataclass(frozen=True)
@@ -19,13 +42,12 @@ class Spec:
     root: Path | None
     config: DataConfig
     regions: str = "gt"  # gt, gt_boxes, det or choices
-    appearance: bool = False  # with the similarities between regions and words
+    reading: Reading = field(default_factory=Reading)
     training: bool = True  # with the training split
     perturbation: str = ""  # one of PERTURBATIONS
-    phrases: bool = False  # parsed as noun phrases
     # A checkpoint's own way to name a region of unknown category. Without one, the features
     # siglip2 have a head that is fitted on training photos.
-    predictor: CategoryPredictor | RegionHead | None = None
+    predictor: Predictor | None = None
 
     @property
     def photos_are_optional(self) -> bool:
@@ -34,6 +56,7 @@ class Spec:
         return whole and self.config.features == ONE_PASS
 
     def digest(self) -> str:
-        choices = self.regions, self.appearance, self.training, self.perturbation, self.phrases
+        choices = self.regions, self.training, self.perturbation
+        reading = self.reading.parser, self.reading.evidence, self.reading.version()
         predictor = self.predictor and self.predictor.digest()
-        return digest(self.dataset, asdict(self.config), choices, predictor)
+        return digest(self.dataset, asdict(self.config), choices, reading, predictor)

@@ -29,7 +29,7 @@ class Profile:
     methods: list[str] = field(default_factory=lambda: list(methods.BUILT_IN))
     backbones: list[str] = field(default_factory=list)  # further features for NMTree's Table 2
     detected: bool = False  # evaluate on detected boxes and masks too
-    joint: bool = False  # train nmtree_plus on all RefCOCO datasets together, with its ablations
+    joint: bool = False  # a method that can may train on all RefCOCO datasets together
     needs_gpu: bool = False  # warn if there is none
     seeds: int = 1
     one_seed: list[str] = field(default_factory=list)  # methods that `seeds` does not apply to
@@ -44,6 +44,8 @@ class Profile:
         """The paper's settings, then the profile's, then each override that selects this run."""
         values = config.overlaid(methods.get(method).paper_values, self.settings)
         groups = {dataset, "table"} if names.is_file(dataset) else {dataset}
+        if dataset in names.JOINTS:
+            groups.add(names.JOINT)
         for override in self.overrides:
             chosen = (
                 method in override.get("methods", [method])
@@ -115,7 +117,7 @@ def load(name: str | Path, _seen: tuple[Path, ...] = ()) -> Profile:
     for key in ("datasets", "optional"):
         values[key] = [_dataset(str(dataset), path.parent) for dataset in values[key]]
     for key in ("methods", "one_seed"):
-        values[key] = [methods.get(method).name for method in values[key]]
+        values[key] = [methods.canonical(method) for method in values[key]]
     if "seeds" in content and "one_seed" not in content:  # a number of its own holds for all
         values["one_seed"] = []
     # A profile's own settings come after all that it inherits, overrides included.
@@ -140,7 +142,7 @@ def _override(item: object, path: Path) -> dict[str, Any]:
     settings = {key: value for key, value in item.items() if key not in _SELECTORS}
     result = item | _anchored(config.checked(settings, str(path)), path.parent)
     if "methods" in item:
-        result["methods"] = [methods.get(method).name for method in item["methods"]]
+        result["methods"] = [methods.canonical(method) for method in item["methods"]]
     if "datasets" in item:
         named = map(str, item["datasets"])
         result["datasets"] = [d if d in _GROUPS else _dataset(d, path.parent) for d in named]

@@ -1,25 +1,22 @@
 """Tables, verdicts and figures: from plain data, or for a whole study in one call."""
 
+from importlib import import_module
+from typing import Any
+
 from nmtree.report.cells import over_seeds
 from nmtree.report.curves import plot_curves
-from nmtree.report.examples import plot_attentions, plot_cell_scores, plot_comp, sample
-from nmtree.report.explorer import explore
+from nmtree.report.examples import (
+    draw_examples,
+    plot_attentions,
+    plot_cell_scores,
+    plot_comp,
+    sample,
+    showcase,
+)
 from nmtree.report.layouts import published
-from nmtree.report.probes import lay_out_probes
+from nmtree.report.saving import claims, table, write_metrics, write_report
 from nmtree.report.scorecard import scorecard
 from nmtree.report.section import Section, save_figure, save_table
-from nmtree.report.studies import (
-    claims,
-    cmn_examples,
-    cmn_shapes,
-    learning_curves,
-    qualitative,
-    showcase,
-    table,
-    wordclouds,
-    write_metrics,
-    write_report,
-)
 from nmtree.report.summary import gather
 from nmtree.report.tables import lay_out
 from nmtree.report.verdicts import judge_claims, lay_out_claims, paired_difference
@@ -30,6 +27,7 @@ __all__ = [
     "claims",
     "cmn_examples",
     "cmn_shapes",
+    "draw_examples",
     "explore",
     "gather",
     "judge_claims",
@@ -57,3 +55,18 @@ __all__ = [
     "write_metrics",
     "write_report",
 ]
+# The public names that live in the outer rings.
+_HOMES = {
+    "explore": "nmtree.grounding.explorer",
+    "lay_out_probes": "nmtree.grounding.probe_table",
+    **dict.fromkeys(
+        ("cmn_examples", "cmn_shapes", "learning_curves", "qualitative", "wordclouds"),
+        "nmtree.legacy.figures",
+    ),
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(import_module(_HOMES[name]), name)
+    raise AttributeError(f"module 'nmtree.report' has no attribute {name!r}")

@@ -55,7 +55,7 @@ def _command(dataset: str, regions: str, table: Layout) -> str:
     if dataset in ("visual_genome", "visual7w"):
         download = f"nmtree download {dataset} glove --data DIR --photos"
         return f"{download} && ./run_all.sh paper --dataset {dataset} --data DIR"
-    profile = "layout" if regions == "gt" and not table.joint else "photos"
+    profile = table.profile if regions == "gt" else "photos"
     command = f"./run_all.sh {profile} --data DIR"
     if dataset == "refcocog_google":
         return f"{names.download_command((dataset,), None, profile == 'photos')} && {command}"
@@ -66,11 +66,10 @@ def _not_run(ours: pd.DataFrame, theirs: pd.DataFrame, table: Layout) -> Iterato
     """Wherever the paper has a figure, each of our methods has a cell."""
     wanted = theirs[theirs.method.isin(table.methods)] if table.only else theirs
     variants = [variant for variant in methods.VARIANTS if variant in set(wanted.variant)]
-    rows = ["nmtree_plus"] if table.joint else sorted(set(table.methods) - {"nmtree_plus"})
     done = set(ours[["method", "variant", *PLACE]].itertuples(index=False, name=None))
     for place in wanted[PLACE].drop_duplicates().itertuples(index=False, name=None):
         regions, metric, dataset, _ = place
-        for method in rows:
+        for method in table.rows:
             for variant in variants:
                 has_no_object = (method, variant, metric) == ("cmn_loc", "weak", "p@1_pair")
                 if (method, variant, *place) not in done and not has_no_object:
@@ -96,7 +95,11 @@ def cells(name: str, values: pd.DataFrame, measurements: Measurements) -> pd.Dat
     rows = [*theirs.to_dict("records"), *ours.to_dict("records"), *_not_run(ours, theirs, table)]
     frame = pd.DataFrame(rows, columns=_COLUMNS)
     method = frame.method.map({name: n for n, name in enumerate(table.methods)}).fillna(-1)
-    variant = frame.variant.map({name: n for n, name in enumerate(methods.VARIANTS)})
+    variants = [
+        *(name for name in frame.variant if name not in methods.VARIANTS),
+        *methods.VARIANTS,
+    ]
+    variant = frame.variant.map({name: n for n, name in enumerate(dict.fromkeys(variants))})
     order = pd.DataFrame({"method": method, "variant": variant}).sort_values(["method", "variant"])
     frame = frame.loc[order.index].fillna({"note": "", "command": ""})
     counts = dict.fromkeys(["seeds", *_COUNTS], "Int64")

@@ -5,6 +5,8 @@ from collections.abc import Collection, Sequence
 import pandas as pd
 from matplotlib.figure import Figure
 
+from nmtree import methods
+from nmtree.experiment import Run
 from nmtree.explanation import papers
 from nmtree.explanation.example import Example
 
@@ -28,6 +30,30 @@ def sample(
             pool = pool[pool.words >= _LEAST_WORDS]
         chosen += pool.example.sample(min(count, len(pool)), random_state=0).tolist()
     return chosen
+
+
+def showcase(runs: list[Run], method: str, dataset: str = "") -> Run | None:
+    """A method's first run; on the dataset with the longest expressions, unless one is named."""
+    own = [run for run in runs if run.method == method and run.variant in methods.MAIN_VARIANTS]
+    own = [run for run in own if dataset in ("", run.dataset)]
+    preference = {"nested_shapes": 0, "refcocog": 1, "shapes": 3}
+    return min(own, key=lambda run: preference.get(run.dataset, 2), default=None)
+
+
+def draw_examples(
+    run: Run, right: int, wrong: int, where: str = "", masks: bool = False
+) -> list[Example]:
+    """A `sample` of a run's examples: on true boxes, or of those that fit the query `where`."""
+    rows = run.predictions()
+    if where:
+        rows = rows.query(where)
+    elif (rows.regions != "det").any():
+        rows = rows[rows.regions != "det"]
+    if (rows.dataset == "refcocog").any():  # of a joint run's, it has the longest expressions
+        rows = rows[rows.dataset == "refcocog"]
+    return [
+        run.example(i, masks=masks) for i in sample(rows, right, wrong, run.images_with_pictures())
+    ]
 
 
 def plot_comp(examples: Sequence[Example]) -> Figure:

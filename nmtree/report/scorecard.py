@@ -183,7 +183,7 @@ def _figure_rows(folder: Path, saved: dict[str, Measurements]) -> Iterator[list[
 
 
 def _plotted(saved: dict[str, Measurements]) -> pd.DataFrame:
-    """The papers' own models on their test splits, each from the best profile, and NMTree+."""
+    """The papers' own models on their test splits, each from the best profile, and ours."""
     parts = [_beside(name, "nmtree", saved) for name in ("table1", "table2")]
     parts += [_beside(f"cmn_table{number}", "cmn", saved) for number in (1, 2, 3, 4)]
     frame = pd.concat(parts, ignore_index=True)
@@ -193,11 +193,11 @@ def _plotted(saved: dict[str, Measurements]) -> pd.DataFrame:
     frame = frame[frame.ci_low.notna()].assign(detected=frame.regions == "det")
     frame = frame.drop_duplicates(["method", "detected", "metric", "dataset", "split"])
     every = pd.concat([own.metrics for own in saved.values()])
-    plus = every[(every.method == "nmtree_plus") & (every.variant == "")].drop_duplicates(PLACE)
-    columns = {name: f"plus_{name}" for name in ("value", "ci_low", "ci_high")}
-    plus = plus[[*PLACE, *columns]].rename(columns=columns)
+    ours = every[(every.method == methods.OURS[0]) & (every.variant == "")].drop_duplicates(PLACE)
+    columns = {name: f"ours_{name}" for name in ("value", "ci_low", "ci_high")}
+    ours = ours[[*PLACE, *columns]].rename(columns=columns)
     return frame.sort_values(["method", "detected"], ascending=[False, True]).merge(
-        plus, how="left"
+        ours, how="left"
     )
 
 
@@ -208,7 +208,7 @@ def _plot(frame: pd.DataFrame) -> Figure:
     axes.plot(frame.published, rows, "|", color=BLACK, markersize=14, mew=2, label="published")
     for prefix, shift, colour, marker, label in (
         ("", -0.14, BLUE, "o", "the paper's model, here"),
-        ("plus_", 0.14, RED, "D", "NMTree+"),
+        ("ours_", 0.14, RED, "D", methods.label(methods.OURS[0])),
     ):
         value, low, high = (frame[f"{prefix}{name}"] for name in ("value", "ci_low", "ci_high"))
         reach = [(value - low).clip(lower=0), (high - value).clip(lower=0)]

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from nmtree.data import names
 from nmtree.experiment.measurements import Measurements
-from nmtree.report.layouts import LAYOUTS
+from nmtree.report.layouts import layout, table_names
 from nmtree.report.markup import escape
 from nmtree.report.section import Section
 from nmtree.runtime.files import write_text
@@ -12,7 +12,6 @@ from nmtree.runtime.frames import read_csv
 
 _FIGURES = {
     "table1": "NMTree's Table 1: each point is a seed",
-    "qualitative_plus_top_down_1": "NMTree+, top-down: the region that each word stands for",
     "qualitative_tree_1": "NMTree: each node's scores, from the leaves to the root",
     "qualitative_comp": "Inside Comp: its context, and its output",
     "cmn_shapes": "CMN's Figure 3: the baseline's scores, and CMN's for subject and object",
@@ -49,16 +48,17 @@ def gather(results: str | Path, title: str, description: str = "") -> Section:
         parts += ["## Figures", "[figures/](figures/) has them all, as PNG and PDF."]
         parts += [f"{_FIGURES[name]}.\n\n![{_FIGURES[name]}](figures/{name}.png)" for name in shown]
     absent = []
-    for name, layout in LAYOUTS.items():
+    for name in table_names():
         path = folder / "tables" / f"{name}.md"
         if not path.exists():
-            absent.append(f"- {layout.title}")
+            absent.append(f"- {layout(name).title}")
         elif read_csv(path.with_suffix(".csv")).n.notna().any():
             parts.append(path.read_text("utf-8").strip())
         else:
-            absent.append(f"- [{layout.title}](tables/{name}.md)")
-    if (probes := folder / "tables" / "grounding.md").exists():
-        parts.append(probes.read_text("utf-8").strip())
+            absent.append(f"- [{layout(name).title}](tables/{name}.md)")
+    for path in sorted(folder.glob("tables/*.md")):
+        if path.stem not in ("claims", *table_names()):
+            parts.append(path.read_text("utf-8").strip())
     absent.append("- NMTree's Figure 7 is a study with human raters, which code cannot reproduce.")
     text = "\n\n".join([*parts, "## Not run here", "\n".join(absent)])
     write_text(folder / "README.md", text + "\n")

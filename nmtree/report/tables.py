@@ -11,12 +11,12 @@ from nmtree.data import names
 from nmtree.experiment.measurements import Measurements
 from nmtree.report import markup
 from nmtree.report.cells import cells, over_seeds, with_interval
-from nmtree.report.layouts import layout
+from nmtree.report.layouts import Layout, layout
 from nmtree.report.markup import Grid, escape
 from nmtree.report.notes import notes
 from nmtree.report.section import Section
 
-_REGIONS = {
+REGIONS = {
     "gt": "true boxes",
     "gt_boxes": "true boxes with predicted categories",
     "det": "detected boxes",
@@ -34,7 +34,7 @@ _MOST_COLUMNS = 6  # of figures, which fit a notebook in a window of 1280 px
 type _Column = tuple[str, str]  # dataset and split
 
 
-def _heading(dataset: str, split: str) -> str:
+def heading(dataset: str, split: str) -> str:
     if dataset == "refcocog_google":
         return f"RefCOCOg {split}*"
     return f"{names.title(dataset)} {split}"
@@ -96,7 +96,7 @@ def _grid(title: str, frame: pd.DataFrame, columns: list[_Column], recall: pd.Da
             own = row.features if several_ceilings else ""
             key = "Candidates' recall", "measured", own
             rows[key][row.dataset, row.split] = f"{row.value:.1f}"
-    header = ["", "Source", "Features", *(_heading(*column) for column in columns)]
+    header = ["", "Source", "Features", *(heading(*column) for column in columns)]
     body = [[*key, *(texts.get(column, "") for column in columns)] for key, texts in rows.items()]
     return Grid(title, header, body, text_columns=3)
 
@@ -107,19 +107,18 @@ def _repeats_true_boxes(frame: pd.DataFrame) -> pd.Series:
     )
 
 
-def _grids(frame: pd.DataFrame, recall: pd.DataFrame, joint: bool) -> Iterator[Grid]:
+def _grids(frame: pd.DataFrame, recall: pd.DataFrame, table: Layout) -> Iterator[Grid]:
     """Our own datasets come first, then the paper's, then a RefCOCO dataset that it lacks."""
     frame = frame[~_repeats_true_boxes(frame)]
     in_paper = frame.dataset.isin(frame.dataset[frame.source == "published"])
-    pooled, papers = frame.split == "pooled", frame[in_paper]
     is_refer = frame.dataset.isin(names.REFER)
-    parts = [frame[~in_paper & ~is_refer], frame[in_paper & ~pooled]]
-    if joint and pooled.any():  # every row on all splits at once; NMTree+ beside the paper's
-        is_main = (papers.method == "nmtree_plus") & (papers.variant == "")
-        by_split = (is_main | (papers.source == "published")) & (papers.regions != "gt")
-        parts[1:] = [frame[in_paper & pooled], papers[by_split & (papers.split != "pooled")]]
-    for part in [*parts, frame[~in_paper & is_refer]]:
-        for regions, words in _REGIONS.items():
+    parts = (
+        frame[~in_paper & ~is_refer],
+        *table.blocks(frame[in_paper]),
+        frame[~in_paper & is_refer],
+    )
+    for part in parts:
+        for regions, words in REGIONS.items():
             for metric, title in _METRICS.items():
                 block = part[(part.regions == regions) & (part.metric == metric)]
                 shown = recall[(recall.regions == regions) & (metric == "accuracy")]
@@ -127,42 +126,10 @@ def _grids(frame: pd.DataFrame, recall: pd.DataFrame, joint: bool) -> Iterator[G
                     yield _grid(f"{title} (%), on {words}", block, columns, shown)
 
 
-def _by_kind(measurements: Measurements) -> list[Grid]:
-    """The main forms on `coco_relations`' test, and how often a context noun shows its object."""
-    rows, labels = measurements.metrics, {run.name: run.label for run in measurements.runs}
-    rows = rows[rows.run.isin([r.name for r in measurements.runs if r.joint])]
-    rows = rows.assign(label=rows.run.map(labels), kind=rows.metric.str.removeprefix("accuracy_"))
-    kinds = rows[
-        (rows.dataset == names.RELATIONS) & (rows.split == "test") & (rows.regions == "gt")
-    ]
-    kinds = kinds[(kinds.kind != kinds.metric) & kinds.variant.isin(["", "appearance"])]
-    contexts = rows[(rows.metric == "context_accuracy") & (rows.method == "nmtree_plus")]
-    contexts = contexts[contexts.split.isin(["test", "pooled"]) & (contexts.variant == "")]
-    contexts = contexts[(contexts.split == "pooled") | (contexts.dataset == names.RELATIONS)]
-    contexts = contexts.assign(
-        kind=list(map(_heading, contexts.dataset, contexts.split)),
-        label=contexts.regions.map(_REGIONS),
-    )
-    grids = []
-    for title, own in (
-        ("Accuracy (%) on coco_relations test, by kind of question", kinds),
-        ("How often NMTree+'s context nouns show their objects (%)", contexts),
-    ):
-        if len(own):
-            values = own.pivot_table("value", "kind", "label", sort=False)
-            counts = own.groupby("kind").n.first()
-            body = [
-                [str(kind), *(f"{value:.1f}" for value in row), f"{counts[kind]:,}"]
-                for kind, row in values.iterrows()
-            ]
-            grids.append(Grid(title, ["", *values.columns, "Expressions"], body))
-    return grids
-
-
 def _commands(frame: pd.DataFrame) -> Iterator[tuple[str, str]]:
     for command, absent in frame[frame.command != ""].groupby("command", sort=False):
         datasets = ", ".join(map(names.title, absent.dataset.unique()))
-        regions = " and ".join(_REGIONS[kind] for kind in absent.regions.unique())
+        regions = " and ".join(REGIONS[kind] for kind in absent.regions.unique())
         yield f"Not run: {datasets} on {regions}. To fill these cells:", str(command)
 
 
@@ -175,9 +142,8 @@ def lay_out(name: str, values: pd.DataFrame, measurements: Measurements) -> Sect
     measurements = table.of(measurements)
     frame = cells(name, values, measurements)
     recall = over_seeds(measurements.metrics.query("metric == 'candidate_recall'"))
-    grids, remarks = list(_grids(frame, recall, table.joint)), notes(frame, measurements.runs)
-    if table.joint:
-        grids += _by_kind(measurements)
+    grids, remarks = list(_grids(frame, recall, table)), notes(frame, measurements.runs)
+    grids += table.further_grids(measurements)
     if _repeats_true_boxes(frame).any():
         remarks.append(
             "On drawn shapes the detector finds every true box exactly, so accuracy on detected "

@@ -16,7 +16,7 @@ from nmtree.report import markup
 from nmtree.report.markup import Grid
 from nmtree.report.section import Section
 
-CLAIM_METHODS = ("chain", "nmtree_rule", "nmtree", "nmtree_plus", "cmn", "cmn_loc", "cmn_parser")
+CLAIM_METHODS = ("chain", "nmtree_rule", "nmtree", *methods.OURS, "cmn", "cmn_loc", "cmn_parser")
 _BINS = {"words": (0, 2, 5, 9, np.inf), "depth": (0, 2, 4, 8, np.inf)}
 _RIVALS = {"chain": "The tree beats the chain", "nmtree_rule": "Learned assembly beats the rule"}
 _AS_A_WHOLE = {  # a method, and its rival
@@ -45,9 +45,9 @@ which goes to Comp if any of its words does. One Comp serves the whole phrase, a
 whether it sits on "to" or on "left". Elsewhere each word counts alone, with spaCy's tag."""
 _EXPLANATIONS = f"""\
 An explanation is true where the node of a context's noun puts its top score on the object that the
-generator meant: after the top-down pass for NMTree+, and for CMN its one object against the first
-context. NMTree has no such pass, and bottom-up "a triangle" fits several objects, so it cannot come
-near the threshold of {100 * _TRUE:.0f}: read it against NMTree+ without the pass."""
+generator meant: after the top-down pass where a model has one, and for CMN its one object against
+the first context. NMTree has no such pass, and bottom-up "a triangle" fits several objects, so it
+cannot come near the threshold of {100 * _TRUE:.0f}: read it against a row without the pass."""
 
 type _BySeed = dict[int, pd.DataFrame]
 
@@ -168,8 +168,11 @@ def _on_explanations(intact: dict[str, _BySeed]) -> Iterator[_Finding]:
     claim = "Explanations are true"
     for method, column, words in (
         ("nmtree", "contexts_found", claim),
-        ("nmtree_plus", "contexts_found", claim),
-        ("nmtree_plus", "contexts_bottom_up", f"{claim} without the top-down pass"),
+        *((ours, "contexts_found", claim) for ours in methods.OURS),
+        *(
+            (ours, "contexts_bottom_up", f"{claim} without the top-down pass")
+            for ours in methods.OURS
+        ),
         ("cmn", "object_correct", claim),
     ):
         seeds = list(intact[method].values())

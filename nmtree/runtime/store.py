@@ -1,6 +1,5 @@
 """A cache of arrays by key, in HDF5 shards that never change once written."""
 
-import functools
 import json
 import uuid
 from collections import defaultdict
@@ -35,6 +34,14 @@ def read_hdf5(path: Path) -> Iterator[h5py.File]:
             f"{path} is truncated or not the HDF5 file expected ({error}). "
             "If nmtree wrote it, delete it and run again."
         ) from error
+
+
+def is_readable(path: Path) -> bool:
+    try:
+        with read_hdf5(path):
+            return True
+    except InputError:
+        return False
 
 
 def write_hdf5(path: Path, arrays: Mapping[str, np.ndarray], **attributes: object) -> None:
@@ -88,6 +95,9 @@ class Store:
             found.update({key: rows[a - first : b - first].copy() for a, b, key in spans})
         return [found[key] for key in keys]
 
+    def read_by_key(self, keys: Sequence[str]) -> dict[str, np.ndarray]:
+        return dict(zip(keys, self.read(keys), strict=True))
+
     def fill[T](
         self,
         items: Mapping[str, T],
@@ -126,42 +136,3 @@ class Store:
             check_format(version, FORMAT, shard)
             for key, size, stop in zip(keys, sizes.tolist(), sizes.cumsum().tolist(), strict=True):
                 self._where.setdefault(key, (shard, stop - size, stop))
-
-
-class OpenStore(Store):
-    """For many small questions in a row. It keeps its index, so it misses a shard's deletion."""
-
-    @classmethod
-    @functools.cache
-    def named(cls, kind: str, *settings: object) -> Store:  # type: ignore[override]
-        return Store.named(kind, *settings)
-
-
-class MemoryStore(Store):
-    """The same without files, for single photos. It forgets all but the latest entries."""
-
-    _KEEP = 512
-
-    def __init__(self) -> None:
-        super().__init__(Path())
-        self._arrays: dict[str, np.ndarray] = {}
-
-    @classmethod
-    @functools.cache
-    def named(cls, kind: str, *settings: object) -> Store:  # type: ignore[override]
-        return cls()
-
-    def read(self, keys: Sequence[str]) -> list[np.ndarray]:
-        return [self._arrays[key] for key in keys]
-
-    def fill[T](
-        self,
-        items: Mapping[str, T],
-        compute: Callable[[list[T]], Iterable[np.ndarray]],
-        chunk: int = 16,
-    ) -> None:
-        for key in list(self._arrays)[: -self._KEEP]:
-            if key not in items:
-                del self._arrays[key]
-        if todo := [key for key in items if key not in self._arrays]:
-            self._arrays.update(zip(todo, compute([items[key] for key in todo]), strict=True))

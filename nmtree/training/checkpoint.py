@@ -12,27 +12,17 @@ import torch
 from torch import Tensor, nn
 
 from nmtree import methods
-from nmtree.config import ONE_PASS, DataConfig, ModelConfig, Settings
+from nmtree.config import OF_THE_INPUTS, ONE_PASS, DataConfig, ModelConfig, Settings
 from nmtree.errors import InputError, check_format
 from nmtree.language.vocabulary import indices
 from nmtree.models.inputs import Sizes
 from nmtree.models.output import Output
 from nmtree.preparation.prepared import SYMBOLS, Prepared
+from nmtree.preparation.spec import Predictor
 from nmtree.runtime.files import expecting, write_bytes
-from nmtree.vision.crop_categories import CategoryPredictor
 from nmtree.vision.region_head import RegionHead
 
 FORMAT = 2
-# Format 1's names of weights, by how they start.
-_RENAMED = {
-    "labels.": "dependencies.",
-    "attend_pair.": "comp.attend.",
-    "pair.": "comp.pair.",
-    "exact.": "comp.",
-    "labeller": "predictor",
-}
-_INPUT_SETTINGS = ("photo_side", "image_text", "region_encoder", "tiles", "open_detector")
-SHIPPED = Path(__file__).parent.parent / "weights" / "nmtree_plus.safetensors"
 
 
 def save_state(path: Path, state: dict[str, Any]) -> None:
@@ -69,8 +59,8 @@ class Checkpoint:
     vocabularies: dict[str, list[str]]
     feature_size: int
     data: dict[str, Any]  # the data settings that its inputs must be made with
-    predictor: CategoryPredictor | RegionHead | None = None
-    poor_match: float | None = None  # a similarity that few true regions fall below
+    predictor: Predictor | None = None
+    poor_match: float | None = None  # see `Reading.poor_match`
     model: nn.Module = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
@@ -78,7 +68,11 @@ class Checkpoint:
         if self.data_config.features not in ("layout", ONE_PASS):
             categories = 0
         sizes = Sizes(words, tags, dependencies, categories, self.feature_size)
-        self.model = methods.get(self.method).builder_for(self.config)(sizes, self.config).eval()
+        self.model = self.declared.builder(sizes, self.config).eval()
+
+    @property
+    def declared(self) -> methods.Method:
+        return methods.configured(self.method, self.config)
 
     @property
     def data_config(self) -> DataConfig:
@@ -87,7 +81,7 @@ class Checkpoint:
     @classmethod
     def new(cls, method: str, settings: Settings, prepared: Prepared) -> "Checkpoint":
         """An untrained model for the training split of `prepared`."""
-        data = {name: getattr(settings.data, name) for name in _INPUT_SETTINGS}
+        data = {name: getattr(settings.data, name) for name in OF_THE_INPUTS}
         data["features"] = prepared.about.features
         size = prepared.about.feature_size
         new = cls(method, settings.model, prepared.vocabularies(), size, data)
@@ -102,9 +96,9 @@ class Checkpoint:
                     (nn.init.xavier_uniform_ if parameter.ndim > 1 else nn.init.zeros_)(parameter)
         return new
 
-    def with_appearance(self, appearance: str) -> "Checkpoint":
-        """A copy with that setting of the appearance switch."""
-        copy = replace(self, config=replace(self.config, appearance=appearance))
+    def with_settings(self, config: ModelConfig) -> "Checkpoint":
+        """A copy that keeps the weights which those settings still have a place for."""
+        copy = replace(self, config=config)
         copy.model.load_state_dict(self.model.state_dict(), strict=False)
         return copy
 
@@ -136,12 +130,14 @@ class Checkpoint:
                 f"The checkpoint was trained on {mine[0]} features of size {mine[1]}, "
                 f"but these are {theirs[0]} features of size {theirs[1]}."
             )
-        arrays = prepared.arrays
-        if self.config.phrases != bool(arrays.named.size):
-            raise InputError("The setting phrases differs between the model and the prepared data.")
-        evidence = arrays.node_evidence if self.config.phrases else arrays.whole
-        if len(arrays.boxes) and not len(evidence) and self.config.appearance != "none":
-            raise InputError("The checkpoint needs image-text features, and these have none.")
+        reading = self.declared.reading
+        if reading.parser != prepared.about.parser:
+            raise InputError(
+                f"The model reads {reading.parser} trees, but the prepared data has "
+                f"{prepared.about.parser} trees. Prepare it with the model's method and settings."
+            )
+        if lacking := sorted(set(reading.evidence) - set(prepared.evidence)):
+            raise InputError(f"The model needs the evidence {lacking[0]}, which the data lacks.")
 
     def save(self, path: Path) -> None:
         tensors = {name: value.cpu().clone() for name, value in self.model.state_dict().items()}
@@ -157,12 +153,8 @@ class Checkpoint:
         for name, parameter in self.model.named_parameters():
             if name.endswith("words.weight") and not parameter.requires_grad:
                 tensors[name] = tensors[name].half()
-        if isinstance(self.predictor, RegionHead):
-            tensors |= {
-                f"head.{name}": t.contiguous() for name, t in self.predictor.tensors.items()
-            }
-        elif self.predictor:
-            tensors["predictor"] = torch.from_numpy(self.predictor.weights)
+        if self.predictor:
+            tensors |= self.predictor.stored()
         if path.suffix == ".safetensors":
             from safetensors.torch import save
 
@@ -177,13 +169,17 @@ class Checkpoint:
         with expecting("an nmtree checkpoint", path), torch.random.fork_rng([]):
             header, tensors = json.loads(state["header"]), state["tensors"]
             if int(state["format"]) == 1:
-                _from_format_1(header, tensors)
+                from nmtree.legacy.formats import upgrade_checkpoint
+
+                upgrade_checkpoint(header, tensors)
             if head := [name for name in tensors if name.startswith("head.")]:
                 own = {name.removeprefix("head."): tensors.pop(name) for name in head}
                 header["predictor"] = RegionHead(tuple(header["predictor"]), own)
             elif header["predictor"]:
+                from nmtree.legacy.crops import CropPredictor
+
                 weights = tensors.pop("predictor").numpy()
-                header["predictor"] = CategoryPredictor(tuple(header["predictor"]), weights)
+                header["predictor"] = CropPredictor(tuple(header["predictor"]), weights)
             loaded = cls(**header | {"config": ModelConfig(**header["config"])})
         if not all(tensor.isfinite().all() for tensor in tensors.values()):
             raise InputError(f"The weights in {path} hold NaN or infinity: its training diverged.")
@@ -199,19 +195,10 @@ def check_finite(output: Output) -> None:
         raise InputError("The model's scores are NaN: it diverged, or its features hold NaN.")
 
 
-def _from_format_1(header: dict[str, Any], tensors: dict[str, Tensor]) -> None:
-    """It has the same content under other names."""
-    header["vocabularies"]["dependency"] = header["vocabularies"].pop("label")
-    header["predictor"] = header.pop("labeller")
-    for name in list(tensors):
-        for old, new in _RENAMED.items():
-            if name.startswith(old):
-                tensors[new + name.removeprefix(old)] = tensors.pop(name)
-
-
 def locate(source: str | Path) -> Path:
     """The file meant by "shipped", by a run's folder, or by a path."""
-    path = SHIPPED if source == "shipped" else Path(source).expanduser().absolute()
+    shipped = methods.SHIPPED.get(source) if isinstance(source, str) else None
+    path = shipped or Path(source).expanduser().absolute()
     return path / "checkpoint.pt" if path.is_dir() else path
 
 

@@ -122,7 +122,7 @@ def train(
     total = config.max_steps or config.epochs * per_epoch
 
     def merit(entry: dict[str, float]) -> tuple[float, float]:
-        return 0 if config.only_appearance else entry["val_accuracy"], -entry["val_loss"]
+        return 0 if config.trained_part else entry["val_accuracy"], -entry["val_loss"]
 
     history: list[dict[str, float]] = []
     if fresh:
@@ -138,7 +138,7 @@ def train(
     for epoch in range(int(history[-1]["epoch"]) if history else 0, math.ceil(total / per_epoch)):
         began, rng = time.perf_counter(), np.random.default_rng([seed, epoch])
         torch.manual_seed(int(rng.integers(2**62)))
-        model.train(not config.only_appearance)
+        model.train(not config.trained_part)
         numbers = range(epoch * per_epoch, min(total, (epoch + 1) * per_epoch))
         steps = zip(numbers, batches(data, rows, config.images_per_step, device, rng), strict=False)
         loss = torch.zeros((), device=device)

@@ -77,12 +77,12 @@ class Stepper:
     ) -> None:
         self.model, self.config, self.strong = model, config, strong
         self.half = _uses_bfloat16(config, device) and not getattr(model, "needs_float32", False)
-        if config.only_appearance:
+        if part := config.trained_part:
             for name, parameter in model.named_parameters():
-                parameter.requires_grad_(name.startswith("appearance"))
+                parameter.requires_grad_(name.startswith(part))
         by_decay = _bundles(model, config.weight_decay)
         if not by_decay:
-            raise InputError("only_appearance is set, but the appearance switch is off.")
+            raise InputError(f"This model has no {part or 'trainable'} weights, so none can learn.")
         self._bundles = [bundle for bundles in by_decay.values() for bundle in bundles]
         self._parameters = [p for bundle in self._bundles for p in bundle.parameters]
         groups = [

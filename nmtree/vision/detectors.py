@@ -7,14 +7,13 @@ import torch
 from PIL import Image
 from scipy import ndimage
 
-from nmtree.data.records import Regions, box_iou, clipped, share_inside
+from nmtree.data.records import Regions, clipped
 from nmtree.vision import masks
 from nmtree.vision.hub import hub_model
 
 # MAttNet's thresholds, which the papers' "det" columns inherit. It lowers the first until a photo
 # has a box; we stop at _LEAST, so that a photo of nothing has none.
 _CONFIDENT, _LEAST, _OVERLAP = 0.65, 0.3, 0.3
-_SAME_OBJECT = 0.85
 
 
 @torch.inference_mode()
@@ -33,19 +32,6 @@ def detect(name: str, image: Image.Image, side: int) -> Regions:
     keep = order[: max(1, int((found["scores"][order] >= _CONFIDENT).sum()))]
     labels = tuple(model.config.id2label[label] for label in found["labels"][keep].tolist())
     return Regions(clipped(found["boxes"][keep].cpu().numpy(), *image.size), labels)
-
-
-def merged(found: Regions) -> Regions:
-    """Without each box that repeats a surer, earlier one: under another name, or as part of it."""
-    names, inside = np.array(found.categories), share_inside(found.boxes, found.boxes)
-    # A person may well stand in front of a larger one.
-    is_part = (np.maximum(inside, inside.T) > 0.9) & (names[:, None] == names) & (names != "person")
-    repeats = (box_iou(found.boxes, found.boxes) > _SAME_OBJECT) | (
-        is_part & (np.minimum(inside, inside.T) > 0.15)
-    )
-    kept = np.flatnonzero(~np.tril(repeats, -1).any(1))
-    own_masks = tuple(found.masks[n] for n in kept) if found.masks else ()
-    return Regions(found.boxes[kept], tuple(found.categories[n] for n in kept), masks=own_masks)
 
 
 @torch.inference_mode()

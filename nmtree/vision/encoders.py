@@ -16,41 +16,8 @@ from nmtree.data.photos import pixels
 from nmtree.data.records import Regions, Scene
 from nmtree.runtime.files import digest
 from nmtree.runtime.store import Store, pack, unpack
-from nmtree.vision import cnn, detectors, image_text, one_pass, open_vocabulary
+from nmtree.vision import cnn, detectors, image_text, one_pass
 from nmtree.vision.hub import revision
-
-
-def _key(scene: Scene, with_boxes: bool) -> str:
-    boxes = scene.regions.boxes.round(2).tobytes() if with_boxes else b""
-    return digest(scene.picture and scene.picture.digest(), scene.width, scene.height, boxes)
-
-
-def _each_photo(
-    store: Store,
-    scenes: Sequence[Scene],
-    compute: Callable[[Image.Image, np.ndarray], np.ndarray],
-    chunk: int = 8,
-    with_boxes: bool = True,
-) -> list[str]:
-    """Each scene's key in the store; an empty one for a scene without a photo or a box."""
-    keys = [
-        _key(s, with_boxes) if s.picture and (len(s.regions) or not with_boxes) else ""
-        for s in scenes
-    ]
-    store.fill(
-        {key: scene for key, scene in zip(keys, scenes, strict=True) if key},
-        lambda part: [compute(pixels(scene), scene.regions.boxes) for scene in part],
-        chunk,
-    )
-    return keys
-
-
-def _each_text(
-    store: Store, texts: Sequence[str], embed: Callable[[list[str]], np.ndarray]
-) -> Store:
-    store.fill({text: text for text in texts}, lambda part: embed(part)[:, None], chunk=256)
-    return store
-
 
 _GRIDS: OrderedDict[str, tuple[Tensor, Tensor]] = OrderedDict()
 _GRIDS_KEPT = 4
@@ -71,6 +38,38 @@ def _patch_grids(name: str, image: Image.Image, tiles: int) -> tuple[Tensor, Ten
 class Encoders:
     stores: type[Store] = Store
 
+    @staticmethod
+    def key(scene: Scene, with_boxes: bool = True) -> str:
+        """Of a photo and its boxes in any store; empty for a scene without a photo or a box."""
+        if not scene.picture or (with_boxes and not len(scene.regions)):
+            return ""
+        boxes = scene.regions.boxes.round(2).tobytes() if with_boxes else b""
+        return digest(scene.picture.digest(), scene.width, scene.height, boxes)
+
+    def each_photo(
+        self,
+        store: Store,
+        scenes: Sequence[Scene],
+        compute: Callable[[Image.Image, np.ndarray], np.ndarray],
+        chunk: int = 8,
+        with_boxes: bool = True,
+    ) -> list[str]:
+        """Fill the store from each scene's pixels and boxes. Returns their keys."""
+        keys = [self.key(scene, with_boxes) for scene in scenes]
+        store.fill(
+            {key: scene for key, scene in zip(keys, scenes, strict=True) if key},
+            lambda part: [compute(pixels(scene), scene.regions.boxes) for scene in part],
+            chunk,
+        )
+        return keys
+
+    @staticmethod
+    def each_text(
+        store: Store, texts: Sequence[str], embed: Callable[[list[str]], np.ndarray]
+    ) -> Store:
+        store.fill({text: text for text in texts}, lambda part: embed(part)[:, None], chunk=256)
+        return store
+
     def cnn(self, name: str, side: int, scenes: Sequence[Scene]) -> tuple[Store, list[str]]:
         """The store of (K, D) features, and each scene's key in it."""
         store = self.stores.named("cnn", 1, name, side)
@@ -78,12 +77,7 @@ class Encoders:
         def compute(image: Image.Image, boxes: np.ndarray) -> np.ndarray:
             return cnn.region_features(name, image, boxes, side).astype(np.float16)
 
-        return store, _each_photo(store, scenes, compute, chunk=16)
-
-    def crops(self, name: str, scenes: Sequence[Scene]) -> tuple[Store, list[str]]:
-        """The store of (K, D) image-text vectors, and each scene's key in it."""
-        store = self.stores.named("crops", 1, revision(name))
-        return store, _each_photo(store, scenes, lambda i, b: image_text.embed_crops(name, i, b))
+        return store, self.each_photo(store, scenes, compute, chunk=16)
 
     def regions(self, name: str, tiles: int, scenes: Sequence[Scene]) -> tuple[Store, list[str]]:
         """The store of (K, V, D) vectors from one pass a photo, and each scene's key in it."""
@@ -92,36 +86,16 @@ class Encoders:
         def compute(image: Image.Image, boxes: np.ndarray) -> np.ndarray:
             return one_pass.pool(name, _patch_grids(name, image, tiles), boxes / (image.size * 2))
 
-        return store, _each_photo(store, scenes, compute)
+        return store, self.each_photo(store, scenes, compute)
 
-    def proposals(self, name: str, scenes: Sequence[Scene]) -> tuple[Store, list[str]]:
-        """The store of an open-vocabulary detector's boxes, and each scene's key in it."""
-        store = self.stores.named("proposals", 1, revision(name))
-        keys = _each_photo(
-            store, scenes, lambda image, _: open_vocabulary.propose(name, image), with_boxes=False
-        )
-        return store, keys
-
-    def _texts(self, name: str, texts: Sequence[str], half: bool) -> Store:
+    def text_store(self, name: str, texts: Sequence[str], half: bool = False) -> Store:
+        """The store of an image-text model's vectors, with those of `texts` in it."""
         store = self.stores.named("texts", 1, revision(name), half)
-        return _each_text(store, texts, lambda part: image_text.embed_texts(name, part, half))
-
-    def _queries(self, name: str, texts: Sequence[str]) -> Store:
-        store = self.stores.named("queries", 1, revision(name))
-        return _each_text(store, texts, lambda part: open_vocabulary.embed_texts(name, part))
+        return self.each_text(store, texts, lambda part: image_text.embed_texts(name, part, half))
 
     def texts(self, name: str, texts: Sequence[str], half: bool = False) -> np.ndarray:
         """(T, D), from an image-text model."""
-        return np.concatenate(self._texts(name, texts, half).read(texts))
-
-    def queries(self, name: str, texts: Sequence[str]) -> np.ndarray:
-        """(T, D), from an open-vocabulary detector."""
-        return np.concatenate(self._queries(name, texts).read(texts))
-
-    def embed_ahead(self, image_text_model: str, detector: str, texts: Sequence[str]) -> None:
-        """Fill the caches of `texts(half=True)` and `queries` in large batches."""
-        self._texts(image_text_model, texts, True)
-        self._queries(detector, texts)
+        return np.concatenate(self.text_store(name, texts, half).read(texts))
 
     def detections(self, name: str, side: int, scenes: Sequence[Scene]) -> list[Regions]:
         store = self.stores.named("detections", 1, revision(name), side)
@@ -130,12 +104,14 @@ class Encoders:
             found = detectors.detect(name, image, side)
             return pack([found.boxes.tolist(), found.categories])
 
-        rows = map(unpack, store.read(_each_photo(store, scenes, compute, with_boxes=False)))
+        rows = map(unpack, store.read(self.each_photo(store, scenes, compute, with_boxes=False)))
         return [Regions(np.array(b, np.float32).reshape(-1, 4), tuple(names)) for b, names in rows]
 
     def with_masks(self, name: str, scenes: Sequence[Scene]) -> list[Regions]:
         """Each scene's regions, of which it must have some, with a mask for every box."""
         store = self.stores.named("masks", 1, revision(name))
-        keys = _each_photo(store, scenes, lambda i, b: pack(detectors.segment(name, i, b)), chunk=2)
+        keys = self.each_photo(
+            store, scenes, lambda i, b: pack(detectors.segment(name, i, b)), chunk=2
+        )
         rows = zip(scenes, store.read(keys), strict=True)
         return [replace(scene.regions, masks=tuple(unpack(row))) for scene, row in rows]

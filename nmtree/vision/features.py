@@ -67,7 +67,11 @@ def describe(
         ink = 1 - np.array(crops, np.float32).reshape(-1, 3 * np.prod(_THUMBNAIL)) / 255
         return Table(ink, rows)
     if name == "siglip" or name.startswith("hf:"):
-        return encoders.crops(config.image_text if name == "siglip" else name[3:], scenes)
+        from nmtree.legacy import crops as released
+
+        return released.vectors(
+            config.image_text if name == "siglip" else name[3:], scenes, encoders
+        )
     if not is_cnn(name):
         known = [
             "layout",

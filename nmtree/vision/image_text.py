@@ -1,4 +1,4 @@
-"""Crops and phrases in the joint space of a frozen image-text model such as SigLIP."""
+"""A frozen image-text model such as SigLIP, and texts in its space."""
 
 from collections.abc import Sequence
 from itertools import batched
@@ -6,14 +6,12 @@ from typing import Any
 
 import numpy as np
 import torch
-from PIL import Image
 from torch.nn.functional import normalize
 
-from nmtree.data.photos import crop
 from nmtree.errors import InputError
 from nmtree.vision.hub import hub_model
 
-_BATCH = 16
+_BATCH = 32
 
 
 def load(name: str, half: bool = False) -> tuple[Any, Any]:
@@ -24,24 +22,12 @@ def load(name: str, half: bool = False) -> tuple[Any, Any]:
 
 
 @torch.inference_mode()
-def embed_crops(name: str, image: Image.Image, boxes: np.ndarray) -> np.ndarray:
-    """Unit vectors (K, D), in half precision as they are cached."""
-    model, processor = load(name)
-    vectors = []
-    for part in batched(boxes, _BATCH):
-        crops = [crop(image, box) for box in part]
-        inputs = processor(images=crops, return_tensors="pt").to(model.device)
-        vectors.append(model.get_image_features(**inputs).pooler_output)
-    return normalize(torch.cat(vectors), dim=1).half().cpu().numpy()
-
-
-@torch.inference_mode()
 def embed_texts(name: str, texts: Sequence[str], half: bool = False) -> np.ndarray:
     """Unit vectors (T, D). SigLIP was trained on texts padded to full length, and needs it."""
     model, processor = load(name, half)
     length = model.config.text_config.max_position_embeddings
     vectors = []
-    for part in batched(texts, 2 * _BATCH):
+    for part in batched(texts, _BATCH):
         ids = processor.tokenizer(
             list(part), padding="max_length", max_length=length, truncation=True
         ).input_ids

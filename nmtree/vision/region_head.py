@@ -6,7 +6,7 @@ held-out training photos.
 """
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
@@ -51,19 +51,15 @@ class RegionHead:
 
     names: tuple[str, ...]
     tensors: dict[str, Tensor]  # in half precision, as they are stored
+    folds: dict[str, int] = field(default_factory=dict)  # of the images that it learned from
 
     def digest(self) -> str:
         return digest(self.names, *(t.numpy().tobytes() for _, t in sorted(self.tensors.items())))
 
-    def without_folds(self) -> "RegionHead":
-        return RegionHead(
-            self.names, {n: t[:1] if n in _LAYERS else t for n, t in self.tensors.items()}
-        )
-
-    @property
-    def common_phrases(self) -> np.ndarray | None:
-        """(T, D): vectors of the training photos' commonest phrases, for NMTree+'s evidence."""
-        return self.tensors["common_phrases"].numpy() if "common_phrases" in self.tensors else None
+    def stored(self) -> dict[str, Tensor]:
+        """As a checkpoint holds it: without the networks of the folds."""
+        own = {name: t[:1] if name in _LAYERS else t for name, t in self.tensors.items()}
+        return {f"head.{name}": values.contiguous() for name, values in own.items()}
 
     @cached_property
     def _weights(self) -> dict[str, Tensor]:

@@ -2,14 +2,20 @@
 
 from collections.abc import Sequence
 from itertools import batched
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import torch
-from PIL import Image
 from torch.nn.functional import elu, normalize
 
-from nmtree.vision.hub import hub_model
+from nmtree.data.records import Scene
+from nmtree.runtime.store import Store
+from nmtree.vision.hub import hub_model, revision
+
+if TYPE_CHECKING:  # a prepared file trains without its libraries
+    from PIL import Image
+
+    from nmtree.vision.encoders import Encoders
 
 _BATCH = 64
 
@@ -22,7 +28,7 @@ def _model(name: str) -> tuple[Any, Any]:
 
 
 @torch.inference_mode()
-def propose(name: str, image: Image.Image) -> np.ndarray:
+def _propose(name: str, image: "Image.Image") -> np.ndarray:
     """A row for each of the model's boxes, in half precision as cached; see `Proposals`."""
     model, processor = _model(name)
     pixels = processor(images=image, return_tensors="pt").pixel_values
@@ -36,7 +42,7 @@ def propose(name: str, image: Image.Image) -> np.ndarray:
 
 
 @torch.inference_mode()
-def embed_texts(name: str, texts: Sequence[str]) -> np.ndarray:
+def _embed_texts(name: str, texts: Sequence[str]) -> np.ndarray:
     """Unit vectors (T, D)."""
     model, processor = _model(name)
     length, vectors = model.config.text_config.max_position_embeddings, []
@@ -46,6 +52,19 @@ def embed_texts(name: str, texts: Sequence[str]) -> np.ndarray:
         )
         vectors.append(model.owlvit.get_text_features(**tokens.to(model.device)).pooler_output)
     return normalize(torch.cat(vectors).float(), dim=1).half().cpu().numpy()
+
+
+def proposals(name: str, scenes: Sequence[Scene], encoders: "Encoders") -> tuple[Store, list[str]]:
+    """The store of the detector's boxes, and each scene's key in it."""
+    store = encoders.stores.named("proposals", 1, revision(name))
+    keys = encoders.each_photo(store, scenes, lambda i, _: _propose(name, i), with_boxes=False)
+    return store, keys
+
+
+def queries(name: str, texts: Sequence[str], encoders: "Encoders") -> Store:
+    """The store of the detector's text vectors, with those of `texts` in it."""
+    store = encoders.stores.named("queries", 1, revision(name))
+    return encoders.each_text(store, texts, lambda part: _embed_texts(name, part))
 
 
 class Proposals(NamedTuple):

@@ -1,7 +1,6 @@
-"""One forward pass as plain data, indexed by node, for figures and for JSON."""
+"""From a model's pass over one expression to its `Trace`, or to its tensors."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -9,44 +8,14 @@ import torch
 from torch import Tensor
 
 from nmtree.errors import InputError
-from nmtree.language.tree import Tree, noun_phrases
+from nmtree.language.tree import Tree
 from nmtree.models.batch import Batch
 from nmtree.models.loss import answer_scores, decide
 from nmtree.models.output import MODULES, Internals, Output
-from nmtree.plus.queries import phrase_texts
+from nmtree.models.trace import SEQUENCE, TREE, Node, Trace
 from nmtree.preparation.prepared import Prepared
 from nmtree.runtime.device import default_device
 from nmtree.training.checkpoint import Checkpoint, check_finite
-
-
-@dataclass(frozen=True)
-class Node:
-    """One word. Each list has a probability for every region, or is None if it does not apply."""
-
-    word: str
-    tag: str
-    label: str  # the dependency label
-    parent: int  # -1 at the root
-    module: str | None = None  # Single, Sum or Comp; None for a model without a tree
-    scores: list[float] | None = None  # what the node passes up
-    context: list[float] | None = None  # a Comp's beta (Eq. 12)
-    belief: list[float] | None = None  # the region it stands for, given the whole expression
-    phrase: str | None = None  # a noun's own words, where their appearance is scored
-    appearance: list[float] | None = None  # how well each crop fits those words
-    attention: dict[str, float] = field(default_factory=dict)  # Chain's one, or CMN's three
-    members: list[float] | None = None  # how far each region is among those that a noun counts
-    known: bool = True  # whether the word is in the model's vocabulary
-
-
-@dataclass(frozen=True)
-class Trace:
-    method: str
-    text: str
-    nodes: list[Node]
-    scores: list[float]  # a probability for each region
-    index: int  # the chosen region
-    object: int | None = None  # CMN's object for it
-    maps: dict[str, list[float]] = field(default_factory=dict)  # whole; CMN's subject and object
 
 
 @torch.no_grad()
@@ -142,14 +111,11 @@ class Tracer:
         output = _forward(self.checkpoint, batch, flip)
         check_finite(output)
         inside = _in_word_order(output.internals, batch)
-        phrases = [""] * len(tree.words)
-        if inside.members is not None:
-            phrases = phrase_texts(tree)
-        elif inside.appearance is not None and self.checkpoint.config.appearance == "phrases":
-            phrases = noun_phrases(tree)
+        kind = self.checkpoint.declared.trace
+        phrases = kind.phrases_of(tree)
         known = (self._data.word[batch.nodes[batch.place]] > 0).tolist()
         (best,), (other,) = decide(output, batch)
-        return Trace(
+        return kind(
             method=self.checkpoint.method,
             text=self.prepared.about.texts[row],
             nodes=[_node(tree, n, inside, phrase, known[n]) for n, phrase in enumerate(phrases)],
@@ -157,4 +123,6 @@ class Tracer:
             index=int(best),
             object=int(other) if other >= 0 else None,
             maps={name: scores.softmax(0).tolist() for name, scores in inside.terms.items()},
+            model=type(self.checkpoint.model).__name__,
+            structure=SEQUENCE if inside.module is None else TREE,
         )

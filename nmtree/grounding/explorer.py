@@ -18,11 +18,11 @@ from nmtree.data.photos import read_photo
 from nmtree.data.records import Scene, check_expression
 from nmtree.errors import InputError
 from nmtree.experiment import Study
-from nmtree.explanation.page import as_html, plain
 from nmtree.explanation.sketch import picture
 from nmtree.explanation.view import View
 from nmtree.grounding import inference
 from nmtree.grounding.ground import load_checkpoint, scene_of
+from nmtree.grounding.page import as_html, plain
 
 SHIPPED, _NO_MODEL, _ALL_SPLITS = "shipped", "none", "all"
 _LISTED = 50  # examples in the menu, around the chosen one

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from nmtree.data import nouns
 from nmtree.data.records import Scene
 from nmtree.data.relations.geometry import Box, holds, ranked
+from nmtree.plus.nouns import CATEGORY_OF
 
 # For each colour, one that nobody would take it for.
 _OTHER_COLOUR = {"red": "green", "orange": "blue", "yellow": "purple", "green": "pink"}
@@ -47,7 +48,7 @@ def _wrong_colour(scene: Scene) -> Iterator[Probe]:
     for expression in scene.expressions:
         name = scene.regions.categories[expression.target]
         words = re.fullmatch(r"(?:the |an? )?(\w+) (\w+)\b.*", expression.text)
-        if words and words[1] in _OTHER_COLOUR and nouns.CATEGORY_OF.get(words[2]) == name:
+        if words and words[1] in _OTHER_COLOUR and CATEGORY_OF.get(words[2]) == name:
             if scene.regions.categories.count(name) == 1:
                 yield Probe("absent attribute", f"the {_OTHER_COLOUR[words[1]]} {words[2]}", ())
             return

@@ -1,16 +1,17 @@
-"""Exact Comp, the appearance terms and the top-down pass, against plain readings."""
+"""Release 1.0's model: exact Comp, appearance and the top-down pass, against plain readings."""
 
 import numpy as np
 import pytest
 import torch
 
 from nmtree.language.tree import SUBJECT
+from nmtree.legacy.similarity import CROPS
 from nmtree.models import reference
 from nmtree.models.batch import Batch
 from nmtree.models.output import COMP, SUM
 from nmtree.models.synthetic import forest
-from nmtree.plus.switches import pair_geometry
-from test_models import CLOSE, CPU, build, gradients, rows_of, whole
+from nmtree.plus.pairs import pair_geometry
+from test_models import CLOSE, CPU, build, gradients, rows_of, whole, with_crops
 
 
 def with_appearance(method, **changes):
@@ -23,8 +24,10 @@ def with_appearance(method, **changes):
 def appearance_terms(model, data, row):
     """(K,) for the whole expression, and (N, K) for each node's phrase."""
     first, last = data.node_start[row], data.node_start[row + 1]
-    of_whole = torch.tensor(data.whole[data.whole_start[row] : data.whole_start[row + 1]])
-    phrases = torch.tensor(data.phrase[data.phrase_start[first] : data.phrase_start[last]])
+    source, count = data.evidence[CROPS], data.region_count[data.image[row]]
+    cosines = torch.tensor(source.values[:, 0])
+    of_whole = cosines[source.of_expressions[row] :][:count]
+    phrases = cosines[source.of_nodes[first] :][: count * (last - first)]
     own = model.appearance
     weights = [own.subject if role == SUBJECT else own.context for role in data.role[first:last]]
     return 20 * own.whole * of_whole, 20 * torch.stack(weights)[:, None] * phrases.view(
@@ -79,7 +82,7 @@ def plain_tree(model, data, row):
 
 @pytest.mark.parametrize("seed", range(2))
 def test_scores_gradients_and_beliefs_equal_a_plain_reading(seed):
-    data = forest(np.random.default_rng(seed), 2, np.array([6]), np.array([14, 1]))
+    data = with_crops(forest(np.random.default_rng(seed), 2, np.array([6]), np.array([14, 1])))
     model, batch = with_appearance("nmtree", exact_comp=True), whole(data)
     model.assembler.fc.bias.data.zero_()
     output = model(batch, trace=True)
@@ -99,7 +102,7 @@ def test_scores_gradients_and_beliefs_equal_a_plain_reading(seed):
 
 def test_chain_gets_the_same_appearance_terms():
     data, model, plain = (
-        forest(np.random.default_rng(2), 2),
+        with_crops(forest(np.random.default_rng(2), 2)),
         with_appearance("chain"),
         build("chain"),
     )

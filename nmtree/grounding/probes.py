@@ -1,26 +1,28 @@
 """Measuring what only `nmtree.ground` does: saying that a thing is absent, and finding several."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
 import pandas as pd
 
-from nmtree.data import family, names, probes
+from nmtree.data import family, names
 from nmtree.data.catalog import read_family
 from nmtree.data.records import Scene, box_iou
-from nmtree.grounding import inference
+from nmtree.errors import InputError
+from nmtree.experiment import Run
+from nmtree.grounding import inference, questions
+from nmtree.grounding.stores import OpenStore
 from nmtree.preparation.spec import Spec
 from nmtree.runtime.files import digest
 from nmtree.runtime.parallel import progress
-from nmtree.runtime.store import OpenStore
 from nmtree.training.checkpoint import Checkpoint
 from nmtree.vision.encoders import Encoders
 
 COLUMNS = ["kind", "regions", "image", "expression", "present", "found", "correct"]
 
 
-def evaluation_photos(spec: Spec, count: int) -> list[Scene]:
+def _evaluation_photos(spec: Spec, count: int) -> list[Scene]:
     """A fixed draw of the photos that RefCOCO, RefCOCO+ or RefCOCOg evaluates on."""
     assert spec.root is not None
     found = read_family(spec.root)
@@ -38,8 +40,8 @@ def _rows(
 ) -> Iterator[dict[str, Any]]:
     encoders, truth = Encoders(OpenStore), scene.regions.boxes
     detected = replace(scene, regions=inference.detect(checkpoint, scene, detector, encoders))
-    asked = [("det", detected, probe) for probe in probes.for_presence(scene, categories)]
-    for probe in probes.for_plurals(scene):
+    asked = [("det", detected, probe) for probe in questions.for_presence(scene, categories)]
+    for probe in questions.for_plurals(scene):
         asked += [("gt", scene, probe), ("gt_boxes", scene.without_categories(), probe)]
     for regions, seen, probe in asked:
         question = inference.ask(checkpoint, seen, probe.text, regions != "det", encoders)
@@ -53,13 +55,16 @@ def _rows(
         yield dict(zip(COLUMNS, (*values, correct), strict=True))
 
 
-def probe(checkpoint: Checkpoint, scenes: Sequence[Scene], detector: str) -> pd.DataFrame:
+def probe(run: Run, photos: int) -> pd.DataFrame:
     """Presence is asked on detected boxes, and plurals on true ones."""
+    if run.job is None or run.job.dataset not in names.ON_COCO:
+        raise InputError("Probes need a run on the RefCOCO photos, from `Study.runs()`.")
+    scenes, detector = _evaluation_photos(run.job.training, photos), run.job.settings.data.detector
     OpenStore.named.cache_clear()
     categories = [name for scene in scenes for name in sorted(set(scene.regions.categories))]
     rows = [
         row
         for scene in progress(scenes, "probes")
-        for row in _rows(checkpoint, scene, categories, detector)
+        for row in _rows(run.checkpoint, scene, categories, detector)
     ]
     return pd.DataFrame(rows, columns=COLUMNS)

@@ -1,43 +1,39 @@
-"""Two switches on the papers' models: exact Comp, and open-vocabulary appearance."""
+"""Release 1.0's NMTree+: the papers' models with two switches, exact Comp and appearance."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from nmtree.config import ModelConfig
-from nmtree.language.tree import SUBJECT
-from nmtree.models.batch import Batch, Pairs
+from nmtree.language.tree import SUBJECT, Tree
+from nmtree.legacy.similarity import CROPS, WithCrops, noun_phrases
+from nmtree.methods import Builder, Method
+from nmtree.models.batch import Batch
 from nmtree.models.chain import Chain
 from nmtree.models.comp import Comp, Composed
 from nmtree.models.inputs import Sizes
 from nmtree.models.nmtree import BottomUp, NMTree
 from nmtree.models.output import Output
 from nmtree.models.pair_score import PairTerms
-
-
-def pair_geometry(first: Tensor, second: Tensor) -> Tensor:
-    """How box `second` lies relative to box `first`: two (P, 4) in [-1, 1] to (P, 10)."""
-    size, other_size = ((box[:, 2:] - box[:, :2]).clamp_min(0.01) for box in (first, second))
-    offset = (second[:, :2] + second[:, 2:] - first[:, :2] - first[:, 2:]) / 2
-    shared = first[:, 2:].minimum(second[:, 2:]) - first[:, :2].maximum(second[:, :2])
-    overlap = shared.clamp_min(0).prod(1, keepdim=True)
-    covered = [overlap / size.prod(1, keepdim=True), overlap / other_size.prod(1, keepdim=True)]
-    in_sizes = (2 * offset / (size + other_size)).asinh()
-    ratio = (other_size / size).log()
-    return torch.cat([2 * offset, 2 * offset.abs(), in_sizes, ratio, *covered], dim=1)
+from nmtree.models.ragged import Ragged, offsets, spans
+from nmtree.models.trace import Trace
+from nmtree.plus.pairs import Pairs, contexts_of, pair_geometry, pairs_of, region_pairs
 
 
 class _ExactLevel(NamedTuple):
     terms: PairTerms
-    batch: Batch
+    both: Ragged  # the batch's `region_pairs`
     relation: Tensor  # a vector for each node
     geometry: Tensor  # and for each of the batch's pairs
 
     def joint(self, log_beta: Tensor) -> Iterator[tuple[Pairs, Tensor]]:
         """pair[i, j] + log beta[j], for a few nodes at a time."""
-        for pairs in self.batch.pairs(self.terms.regions):
+        for pairs in pairs_of(self.terms.regions, self.both):
             pair = pairs.of_row.dot(self.relation[pairs.rows], self.geometry)
             yield pairs, pair + pairs.of_entry.by_column(log_beta[pairs.entries])
 
@@ -56,12 +52,12 @@ class ExactComp(Comp):
 
     def prepare(self, batch: Batch, x: Tensor, e: Tensor, h: Tensor) -> list[Any]:
         y, boxes = self.language(batch, e, h), batch.location[:, :4].to(e.dtype)
-        both = batch.region_pairs
+        both = region_pairs(batch)
         geometry = self.geometry(pair_geometry(both.by_row(boxes), both.by_column(boxes)))
         terms = self.pair.terms(x, y, batch.inner_regions, batch.inner_counts)
         relations = self.relation(y).split(batch.inner_counts)
         return [
-            _ExactLevel(own, batch, relation, geometry)
+            _ExactLevel(own, both, relation, geometry)
             for own, relation in zip(terms, relations, strict=True)
         ]
 
@@ -75,12 +71,6 @@ class ExactComp(Comp):
         """From p(i), the nodes' own regions, to p(j) = sum_i p(j | i) p(i), their contexts."""
         pieces = level.joint(beta.clamp_min(1e-38).log())
         return torch.cat([contexts_of(belief, joint, pairs) for pairs, joint in pieces])
-
-
-def contexts_of(belief: Tensor, joint: Tensor, pairs: Pairs) -> Tensor:
-    """sum_i p(j | i) belief[i], where p(j | i) is the softmax of `joint` over j."""
-    of_entry = pairs.of_entry
-    return of_entry.sum_columns(of_entry.softmax(joint) * of_entry.by_row(belief[pairs.entries]))
 
 
 class Appearance(nn.Module):
@@ -100,11 +90,11 @@ class Appearance(nn.Module):
         """Each noun's own phrase, on `batch.node_regions`."""
         weight = self.subject.where(batch.of_nodes(batch.data.role) == SUBJECT, self.context)
         weight = weight * (self.UNIT if self.mode == "phrases" else 0.0)
-        return batch.node_regions.by_row(weight) * batch.phrase_similarity()
+        return batch.node_regions.by_row(weight) * batch.evidence(CROPS)[:, 0]
 
     def at_root(self, batch: Batch) -> Tensor:
         """The whole expression, on `batch.candidates`."""
-        return self.UNIT * self.whole * batch.whole_similarity()
+        return self.UNIT * self.whole * batch.whole_evidence(CROPS)[:, 0]
 
 
 class SwitchedTree(NMTree):
@@ -139,8 +129,11 @@ def _top_down(comp: ExactComp, batch: Batch, result: BottomUp) -> Tensor:
     choices = result.nodes.is_comp.split(batch.inner_counts)
     handed = batch.candidates.softmax(result.answer)
     beliefs = [handed]
+    pattern, starts = batch.node_regions, offsets(np.array([level.size for level in batch.levels]))
     for depth in range(1, len(batch.levels)):
-        handed = handed.index_select(0, batch.parent_entries[depth])
+        nodes = slice(starts[depth], starts[depth + 1])
+        of_parents = pattern.edges[batch.parent[nodes]] - pattern.edges[starts[depth - 1]]
+        handed = handed.index_select(0, batch.send(spans(of_parents, pattern.counts[nodes])))
         beliefs.append(handed)
         if depth in result.beta:
             beta, level = result.beta[depth], levels[depth]
@@ -165,15 +158,40 @@ class ChainWithAppearance(Chain):
         return output
 
 
-def tree(sizes: Sizes, config: ModelConfig, policy: str = "learned") -> nn.Module:
-    """The paper's NMTree, unless a switch is on."""
-    if config.exact_comp or config.appearance != "none":
-        return SwitchedTree(sizes, config, policy)
-    return NMTree(sizes, config, policy)
+class SimilarityAlone(nn.Module):
+    """The image-text model by itself: the crop most like the whole expression."""
+
+    def __init__(self, sizes: Sizes, config: ModelConfig) -> None:
+        super().__init__()
+
+    def forward(self, batch: Batch, trace: bool = False) -> Output:
+        return Output(batch.whole_evidence(CROPS)[:, 0])
 
 
-def chain(sizes: Sizes, config: ModelConfig) -> nn.Module:
-    """The paper's Chain, unless the appearance switch is on."""
-    if config.appearance != "none":
-        return ChainWithAppearance(sizes, config)
-    return Chain(sizes, config)
+@dataclass(frozen=True)
+class NounTrace(Trace):
+    """Each noun's own phrase was looked for in the crops."""
+
+    @classmethod
+    def phrases_of(cls, tree: Tree) -> list[str]:
+        return noun_phrases(tree)
+
+
+_TREES: dict[str, Builder] = {
+    "nmtree": SwitchedTree,
+    "nmtree_plus": SwitchedTree,
+    "nmtree_no_comp": partial(SwitchedTree, policy="sum"),
+    "nmtree_no_sum": partial(SwitchedTree, policy="comp"),
+    "nmtree_rule": partial(SwitchedTree, policy="rule"),
+}
+
+
+def switched(method: Method, config: ModelConfig) -> Method:
+    """`method` under `exact_comp` and `appearance`. CMN's models ignore both."""
+    if method.name in _TREES:
+        trace = NounTrace if config.appearance == "phrases" else Trace
+        method = replace(method, builder=_TREES[method.name], trace=trace)
+    if config.appearance == "none":
+        return method
+    others: dict[str, Builder] = {"chain": ChainWithAppearance, "siglip": SimilarityAlone}
+    return replace(method, builder=others.get(method.name, method.builder), reading=WithCrops())

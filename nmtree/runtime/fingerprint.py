@@ -1,13 +1,15 @@
 """A hash of the code behind a model, so that a run made by other code is not taken for finished.
 
 It follows the objects that are loaded, not the files, so it also sees a class that was defined
-in a notebook. Comments, docstrings and line numbers are no part of it.
+in a notebook, and the values that the code reads. Comments, docstrings and line numbers are no
+part of it.
 """
 
 import sys
 import sysconfig
 from collections.abc import Iterator
 from functools import cached_property, partial
+from inspect import isdatadescriptor
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
@@ -72,7 +74,17 @@ def _parts(value: Any) -> list[Any]:
                 if not name.startswith("__") or isinstance(member, FunctionType)
             ]
             return [*value.__bases__, *members]
-    return []
+        case type() | FunctionType() | ModuleType():  # another package's
+            return []
+        case set() | frozenset():
+            return sorted(value, key=repr)
+        case _ if hasattr(value, "tobytes"):  # NumPy's arrays and numbers
+            return [value.shape, str(value.dtype), digest(value.tobytes())]
+        case _ if hasattr(value, "tolist"):  # a tensor
+            return [value.tolist()]
+        case _ if hasattr(value, "__dict__"):  # a dataclass, a namespace, or any other instance
+            return [type(value), vars(value)]
+    return [] if callable(value) or isdatadescriptor(value) else [repr(value)]
 
 
 def code_fingerprint(*roots: Any) -> str:

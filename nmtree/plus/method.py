@@ -1,0 +1,85 @@
+"""NMTree+ as a method: its parser, evidence, builder, runs and trace. The core knows no more."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+from nmtree.config import ModelConfig
+from nmtree.data import names
+from nmtree.methods import Builder, Method, Row
+from nmtree.models.chain import Chain
+from nmtree.models.cmn import CMN
+from nmtree.models.nmtree import NMTree
+from nmtree.plus.baselines import SimilarityAlone, WithEvidence
+from nmtree.plus.model import NMTreePlus
+from nmtree.plus.reading import EvidenceReading, PhraseReading
+from nmtree.plus.trace import PhraseTrace
+
+# NMTree+ does not read `exact_comp`. It is what remains of the method if `phrases` is turned off,
+# which then gives release 1.0's model.
+_SETTINGS = {"phrases": True, "exact_comp": True}
+_BASELINES: dict[str, Builder] = {
+    "chain": partial(WithEvidence, Chain),
+    "cmn": partial(WithEvidence, CMN),
+}
+
+
+def _row(method: str, variant: str = "", **settings: object) -> Row:
+    """Every row has NMTree+'s data, words and evidence, but for what it takes away."""
+    return Row(method, variant, _SETTINGS | settings, names.JOINT, {"appearance": "phrases"})
+
+
+_MAIN = _row("nmtree_plus")
+_ABLATIONS = (
+    replace(_row("nmtree_plus", "no_relations"), trained_on=names.JOINT_PEOPLE),
+    _row("nmtree_plus", "no_counting", counting=False),
+    _row("nmtree_plus", "no_context_loss", context_loss=0.0),
+    _row("nmtree_plus", "no_appearance", appearance="none"),
+    _row("chain", "appearance"),
+    _row("cmn", "appearance"),
+    replace(_row("siglip"), trains=False),
+)
+_VARIANTS = {
+    "no_relations": "no coco_relations",
+    "no_counting": "no counting",
+    "no_context_loss": "no side loss",
+    "no_appearance": "no appearance",
+    "appearance": "same data and evidence",
+}
+
+
+def _runs(dataset: str, joint: bool, beside_others: bool) -> Sequence[Row] | None:
+    """On the RefCOCO datasets together; beside other methods, with its ablations."""
+    if not (joint and dataset in names.ON_COCO):
+        return None
+    if dataset not in (*names.JOINED, names.RELATIONS):
+        return ()
+    return (_MAIN, *_ABLATIONS) if beside_others else (_MAIN,)
+
+
+def on_phrases(method: Method, config: ModelConfig) -> Method:
+    """What a method is under the setting `phrases`: NMTree+ itself, or one of its baselines."""
+    has_evidence = config.appearance != "none"
+    method = replace(method, reading=EvidenceReading() if has_evidence else PhraseReading())
+    if method.name == "nmtree_plus":
+        return replace(method, builder=NMTreePlus, trace=PhraseTrace)
+    if has_evidence and method.name in _BASELINES:
+        return replace(method, builder=_BASELINES[method.name])
+    if config.exact_comp and method.name.startswith("nmtree"):  # a released pair of settings
+        from nmtree.legacy.switches import switched
+
+        return switched(method, replace(config, appearance="none"))
+    return method
+
+
+# `on_phrases` completes these two, since what they read depends on the settings.
+NMTREE_PLUS = Method(
+    "nmtree_plus",
+    "NMTree+",
+    NMTree,
+    settings=_SETTINGS,
+    runs=_runs,
+    variants=_VARIANTS,
+    table="nmtree.plus.table:LAYOUT",
+)
+SIMILARITY = Method("siglip", "SigLIP alone", SimilarityAlone)
