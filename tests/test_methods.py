@@ -1,5 +1,7 @@
 """The one interface of a method, and when its runs count as finished."""
 
+import subprocess
+import sys
 from dataclasses import dataclass
 from functools import partial
 from types import SimpleNamespace
@@ -131,3 +133,15 @@ def test_bad_parts_are_refused(work, parts, cause):
     with pytest.raises(InputError, match=cause):
         nmtree.register_method("odd", Chain, **parts)
         small("odd").train()
+
+
+def test_the_hash_of_a_built_in_model_is_the_same_in_any_process(shapes_study, photos_study):
+    program = (
+        "from nmtree import config, methods; from nmtree.runtime.fingerprint import *;"
+        "on = [config.ModelConfig(phrases=p, exact_comp=p) for p in (False, True)];"
+        "found = [methods.configured(m, c).builder for m in methods.BUILT_IN for c in on];"
+        "found = code_fingerprint(found)"
+    )
+    exec(program, here := {})  # after some training, which must leave no mark on it
+    printed = subprocess.check_output([sys.executable, "-c", f"{program}; print(found)"], text=True)
+    assert printed.strip() == here["found"]

@@ -5,11 +5,11 @@ in a notebook, and the values that the code reads. Comments, docstrings and line
 part of it.
 """
 
+import re
 import sys
 import sysconfig
 from collections.abc import Iterator
 from functools import cached_property, partial
-from inspect import isdatadescriptor
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
@@ -62,7 +62,7 @@ def _parts(value: Any) -> list[Any]:
         case cached_property():
             return [value.func]
         case dict():
-            return list(value.items())
+            return sorted(value.items(), key=lambda item: repr(item[0]))  # one made of a set varies
         case FunctionType() if _is_followed(value.__module__ or ""):
             return _of_function(value)
         case FunctionType() if hasattr(value, "__wrapped__"):  # under another package's decorator
@@ -74,7 +74,7 @@ def _parts(value: Any) -> list[Any]:
                 if not name.startswith("__") or isinstance(member, FunctionType)
             ]
             return [*value.__bases__, *members]
-        case type() | FunctionType() | ModuleType():  # another package's
+        case type() | FunctionType() | ModuleType() | CodeType():  # another package's, or inner
             return []
         case set() | frozenset():
             return sorted(value, key=repr)
@@ -84,7 +84,7 @@ def _parts(value: Any) -> list[Any]:
             return [value.tolist()]
         case _ if hasattr(value, "__dict__"):  # a dataclass, a namespace, or any other instance
             return [type(value), vars(value)]
-    return [] if callable(value) or isdatadescriptor(value) else [repr(value)]
+    return [re.sub(r" at 0x\w+", "", repr(value))]
 
 
 def code_fingerprint(*roots: Any) -> str:
