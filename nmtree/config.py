@@ -27,6 +27,10 @@ class DataConfig:
     scenes: int = 30_000  # of a generated dataset
     held_out_photos: int = 120  # training photos that a joint run validates on
     candidates: str = "auto"  # for a table: auto, table, detector, or the path of a COCO .json
+    # With the features siglip2
+    shared_size: int = 0  # describe words and regions in this many dimensions of its one space
+    category_errors: bool = False  # images without a photo get the predictor's kind of errors
+    training_photos: int = 0  # learn from only so many photos; 0 for all
 
 
 @dataclass(frozen=True)
@@ -44,7 +48,7 @@ class ModelConfig:
     score_scale: float = 1.0  # a factor on Eq. 8 and 9
     label_noise: float = 0.0  # the share of categories replaced at random in training
     supervision: str = "weak"  # CMN's Eq. 20, or strong for its Eq. 19
-    # The papers' models read none of the rest. `methods.SWITCHES` says who does, and the manual
+    # The papers' models read none of the next six. `methods.SWITCHES` says who does, and the manual
     # what they mean.
     exact_comp: bool = False
     phrases: bool = False
@@ -52,11 +56,18 @@ class ModelConfig:
     context_loss: float = 0.0
     pair_size: int = 32
     appearance: str = "none"
+    # As in `DataConfig`: the first dimensions of each word and each region, which are frozen.
+    shared_size: int = 0
+
+    @property
+    def word_width(self) -> int:
+        """Of a word's embedding: the frozen dimensions, and then the learned ones."""
+        return self.shared_size + self.word_size
 
     @property
     def embedding_size(self) -> int:
         """E: a node's word, tag and dependency label, side by side (NMTree's Eq. 3)."""
-        return self.word_size + 2 * self.tag_size
+        return self.word_width + 2 * self.tag_size
 
 
 @dataclass(frozen=True)
@@ -100,7 +111,14 @@ class Settings(NamedTuple):
 
 DEFAULTS = {**asdict(DataConfig()), **asdict(ModelConfig()), **asdict(TrainConfig())}
 # What a checkpoint's inputs must be made with again, beside its features.
-OF_THE_INPUTS = ("photo_side", "image_text", "region_encoder", "tiles", "open_detector")
+OF_THE_INPUTS = (
+    "photo_side",
+    "image_text",
+    "region_encoder",
+    "tiles",
+    "open_detector",
+    "shared_size",
+)
 # The one setting of a model that given weights do not fix.
 ADJUSTABLE = {"appearance"}
 # Settings that a table states in other words, or that change no figure.
@@ -122,7 +140,7 @@ _CHOICES = {
     "precision": ("auto", "float32", "bfloat16"),
 }
 _WIDTHS = {name for name in DEFAULTS if name.endswith("_size")} | {"region_mlp", "position_waves"}
-_WIDEST = 4096
+_WIDEST, MOST_SHARED = 4096, 256
 _FRACTIONS = {"dropout", "label_noise", "momentum"}
 _MAY_BE_ZERO = _FRACTIONS | {"epochs"} | {name for name, value in DEFAULTS.items() if value == 0}
 
@@ -151,6 +169,8 @@ def checked(values: dict[str, Any], where: str) -> dict[str, Any]:
                 raise InputError(f"{where}: {name} = {value} is out of range.")
         if name in _WIDTHS and value > _WIDEST:
             raise InputError(f"{where}: {name} = {value} is past the limit of {_WIDEST:,}.")
+        if name == "shared_size" and value > MOST_SHARED:
+            raise InputError(f"{where}: {name} = {value} is past the limit of {MOST_SHARED}.")
         result[name] = value
     return result
 

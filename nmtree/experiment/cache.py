@@ -49,9 +49,10 @@ def _behaviour(job: Job, path: Path) -> str:
     if not len(rows):
         return ""
     features, size = {"features": prepared.about.features}, prepared.about.feature_size
+    settings = replace(job.settings.model, shared_size=prepared.shared_size)
     with torch.random.fork_rng([]), torch.enable_grad(), threads(1):
         torch.default_generator.manual_seed(0)
-        model = Checkpoint(job.method, job.settings.model, vocabularies, size, features).model
+        model = Checkpoint(job.method, settings, vocabularies, size, features).model
         output = model.train()(batch := Batch(data, rows, _CPU))
         loss = losses(output, batch).mean() + (0 if output.side_loss is None else output.side_loss)
         if loss.requires_grad:

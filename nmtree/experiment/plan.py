@@ -167,7 +167,7 @@ class Plan:
         spec = self._spec(method, dataset, settings)
         evaluations = [spec]
         if spec.photos_are_optional and dataset in names.ON_COCO:
-            evaluations = [replace(spec, training=False, regions="gt_boxes")]
+            evaluations = [replace(spec, training=False, regions=r) for r in ("gt_boxes", "gt")]
         further = replace(evaluations[0], training=False)
         if dataset in (*names.REFER, "nested_shapes") and self.profile.detected:
             from nmtree.preparation import sources  # a prepared file trains without it

@@ -51,6 +51,9 @@ class Examples:
     # regions again
     feature_row: np.ndarray | None = None  # regions with the same number have the same features
     category_probabilities: Callable[[np.ndarray], np.ndarray] | None = None  # to (R, categories)
+    # Under `shared_size`: a vector for each of the dataset's words, in a vocabulary or not
+    word_looks: np.ndarray = field(default_factory=_nothing)
+    symbol: np.ndarray = field(default_factory=_nothing)  # each node's row there
     # What the papers' models do not read
     image_size: np.ndarray = field(default_factory=_nothing)  # (I, 2): width and height
     kind: np.ndarray = field(default_factory=_nothing)  # of each question; "" if a person asked it
@@ -156,9 +159,8 @@ class Batch:
     @cached_property
     def distinct_nodes(self) -> tuple[np.ndarray, np.ndarray]:
         """One node for each distinct (word, tag, dependency), and every node's place among them."""
-        ids = [
-            values[self.nodes] for values in (self.data.word, self.data.tag, self.data.dependency)
-        ]
+        word = self.data.symbol if self.data.word_looks.size else self.data.word
+        ids = [values[self.nodes] for values in (word, self.data.tag, self.data.dependency)]
         keys = np.ravel_multi_index(ids, [values.max() + 1 for values in ids])
         return np.unique(keys, return_index=True, return_inverse=True)[1:]
 

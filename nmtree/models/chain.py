@@ -4,7 +4,7 @@ from torch import nn
 
 from nmtree.config import ModelConfig
 from nmtree.models.batch import Batch
-from nmtree.models.inputs import RegionEncoder, Sizes, attention, run_lstm
+from nmtree.models.inputs import RegionEncoder, Sizes, Words, attention, run_lstm
 from nmtree.models.output import Internals, Output
 from nmtree.models.scores import SingleScore
 
@@ -13,14 +13,16 @@ class Chain(nn.Module):
     def __init__(self, sizes: Sizes, config: ModelConfig) -> None:
         super().__init__()
         self.regions = RegionEncoder(sizes, config)
-        self.words = nn.Embedding(sizes.words, config.word_size)
+        self.words = Words(sizes, config)
         self.dropout = nn.Dropout(config.dropout)
-        self.lstm = nn.LSTM(config.word_size, config.hidden_size, bidirectional=True)
+        self.lstm = nn.LSTM(config.word_width, config.hidden_size, bidirectional=True)
         self.attend = attention(2 * config.hidden_size, config.attention_size)
-        self.single = SingleScore(self.regions.size, config.word_size, config.score_scale)
+        self.single = SingleScore(
+            self.regions.size, config.word_width, config.score_scale, config.shared_size
+        )
 
     def forward(self, batch: Batch, trace: bool = False) -> Output:
-        e, sequences = self.dropout(self.words(batch.of_nodes(batch.data.word))), batch.sequences()
+        e, sequences = self.dropout(self.words.of(batch, batch.nodes)), batch.sequences()
         h = run_lstm(self.lstm, sequences.pack(e))[0].data
         logits = self.attend(h)[:, 0].index_select(0, sequences.position)  # (N,)
         alpha = batch.words.softmax(batch.words.by_column(logits))

@@ -1,25 +1,36 @@
 """Compositional Modular Networks (Hu et al. 2017), with the paper's two baselines."""
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from nmtree.config import ModelConfig
 from nmtree.language.tree import OBJECT, RELATION, SUBJECT
 from nmtree.models.batch import Batch
-from nmtree.models.inputs import RegionEncoder, Sizes, run_lstm
+from nmtree.models.inputs import RegionEncoder, Sizes, Words, run_lstm
 from nmtree.models.output import Internals, Output
 from nmtree.models.scores import RelationScore, SingleScore
 
 PARTS = ("subject", "relation", "object")
 
 
-def _last_state(lstm: nn.LSTM, e: Tensor, batch: Batch, role: int | None = None) -> Tensor:
-    """(B, H): the LSTM after each expression's words of that role; zero where it has none."""
+def _last_state(
+    lstm: nn.LSTM, e: Tensor, batch: Batch, shared: int, role: int | None = None
+) -> Tensor:
+    """(B, `shared` + H): the LSTM after each expression's words of that role; zero if it has none.
+
+    No state lies in the regions' basis, so the mean of those words' shared dimensions goes first.
+    """
     sequences, states = batch.sequences(role), e.new_zeros(len(batch), lstm.hidden_size)
-    if not len(sequences.nodes):
+    if len(sequences.nodes):
+        _, last = run_lstm(lstm, sequences.pack(e))
+        states = states.index_copy(0, sequences.owners, last[0].to(e.dtype))
+    if not shared:
         return states
-    _, last = run_lstm(lstm, sequences.pack(e))
-    return states.index_copy(0, sequences.owners, last[0].to(e.dtype))
+    is_read = batch.data.role[batch.nodes] == role if role is not None else batch.owner >= 0
+    shares = is_read / np.bincount(batch.owner, is_read).clip(1)[batch.owner]
+    looks = batch.words.mix(batch.words.by_column(batch.send(shares).to(e.dtype)), e[:, :shared])
+    return torch.cat([looks, states], dim=1)
 
 
 class _Attentions(nn.Module):
@@ -27,8 +38,8 @@ class _Attentions(nn.Module):
 
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
-        self.size, hidden = config.word_size, config.hidden_size
-        self.first = nn.LSTM(config.word_size, hidden, bidirectional=True)
+        self.size, hidden = config.word_width, config.hidden_size
+        self.first = nn.LSTM(config.word_width, hidden, bidirectional=True)
         self.second = nn.LSTM(2 * hidden, hidden, bidirectional=True)
         self.dropout = nn.Dropout(config.dropout)
         self.beta = nn.Linear(4 * hidden, 3, bias=False)
@@ -48,14 +59,16 @@ class _Parsed(nn.Module):
 
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
-        self.size = config.hidden_size
-        self.lstms = nn.ModuleList(nn.LSTM(config.word_size, self.size) for _ in PARTS)
+        self.shared, self.size = config.shared_size, config.shared_size + config.hidden_size
+        self.lstms = nn.ModuleList(nn.LSTM(config.word_width, config.hidden_size) for _ in PARTS)
         self.dropout = nn.Dropout(config.dropout)
 
     def forward(self, e: Tensor, batch: Batch) -> tuple[list[Tensor], list[Tensor]]:
         roles, role_of = (SUBJECT, RELATION, OBJECT), batch.of_nodes(batch.data.role)
         lstms: list[nn.LSTM] = list(self.lstms)  # type: ignore[arg-type]
-        vectors = [self.dropout(_last_state(lstms[role], e, batch, role)) for role in roles]
+        vectors = [
+            self.dropout(_last_state(lstms[role], e, batch, self.shared, role)) for role in roles
+        ]
         return vectors, [(role_of == role).to(e.dtype) for role in roles]
 
 
@@ -63,16 +76,18 @@ class CMN(nn.Module):
     def __init__(self, sizes: Sizes, config: ModelConfig, parser: bool = False) -> None:
         super().__init__()
         self.regions = RegionEncoder(sizes, config)
-        self.words = nn.Embedding(sizes.words, config.word_size)
+        self.words = Words(sizes, config)
         self.language = _Parsed(config) if parser else _Attentions(config)
-        self.localize = SingleScore(self.regions.size, self.language.size, config.score_scale)
+        self.localize = SingleScore(
+            self.regions.size, self.language.size, config.score_scale, config.shared_size
+        )
         self.relate = RelationScore(self.language.size, config.score_scale)
 
     def forward(self, batch: Batch, trace: bool = False) -> Output:
-        e = self.words(batch.of_nodes(batch.data.word))
+        e = self.words.of(batch, batch.nodes)
         (q_subject, q_relation, q_object), attentions = self.language(e, batch)
         x, pairs = self.regions(batch), batch.subject_object
-        p = self.localize.embed(x)
+        p = self.localize.fc(x)
         subject = self.localize.match(p, q_subject, batch.candidates)
         other = self.localize.match(p, q_object, batch.candidates)
         relation = self.relate(batch.location[:, :5].to(e.dtype), q_relation, batch)
@@ -92,13 +107,14 @@ class _Localizer(nn.Module):
     def __init__(self, sizes: Sizes, config: ModelConfig) -> None:
         super().__init__()
         self.regions = RegionEncoder(sizes, config)
-        self.words = nn.Embedding(sizes.words, config.word_size)
-        self.lstm = nn.LSTM(config.word_size, config.hidden_size)
+        self.words = Words(sizes, config)
+        self.lstm = nn.LSTM(config.word_width, config.hidden_size)
         self.dropout = nn.Dropout(config.dropout)
-        self.localize = SingleScore(self.regions.size, config.hidden_size, config.score_scale)
+        shared, size = config.shared_size, config.shared_size + config.hidden_size
+        self.localize = SingleScore(self.regions.size, size, config.score_scale, shared)
 
     def forward(self, batch: Batch) -> Tensor:
-        q = _last_state(self.lstm, self.words(batch.of_nodes(batch.data.word)), batch)
+        q = _last_state(self.lstm, self.words.of(batch, batch.nodes), batch, self.words.shared)
         return self.localize(self.regions(batch), self.dropout(q), batch.candidates)
 
 

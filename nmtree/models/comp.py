@@ -24,7 +24,9 @@ class Comp(nn.Module):
     def __init__(self, region_size: int, config: ModelConfig) -> None:
         super().__init__()
         self.attend = attention(2 * config.hidden_size, config.attention_size)
-        self.pair = PairScore(2 * region_size, config.embedding_size, config.score_scale)
+        shared = config.shared_size  # which only the first of the two regions brings
+        size = 2 * region_size - shared
+        self.pair = PairScore(size, config.embedding_size, config.score_scale, shared)
 
     def language(self, batch: Batch, e: Tensor, h: Tensor) -> Tensor:
         """Eq. 7's y_p for each of `batch.inner`, from embeddings (N, E) and states (N, 2H)."""

@@ -29,7 +29,10 @@ def _waves(location: Tensor, count: int) -> Tensor:
 
 
 class RegionEncoder(nn.Module):
-    """Joins visual features, category and location into x (R, `size`)."""
+    """Joins visual features, category and location into x (R, `size`).
+
+    The features' first `shared_size` dimensions go round all of that, and stand first in x.
+    """
 
     mean: Tensor
     deviation: Tensor
@@ -39,14 +42,16 @@ class RegionEncoder(nn.Module):
         self.categories, self.label_noise = sizes.categories, config.label_noise
         self.location_size = 30 if config.neighbours else 5
         self.standardize = config.standardize
-        self.register_buffer("mean", torch.zeros(sizes.features))
-        self.register_buffer("deviation", torch.ones(sizes.features))
+        self.shared = min(config.shared_size, sizes.features)
+        self.register_buffer("mean", torch.zeros(sizes.features - self.shared))
+        self.register_buffer("deviation", torch.ones(sizes.features - self.shared))
         self.waves = config.position_waves
-        self.size = sizes.features + sizes.categories + self.location_size + 4 * self.waves
+        self.size = len(self.mean) + sizes.categories + self.location_size + 4 * self.waves
         self.mlp = nn.Sequential()
         if width := config.region_mlp:
             layers = nn.Linear(self.size, width), nn.ReLU(), nn.Linear(width, width), nn.ReLU()
             self.mlp, self.size = nn.Sequential(*layers), width + 4 * self.waves
+        self.size += self.shared
 
     def read_categories(self, batch: Batch) -> Tensor:
         """(R, categories), with label noise in training."""
@@ -59,7 +64,7 @@ class RegionEncoder(nn.Module):
 
     def _visual(self, batch: Batch, regions: np.ndarray) -> Tensor:
         assert batch.data.features is not None
-        visual = batch.data.features(regions).to(self.mean.dtype)
+        visual = batch.data.features(regions)[:, self.shared :].to(self.mean.dtype)
         return (visual - self.mean).div_(self.deviation) if self.standardize else visual
 
     def _first_layer(self, batch: Batch, others: Tensor) -> Tensor:
@@ -76,6 +81,12 @@ class RegionEncoder(nn.Module):
         return linear(others, for_others) + visual.index_select(0, batch.send(rows))
 
     def forward(self, batch: Batch) -> Tensor:
+        x = self._learned(batch)
+        if not (self.shared and batch.data.features):
+            return x
+        return torch.cat([batch.data.features(batch.regions)[:, : self.shared].to(x.dtype), x], 1)
+
+    def _learned(self, batch: Batch) -> Tensor:
         location = batch.location.to(self.mean.dtype)
         waves = _waves(batch.location, self.waves).to(location.dtype)
         parts = [location[:, : self.location_size], waves]
@@ -87,6 +98,22 @@ class RegionEncoder(nn.Module):
             return torch.cat(parts, dim=1)
         x = self.mlp[2](self._first_layer(batch, torch.cat(parts, dim=1)).relu_()).relu_()
         return torch.cat([x, waves.to(x.dtype)], dim=1)
+
+
+class Words(nn.Embedding):
+    """Word embeddings. Under `shared_size` they begin with each word's frozen looks."""
+
+    def __init__(self, sizes: Sizes, config: ModelConfig) -> None:
+        super().__init__(sizes.words, config.word_size)
+        self.shared = config.shared_size
+
+    def of(self, batch: Batch, nodes: np.ndarray) -> Tensor:
+        """(n, `word_width`), for these nodes of the dataset."""
+        learned = self(batch.send(batch.data.word[nodes]))
+        if not self.shared:
+            return learned
+        looks = batch.send(batch.data.word_looks[batch.data.symbol[nodes]])
+        return torch.cat([looks.to(learned.dtype), learned], dim=1)
 
 
 def attention(input_size: int, hidden_size: int) -> nn.Module:

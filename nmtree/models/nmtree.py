@@ -11,7 +11,7 @@ from nmtree.models.assembler import Assembler
 from nmtree.models.batch import Batch
 from nmtree.models.comp import Comp
 from nmtree.models.fused_levels import FusedLevels
-from nmtree.models.inputs import RegionEncoder, Sizes, attend, attention
+from nmtree.models.inputs import RegionEncoder, Sizes, Words, attend, attention
 from nmtree.models.output import SUM, Internals, Output
 from nmtree.models.scores import SingleScore
 from nmtree.models.tree_lstm import TreeLSTM
@@ -69,14 +69,14 @@ class NMTree(nn.Module):
         super().__init__()
         size, hidden = config.embedding_size, 2 * config.hidden_size
         self.regions = RegionEncoder(sizes, config)
-        self.words = nn.Embedding(sizes.words, config.word_size)
+        self.words = Words(sizes, config)
         self.tags = nn.Embedding(sizes.tags, config.tag_size)
         self.dependencies = nn.Embedding(sizes.dependencies, config.tag_size)
         self.dropout = nn.Dropout(config.dropout)
         self.lstm = TreeLSTM(size, config.hidden_size)
         self.assembler = Assembler(policy, size + hidden, config.temperature)
         self.attend_single = attention(hidden, config.attention_size)
-        self.single = SingleScore(self.regions.size, size, config.score_scale)
+        self.single = SingleScore(self.regions.size, size, config.score_scale, config.shared_size)
         self.comp = None if policy == "sum" else comp(self.regions.size, config)
 
     def embed(self, batch: Batch) -> tuple[Tensor, Tensor]:
@@ -85,7 +85,7 @@ class NMTree(nn.Module):
         if self.training and self.dropout.p:  # then no two are alike
             nodes = rows = np.arange(len(rows))
         data, chosen = batch.data, batch.nodes[nodes]
-        words = self.words(batch.send(data.word[chosen]))
+        words = self.words.of(batch, chosen)
         tags = self.tags(batch.send(data.tag[chosen]))
         dependencies = self.dependencies(batch.send(data.dependency[chosen]))
         return self.dropout(torch.cat([words, tags, dependencies], dim=1)), batch.send(rows)

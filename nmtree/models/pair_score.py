@@ -7,7 +7,7 @@ average, depends on the level below, so the terms without it are computed once f
 from typing import NamedTuple
 
 from torch import Tensor
-from torch.nn.functional import linear
+from torch.nn.functional import linear, pad
 
 from nmtree.models.ragged import Ragged
 from nmtree.models.scores import Score, moments, ratio
@@ -26,9 +26,12 @@ class PairTerms(NamedTuple):
 
 class PairScore(Score):
     def project(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        """p and q, each (R, E), of regions (R, D)."""
+        """p and q, each (R, E), of regions (R, D). Only p has the shared dimensions."""
         first, second = self.embed.weight.chunk(2, dim=1)
-        return linear(x, first, self.embed.bias).to(first.dtype), linear(x, second).to(first.dtype)
+        own = x[:, self.shared :]
+        p = self._after_shared(x, linear(own, first, self.embed.bias).to(first.dtype))
+        q = linear(own, second).to(first.dtype)
+        return p, pad(q, (self.shared, 0)) if self.shared else q
 
     def terms(self, x: Tensor, y: Tensor, regions: Ragged, counts: list[int]) -> list[PairTerms]:
         """From regions (R, D) and language (rows, E), for levels of `counts` rows each."""

@@ -15,6 +15,8 @@ from nmtree.models.batch import Batch
 from nmtree.models.ragged import Ragged, full_precision
 
 LEAST_SQUARED_NORM = 1e-12
+# With these, the frozen dimensions start with about the learned ones' share of the norm.
+_FIRST_SHARED_EMBED, _FIRST_SHARED_OUT = 0.2, 0.15
 
 
 def ratio(projection: Tensor, squared_norm: Tensor) -> Tensor:
@@ -22,15 +24,32 @@ def ratio(projection: Tensor, squared_norm: Tensor) -> Tensor:
 
 
 class Score(nn.Module):
-    def __init__(self, input_size: int, size: int, scale: float) -> None:
+    """The first `shared` dimensions of x and y have one basis. There both fc's are one number."""
+
+    def __init__(self, input_size: int, size: int, scale: float, shared: int = 0) -> None:
         super().__init__()
-        self.embed = nn.Linear(input_size, size)
-        self.out = nn.Linear(size, 1, bias=False)
-        self.scale = scale
+        self.embed = nn.Linear(input_size - shared, size - shared)
+        self.out = nn.Linear(size - shared, 1, bias=False)
+        self.scale, self.shared = scale, shared
+        if shared:
+            self.shared_embed = nn.Parameter(torch.tensor(_FIRST_SHARED_EMBED))
+            self.shared_out = nn.Parameter(torch.tensor(_FIRST_SHARED_OUT))
 
     @property
     def w(self) -> Tensor:
-        return self.scale * self.out.weight
+        """(1, E)."""
+        if not self.shared:
+            return self.scale * self.out.weight
+        return self.scale * torch.cat([self.shared_out.expand(1, self.shared), self.out.weight], 1)
+
+    def _after_shared(self, x: Tensor, learned: Tensor) -> Tensor:
+        if not self.shared:
+            return learned
+        return torch.cat([self.shared_embed * x[:, : self.shared].detach(), learned], dim=1)
+
+    def fc(self, x: Tensor) -> Tensor:
+        """p (R, E), of regions (R, D)."""
+        return self._after_shared(x, self.embed(x[:, self.shared :]))
 
 
 class _Moments(torch.autograd.Function):
@@ -63,7 +82,7 @@ class SingleScore(Score):
 
     def forward(self, x: Tensor, y: Tensor, pattern: Ragged) -> Tensor:
         """Regions (R, D) and language (rows, E) to scores on `pattern`."""
-        return self.match(self.embed(x), y, pattern)
+        return self.match(self.fc(x), y, pattern)
 
     def match(self, p: Tensor, y: Tensor, pattern: Ragged) -> Tensor:
         return ratio(*moments(self.w, y, p, pattern))

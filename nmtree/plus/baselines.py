@@ -1,5 +1,7 @@
 """Baselines for NMTree+'s table, which get its evidence but have no tree to pass it through."""
 
+from dataclasses import replace
+
 import torch
 from torch import nn
 
@@ -22,7 +24,7 @@ class WithEvidence(nn.Module):
     def __init__(self, kind: type[nn.Module], sizes: Sizes, config: ModelConfig) -> None:
         super().__init__()
         size = config.attention_size
-        self.model = kind(without_photo_features(sizes), config)
+        self.model = kind(without_photo_features(sizes), replace(config, shared_size=0))
         self.trust = nn.Embedding(sizes.words, size)
         self.places = nn.Embedding(sizes.dependencies, size)
         self.appearance, self.appearance_of_whole = Appearance(2 * size), Appearance(size)

@@ -1,6 +1,7 @@
 """The region head: fitted once for all datasets that share its photos, and applied to scenes."""
 
 import functools
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import batched
@@ -15,11 +16,14 @@ from nmtree.data import family, names
 from nmtree.data.catalog import read_family
 from nmtree.data.records import Scene
 from nmtree.errors import InputError
+from nmtree.language.vocabulary import UNKNOWN
 from nmtree.preparation import sources
+from nmtree.preparation.prepared import Prepared
 from nmtree.preparation.spec import Spec
 from nmtree.runtime.files import digest, work_dir
 from nmtree.runtime.parallel import lock
 from nmtree.runtime.store import is_readable, pack, read_hdf5, unpack, write_hdf5
+from nmtree.vision import shared_space
 from nmtree.vision.encoders import Encoders
 from nmtree.vision.features import Table
 from nmtree.vision.region_head import COMPONENTS, FOLDS, RegionHead, Sample, fit_head
@@ -28,7 +32,7 @@ _FORMAT = 1
 _PHOTOS_AT_ONCE = 256
 
 
-def _training_photos(spec: Spec) -> list[Scene]:
+def training_photos(spec: Spec) -> list[Scene]:
     """For a RefCOCO dataset, those of all of them that none of them evaluates on."""
     if spec.dataset in names.ON_COCO and spec.root:
         found = list(read_family(spec.root).values())
@@ -37,7 +41,15 @@ def _training_photos(spec: Spec) -> list[Scene]:
     scenes = {scene.id: scene for scene in family.training_scenes(found) if scene.picture}
     if not scenes:
         raise InputError(f"Features siglip2 need training photos, and {spec.dataset} has none.")
-    return list(scenes.values())
+    return list(scenes.values())[: spec.config.training_photos or None]
+
+
+def _basis(spec: Spec, scenes: list[Scene], encoders: Encoders) -> dict[str, np.ndarray]:
+    texts = [expression.text for scene in scenes for expression in scene.expressions]
+    counts = Counter(w for tree in spec.reading.parse(texts, encoders.stores) for w in tree.words)
+    vectors = encoders.texts(spec.config.region_encoder, [*counts], half=True)
+    basis = shared_space.fit_basis(vectors, np.array([*counts.values()]))
+    return {name: values.numpy() for name, values in basis.items()}
 
 
 def _fit(spec: Spec, scenes: list[Scene], path: Path) -> None:
@@ -66,6 +78,8 @@ def _fit(spec: Spec, scenes: list[Scene], path: Path) -> None:
         if not is_readable(path):
             head = fit_head(categories, name_vectors, samples)
             arrays = {name: values.numpy() for name, values in head.tensors.items()}
+            if config.shared_size:
+                arrays |= _basis(spec, scenes, encoders)
             arrays |= spec.reading.fit(scenes, config, encoders)
             write_hdf5(path, arrays | {"about": pack([categories, folds])}, format=_FORMAT)
 
@@ -84,7 +98,7 @@ def fitted_head(spec: Spec) -> RegionHead:
         return spec.predictor
     path = work_dir() / "cache" / "heads" / f"{digest(_FORMAT, sources.head_fingerprint(spec))}.h5"
     if not is_readable(path):
-        _fit(spec, _training_photos(spec), path)
+        _fit(spec, training_photos(spec), path)
     return _load(path)
 
 
@@ -101,13 +115,16 @@ def from_one_pass(
     store, keys = encoders.regions(config.region_encoder, config.tiles, scenes)
     distinct = {key: scene for key, scene in zip(keys, scenes, strict=True) if key}
     total = 1 + sum(len(scene.regions) for scene in distinct.values())
-    features = np.zeros((total, COMPONENTS + 1), np.float16)
+    features = np.zeros((total, (config.shared_size or COMPONENTS) + 1), np.float16)
     probabilities, rows_of, row = np.zeros((total, len(head.names)), np.float16), {}, 1
     for part in batched(distinct, _PHOTOS_AT_ONCE):
         for key, vectors in zip(part, store.read(part), strict=True):
             scene, rows = distinct[key], np.arange(row, row := row + len(vectors))
-            described = head.describe(vectors, scene.relative_boxes, head.folds.get(scene.id, 0))
-            (features[rows, :-1], probabilities[rows]), rows_of[key] = described, rows
+            fold, rows_of[key] = head.folds.get(scene.id, 0), rows
+            own, probabilities[rows] = head.describe(vectors, scene.relative_boxes, fold)
+            if config.shared_size:
+                own = shared_space.of_regions(vectors, head.tensors, config.shared_size)
+            features[rows, :-1] = own
     features[1:, -1] = 1
 
     completed, feature_rows, probability_rows = [], [], []
@@ -129,3 +146,21 @@ def from_one_pass(
         Table(features, np.concatenate(feature_rows).astype(np.int32)),
         Table(probabilities, np.concatenate(probability_rows).astype(np.int32)),
     )
+
+
+def add_word_looks(
+    prepared: Prepared, head: RegionHead, config: DataConfig, encoders: Encoders
+) -> None:
+    """Each word in the shared space. One that is said once, and of no photo, is not worth it."""
+    arrays, words = prepared.arrays, prepared.about.symbols["word"]
+    has_photo = np.zeros(len(arrays.region_count), bool)
+    has_photo[np.arange(len(has_photo)).repeat(arrays.region_count)[arrays.feature_row > 0]] = True
+    is_wanted = np.isin(words, prepared.vocabularies()["word"])
+    is_wanted[arrays.word[has_photo[arrays.image].repeat(arrays.node_count)]] = True
+    is_wanted &= np.array(words) != UNKNOWN
+    arrays.word_looks = np.zeros((len(words), config.shared_size), np.float16)
+    if wanted := [words[n] for n in np.flatnonzero(is_wanted)]:
+        vectors = encoders.texts(config.region_encoder, wanted, half=True)
+        arrays.word_looks[is_wanted] = shared_space.of_words(
+            vectors, head.tensors, config.shared_size
+        )

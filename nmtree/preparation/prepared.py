@@ -76,6 +76,7 @@ class Arrays:
     probability_table: np.ndarray = _empty()  # over `predicted_categories`
     feature_table: np.ndarray = _empty()
     vectors: np.ndarray = _empty()  # a pretrained vector for each of the symbols of `word`
+    word_looks: np.ndarray = _empty()  # and one in the space that it shares with the regions
 
 
 @dataclass(kw_only=True)
@@ -149,6 +150,10 @@ class Prepared:
         seen = about.symbols, about.splits, about.features, about.feature_keys
         arrays = [digest(name, a.tobytes()) for name, a in self._content().items() if a.size]
         return digest(seen, arrays, self.store and self.store.folder.name)
+
+    @property
+    def shared_size(self) -> int:
+        return self.arrays.word_looks.shape[-1]
 
     def rows(self, *splits: str) -> np.ndarray:
         """The expressions of some splits."""
@@ -234,6 +239,8 @@ class Prepared:
             rule=np.isin(symbols["dependency"], RULE_DEPENDENCIES)[arrays.dependency],
             feature_row=arrays.feature_row if arrays.feature_table.size else None,
             category_probabilities=self._probabilities(ids("category"), vocabularies["category"]),
+            word_looks=arrays.word_looks,
+            symbol=arrays.word,
             image_size=arrays.image_size,
             kind=np.array(self.about.kinds or [""] * len(arrays.image), object),
             spelling=self.spelt("word"),

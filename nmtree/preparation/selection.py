@@ -9,6 +9,7 @@ from nmtree.data.photos import PhotoFile
 from nmtree.data.records import Scene, Source
 from nmtree.errors import InputError
 from nmtree.preparation import candidates, sources
+from nmtree.preparation.head import training_photos
 from nmtree.preparation.spec import Spec
 from nmtree.vision.encoders import Encoders
 
@@ -45,7 +46,7 @@ def _without_shared_images(scenes: list[Scene], spec: Spec, notes: list[str]) ->
     return kept if spec.config.disjoint_images else scenes
 
 
-def _mix_categories(chosen: Selection) -> None:
+def _mix_categories(chosen: Selection, borrows: bool) -> None:
     """A model learns from true categories, and on photos mostly from predicted ones.
 
     Where few images have a photo, those come up to three times an epoch.
@@ -62,10 +63,20 @@ def _mix_categories(chosen: Selection) -> None:
             chosen.repeated += len(scene.expressions) if copy else 0
     chosen.scenes, chosen.annotated = scenes, annotated
     times = "once" if copies == 1 else f"{copies} times"
+    rest = "errors borrowed from photos, as often" if borrows else "true ones"
     chosen.notes.append(
         "Trained on all images, with pixels where there is a photo. Such an image comes "
-        f"{times} an epoch, two times in three with predicted categories; the rest have true ones."
+        f"{times} an epoch, two times in three with predicted categories; the rest have {rest}."
     )
+
+
+def _with_fewer_photos(scenes: list[Scene], spec: Spec) -> list[Scene]:
+    """Only the training images that the region head learns from keep theirs."""
+    kept = {scene.id for scene in training_photos(spec)}
+    return [
+        scene if scene.id in kept or _evaluation_only([scene]) else replace(scene, picture=None)
+        for scene in scenes
+    ]
 
 
 def _photographed(scenes: list[Scene], spec: Spec, notes: list[str]) -> list[Scene]:
@@ -129,6 +140,8 @@ def select(spec: Spec, encoders: Encoders) -> Selection:
         raise InputError(f"{spec.dataset} has no expression to evaluate on.")
     if spec.training:
         scenes = _without_shared_images(scenes, spec, notes)
+    if spec.config.training_photos and spec.photos_are_optional:
+        scenes = _with_fewer_photos(scenes, spec)
     if sources.uses_photos(spec):
         photographed = _photographed(scenes, spec, notes)
         scenes = scenes if spec.photos_are_optional else photographed
@@ -144,5 +157,5 @@ def select(spec: Spec, encoders: Encoders) -> Selection:
     elif (
         chosen.regions == "gt" and spec.photos_are_optional and spec.training and not spec.predictor
     ):
-        _mix_categories(chosen)
+        _mix_categories(chosen, spec.config.category_errors)
     return chosen

@@ -158,7 +158,9 @@ def head_fingerprint(spec: Spec, of_files: OfFiles = Dataset.fingerprint) -> str
         found = [each for name in names.REFER if (each := Dataset(name, spec.root)).present()]
     files = [of_files(each, True) for each in found]
     reading = spec.reading.parser, spec.reading.version()
-    return digest(files, revision(spec.config.region_encoder), spec.config.tiles, reading)
+    config = spec.config
+    settings = config.tiles, bool(config.shared_size), config.training_photos
+    return digest(files, revision(config.region_encoder), settings, reading)
 
 
 def fingerprint(spec: Spec, of_files: OfFiles = Dataset.fingerprint) -> str:

@@ -84,7 +84,9 @@ class Checkpoint:
         data = {name: getattr(settings.data, name) for name in OF_THE_INPUTS}
         data["features"] = prepared.about.features
         size = prepared.about.feature_size
-        new = cls(method, settings.model, prepared.vocabularies(), size, data)
+        data["shared_size"] = prepared.shared_size  # other features than siglip2 have none
+        config = replace(settings.model, shared_size=prepared.shared_size)
+        new = cls(method, config, prepared.vocabularies(), size, data)
         for name, module in new.model.named_modules():
             if name.endswith("words") and isinstance(module, nn.Embedding):
                 rows = indices(new.vocabularies["word"], prepared.about.symbols["word"])
@@ -130,6 +132,8 @@ class Checkpoint:
                 f"The checkpoint was trained on {mine[0]} features of size {mine[1]}, "
                 f"but these are {theirs[0]} features of size {theirs[1]}."
             )
+        if self.config.shared_size != prepared.shared_size:
+            raise InputError("The setting shared_size differs between the model and the data.")
         reading = self.declared.reading
         if reading.parser != prepared.about.parser:
             raise InputError(

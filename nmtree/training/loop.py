@@ -61,7 +61,8 @@ def standardize(model: nn.Module, data: Examples, rows: np.ndarray, device: torc
     encoders = [encoder for encoder in encoders if encoder.standardize and len(encoder.mean)]
     if encoders and data.features:
         sample = next(batches(data, rows, 1000, device, np.random.default_rng(0)))
-        deviation, mean = torch.std_mean(data.features(sample.regions).float(), 0, correction=0)
+        features = data.features(sample.regions)[:, encoders[0].shared :].float()
+        deviation, mean = torch.std_mean(features, 0, correction=0)
         for encoder in encoders:  # scaled so that they do not drown out the location
             encoder.mean.copy_(mean)
             encoder.deviation.copy_((deviation + deviation.mean() + 1e-6) * len(mean) ** 0.5 / 8)
