@@ -85,12 +85,12 @@ def test_verdicts():
     assert compare(images % 19, good, fair).verdict == "cannot tell"
 
 
-def test_one_seed_gives_no_verdict_on_two_methods(shapes_study):
+def test_a_verdict_from_one_seed_says_so(shapes_study):
     rows = shapes_study.predictions().query("dataset == 'nested_shapes' and regions == 'gt'")
     rows = rows.assign(correct=rows.method == "nmtree")
     assert report.paired_difference(rows, "nmtree", "chain").verdict == "holds"
     alone = report.paired_difference(rows[rows.seed == 0], "nmtree", "chain")
-    assert alone.verdict == "cannot tell" and alone.difference == 100
+    assert (alone.verdict, alone.caveat, alone.difference) == ("holds", "one seed", 100)
 
 
 def test_tables_fit_a_notebook():
@@ -159,23 +159,53 @@ def test_every_table_compiles_as_latex(shapes_study, tmp_path):
     assert subprocess.run(command, cwd=tmp_path).returncode == 0
 
 
-def test_on_shapes_a_comp_may_sit_on_any_word_of_a_preposition():
-    words = ["to", "left", "of", "circle", "is", "on", "top", "of", "square", "above"]
-    tags = ["IN", "NN", "IN", "NN", "VBZ", "IN", "NN", "IN", "NN", "IN"]
-    comps_by_seed = [{"left", "top", "above"}, {"to", "on", "above"}]
-    run = {"method": "nmtree", "variant": "", "split": "test"}
+@pytest.mark.parametrize("dataset", ["nested_shapes", "refcoco"])
+@pytest.mark.parametrize(
+    ("comps", "shares", "verdict"),
+    [
+        ({"to", "left", "of", "circle", "is"}, (100, 100), "cannot tell"),
+        ({"to", "of"}, (200 / 3, 0), "holds"),
+        ({"left", "of"}, (100 / 3, 50), "fails"),
+    ],
+)
+def test_figure_3_is_a_contrast_by_one_rule(dataset, comps, shares, verdict):
+    tags = {"is": "VBZ", "to": "IN", "left": "NN", "of": "IN", "circle": "NN"}
+    run = {"method": "nmtree", "variant": "", "split": "test", "dataset": dataset}
     nodes = pd.DataFrame(
         run
         | {"seed": seed, "image": image, "word": word, "tag": tag}
         | {"module": "Comp" if word in comps else "Sum"}
-        for seed, comps in enumerate(comps_by_seed)
+        for seed in range(2)
         for image in range(30)
-        for word, tag in zip(words, tags, strict=True)
+        for word, tag in tags.items()
     )
+    (found,) = report.judge_claims(nodes, nodes).itertuples()
+    assert (found.value, found.against) == pytest.approx(shares, abs=0.01)
+    assert found.verdict == verdict
 
-    def shares(dataset):
-        assembly = nodes.assign(dataset=dataset)
-        return report.judge_claims(assembly, assembly).value.tolist()[:2]
 
-    assert shares("nested_shapes") == [100, 75]  # nouns at Sum; verbs and prepositions at Comp
-    assert shares("refcoco") == [75, pytest.approx(100 / 3, abs=0.01)]
+@pytest.mark.parametrize(
+    ("dataset", "images", "ahead", "words"),
+    [
+        ("refcoco", 2000, 0, "smaller than published"),
+        ("refcoco", 2000, 20, "holds, but smaller than published"),
+        ("refcoco", 2000, 200, "holds"),
+        ("refcoco", 100, 0, "cannot tell"),
+        ("coco_relations", 2000, 0, "cannot tell"),
+    ],
+)
+def test_a_difference_is_tested_against_the_published_one(dataset, images, ahead, words):
+    number = np.arange(images)
+    shared = {"dataset": dataset, "split": "testA", "variant": "", "image": number, "words": 1}
+    right = {"nmtree": number >= 5, "chain": number < images - 5 - ahead}
+    rows = pd.concat(
+        pd.DataFrame(shared | {"depth": 1, "method": method, "seed": seed, "correct": correct})
+        for method, correct in right.items()
+        for seed in range(2)
+    )
+    verdicts = report.judge_claims(rows, rows[:0])
+    if dataset == "refcoco":
+        assert verdicts.published.iloc[0] == pytest.approx((85.63 + 85.08 - 82.21 - 82.16) / 2)
+    text = report.lay_out_claims(verdicts).text
+    assert f"| {words} |" in text.partition("**By expression")[0]
+    assert ("People's expressions" in text) == (dataset == "refcoco")

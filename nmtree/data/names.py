@@ -10,6 +10,7 @@ from nmtree.errors import InputError, unknown
 REFER = ("refcoco", "refcoco+", "refcocog", "refcocog_google")
 GENERATED = ("nested_shapes", "shapes")
 RELATIONS = "coco_relations"
+WORDED_BY_US = (RELATIONS, *GENERATED)
 NAMES = (*REFER, RELATIONS, *GENERATED, "visual_genome", "visual7w")
 JOINED = ("refcoco", "refcoco+", "refcocog")
 # Those three as one training set: with coco_relations, and with people's expressions alone.

@@ -55,6 +55,7 @@ class Comparison:
     n_images: int
     seeds: int
     verdict: str  # on "value is above against": holds, fails or cannot tell
+    caveat: str = ""  # "one seed" if the verdict is on those very runs, and others might differ
 
 
 def compare(images: pd.Series, ours: Any, theirs: Any, out_of: Any = 1) -> Comparison:
@@ -87,4 +88,5 @@ def compare(images: pd.Series, ours: Any, theirs: Any, out_of: Any = 1) -> Compa
         n_images=images.nunique(),
         seeds=len(by_seed),
         verdict=verdict,
+        caveat="one seed" if len(by_seed) == 1 else "",
     )

@@ -16,10 +16,11 @@ from nmtree.explanation.style import styled
 from nmtree.report.cells import PLACE, cells, over_seeds, with_interval
 from nmtree.report.layouts import layout, published
 from nmtree.report.section import Section, save_figure
+from nmtree.report.verdicts import ASSEMBLY, SMALLER, against_published
 from nmtree.runtime.files import write_text
 from nmtree.runtime.frames import read_csv
 
-_PROFILES = ("paper", "photos", "layout", "demo")  # from the nearest to the papers' own set-up
+_PROFILES = ("paper", "photos", "layout", "paper_layout", "demo")  # the nearest to the papers first
 _GOOGLE = "refcocog_google"  # it has no test split, and its epoch is not chosen on val
 
 
@@ -27,37 +28,22 @@ class _Table(NamedTuple):
     title: str
     name: str
     notebook: str
-    where: str  # a query for the one cell that stands for it
+    where: str  # a query for the cells that stand for it
 
     @property
     def method(self) -> str:
         return "cmn" if self.name.startswith("cmn") else "nmtree"
 
 
-class _Claim(NamedTuple):
-    claim: str
-    published: str
-
-
-_TEST_A = "dataset == 'refcoco' and split == 'testA' and "
 _WEAK = "variant == 'weak' and metric == 'p@1_subj'"
 _TABLES = (
-    _Table("NMTree Table 1, true boxes", "table1", "03_table1", _TEST_A + "regions != 'det'"),
-    _Table("NMTree Table 2, detected boxes", "table2", "04_table2", _TEST_A + "regions == 'det'"),
-    _Table("NMTree Table 3, masks", "table3", "05_table3", _TEST_A + "metric == 'pr@0.5'"),
-    _Table("CMN Table 1, shapes", "cmn_table1", "08_cmn_shapes", "split == 'test'"),
+    _Table("NMTree Table 1, true boxes", "table1", "03_table1", "regions != 'det'"),
+    _Table("NMTree Table 2, detected boxes", "table2", "04_table2", "regions == 'det'"),
+    _Table("NMTree Table 3, masks", "table3", "05_table3", "metric == 'pr@0.5'"),
+    _Table("CMN Table 1, shapes", "cmn_table1", "08_cmn_shapes", "regions != 'det'"),
     _Table("CMN Table 2, Visual Genome", "cmn_table2", "09_cmn_visual_genome", _WEAK),
     _Table("CMN Table 3, Google-Ref", "cmn_table3", "10_cmn_google_ref", "regions != 'det'"),
-    _Table("CMN Table 4, Visual7W", "cmn_table4", "11_cmn_visual7w", "split == 'test'"),
-)
-_CLAIMS = (
-    _Claim("The tree beats the chain", "NMTree Table 1"),
-    _Claim("Learned assembly beats the rule", "NMTree Table 1"),
-    _Claim("NMTree beats CMN", "NMTree Table 2"),
-    _Claim("Nouns and adjectives go to Sum", "NMTree Figure 3"),
-    _Claim("Verbs and prepositions go to Comp", "NMTree Figure 3"),
-    _Claim("CMN's relation beats localization alone", "CMN Tables 1 to 4"),
-    _Claim("CMN's attention beats the parser", "CMN Tables 3 and 4"),
+    _Table("CMN Table 4, Visual7W", "cmn_table4", "11_cmn_visual7w", "regions != 'det'"),
 )
 # Each with its notebook, and the file that shows it or the table whose runs it is drawn from.
 _FIGURES = (
@@ -71,26 +57,31 @@ _FIGURES = (
     ("CMN Figure 5, Google-Ref", "10_cmn_google_ref", "cmn_table3"),
     ("CMN Figure 6, Visual7W", "11_cmn_visual7w", "cmn_table4"),
 )
-_TABLE_STATES = ("Reproduces", "Falls short", "Too few photos to tell", "Not run")
-_CLAIM_STATES = {  # by whether it holds on some dataset, and whether it fails on some
-    (True, False): "Holds on some data, and fails on none",
-    (True, True): "Holds on some data, and fails on other",
-    (False, True): "Fails on some data, and holds on none",
-    (False, False): "Cannot tell",
+_CLAIMS = {
+    "The tree beats the chain": "NMTree Table 1",
+    "Learned assembly beats the rule": "NMTree Table 1",
+    "NMTree beats CMN": "NMTree Table 2",
+    ASSEMBLY: "NMTree Figure 3",
+    "CMN's relation beats localization alone": "CMN Tables 1 to 4",
+    "CMN's attention beats the parser": "CMN Tables 3 and 4",
 }
+_TABLE_STATES = ("Reproduces", "Falls short", "Too few photos to tell", "Not run")
+_VERDICTS = ("holds", SMALLER, "cannot tell", "fails")
 _INTRODUCTION = """\
 What the two papers published, and what we measure. Our models are compact, their features are
 frozen, and they saw only a part of the photos, so a table that falls short here does not refute its
 paper; [Fidelity](../docs/fidelity.md) has every difference. `nmtree reproduce` writes this page
 from the folders beside it."""
 _ON_TABLES = """\
-Each is shown by one cell of the paper's own model, from the profile nearest to the paper's set-up
-that has it. It **reproduces** if on every test split the published figure is within or below our
-95% interval, and otherwise **falls short**."""
+Each is shown by the mean over its test splits of the paper's own model, from the profile nearest to
+the paper's set-up that has it. Beside that is the split on which we are furthest behind. A table
+**reproduces** if on every test split the published figure is within or below our 95% interval, and
+otherwise **falls short**."""
 _ON_CLAIMS = """\
-Paired tests, in {notebook}. In brackets is the difference in
-points; for Sum and Comp, the share of such words less 50. A claim holds only if the 95% intervals
-over images and over seeds both lie above zero, so one seed settles no comparison of methods."""
+Paired tests, in {notebook}, one for each profile and dataset. A claim holds
+if the 95% intervals over images and over seeds both lie above zero. Its effect is smaller than
+published if they have zero in them, but lie below the paper's difference. In brackets is our
+difference in points."""
 
 
 def _link(notebook: str) -> str:
@@ -115,58 +106,89 @@ def _beside(name: str, method: str, saved: dict[str, Measurements]) -> pd.DataFr
     return pd.concat(found, ignore_index=True) if found else pd.DataFrame()
 
 
-def _verdict(shown: Any, both: pd.DataFrame) -> str:
-    """On all the test cells that are of a kind with the one shown."""
-    like = both[(both.profile == shown.profile) & (both.regions == shown.regions)]
-    like = like[(like.metric == shown.metric) & (like.variant == shown.variant)]
-    like = like[like.ci_high.notna() & ((like.split != "val") | (like.dataset == _GOOGLE))]
-    if like.empty:
+def _of_test(cells: pd.DataFrame) -> pd.DataFrame:
+    return cells[(cells.split != "val") | (cells.dataset == _GOOGLE)]
+
+
+def _verdict(own: pd.DataFrame) -> str:
+    own = own[own.ci_high.notna()]
+    if own.empty:
         return "too few photos to tell"
-    if short := int((like.ci_high < like.published).sum()):
-        return "**falls short**" + (f" on {short} of {len(like)} splits" if len(like) > 1 else "")
+    if short := int((own.ci_high < own.published).sum()):
+        return "**falls short**" + (f" on {short} of {len(own)} splits" if len(own) > 1 else "")
     return "**reproduces**"
 
 
 def _table_row(table: _Table, saved: dict[str, Measurements]) -> list[str]:
     both = _beside(table.name, table.method, saved)
-    for cell in both.query(table.where).itertuples() if len(both) else ():
-        share = "" if pd.isna(cell.n_official) else f" of {cell.n_official:,}"
-        data = f"{cell.n:,}{share} expressions of {names.title(str(cell.dataset))} {cell.split}"
-        where = f"{data}, in [{cell.profile}]({cell.profile}/tables/{table.name}.md)"
-        figures = f"{cell.published:.2f}", with_interval(f"{cell.value:.1f}", cell)
-        return [table.title, *figures, where, _verdict(cell, both), _link(table.notebook)]
-    theirs = published(table.name).query(f"method == '{table.method}' and {table.where}")
-    return [table.title, f"{theirs.value.max():.2f}", "", "", "not run", _link(table.notebook)]
+    own = _of_test(both.query(table.where)) if len(both) else both
+    if own.empty:
+        theirs = _of_test(
+            published(table.name).query(f"method == '{table.method}' and {table.where}")
+        )
+        mean = theirs.groupby(["dataset", "split"]).value.max().mean()
+        return [table.title, f"{mean:.1f}", "", "", "", "not run", _link(table.notebook)]
+    own = own[own.profile == own.profile.iloc[0]].drop_duplicates(["dataset", "split"])
+    worst: Any = own.loc[(own.value - own.published).idxmin()]
+    behind = (
+        f"{names.title(worst.dataset)} {worst.split}: {with_interval(f'{worst.value:.1f}', worst)} "
+        f"against {worst.published:.1f}"
+    )
+    share = "" if own.n_official.isna().any() else f" of {own.n_official.sum():,}"
+    link = f"[{worst.profile}]({worst.profile}/tables/{table.name}.md)"
+    means = f"{own.published.mean():.1f}", f"{own.value.mean():.1f}"
+    data = f"{own.n.sum():,}{share} expressions, in {link}"
+    return [table.title, *means, behind, data, _verdict(own), _link(table.notebook)]
 
 
-def _difference(claim: Any) -> str:
-    remark = ", one seed" if claim.seeds == 1 else ""
-    return f"{names.title(claim.dataset)} ({claim.difference:+.1f}{remark})"
-
-
-def _headline(tables: list[list[str]], claims: list[list[str]]) -> str:
-    """The rows of both tables, gathered by their verdicts."""
+def _headline(tables: list[list[str]]) -> str:
+    """The tables, gathered by their verdicts."""
     groups: dict[str, list[str]] = defaultdict(list)
     for title, *_, verdict, _notebook in tables:
         groups[verdict.partition(" on ")[0].strip("*").capitalize()].append(f"{title}.")
-    for claim, _source, holds, unsure, fails in claims:
-        if holds or unsure or fails:
-            groups[_CLAIM_STATES[bool(holds), bool(fails)]].append(f"{claim}.")
-    order = [*_TABLE_STATES, *_CLAIM_STATES.values()]
-    return "\n".join(f"- **{key}:** {' '.join(groups[key])}" for key in order if key in groups)
+    return "\n".join(
+        f"- **{key}:** {' '.join(groups[key])}" for key in _TABLE_STATES if key in groups
+    )
 
 
-def _claim_rows(folder: Path, profiles: list[str]) -> Iterator[list[str]]:
+def _tests(folder: Path, profiles: list[str]) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Every profile's verdicts on whole splits: on people's expressions, and on generated ones."""
     paths = {profile: folder / profile / "tables" / "claims.csv" for profile in profiles}
-    tested = {profile: read_csv(path) for profile, path in paths.items() if path.exists()}
-    for claim, source in _CLAIMS:
-        found: dict[str, list[str]] = {"holds": [], "cannot tell": [], "fails": []}
-        for profile, frame in tested.items():
-            own = frame[(frame.claim == claim) & (frame.subset == "all")]
-            for verdict, rows in own.groupby("verdict"):
-                each = ", ".join(map(_difference, rows.itertuples()))
-                found[str(verdict)].append(f"[{profile}]({profile}/tables/claims.md): {each}")
-        yield [claim, source, *("; ".join(each) for each in found.values())]
+    frames = [read_csv(path).assign(profile=name) for name, path in paths.items() if path.exists()]
+    if not frames:
+        return (pd.DataFrame(columns=["claim", "verdict"]),) * 2
+    frame = against_published(pd.concat(frames, ignore_index=True))
+    is_whole, is_generated = frame.subset == "all", frame.dataset.isin(names.WORDED_BY_US)
+    return frame[is_whole & ~is_generated], frame[is_whole & is_generated]
+
+
+def _tally(claim: str, tests: pd.DataFrame) -> str:
+    """The commonest verdict first; of equally common ones, the less kind to the claim."""
+    counts = tests.verdict[tests.claim == claim].value_counts()
+    order = sorted(counts.index, key=lambda verdict: (-counts[verdict], -_VERDICTS.index(verdict)))
+    if not order:
+        return "not run"
+    first = f"**{order[0]}** in {counts[order[0]]} of {counts.sum()}"
+    return "; ".join([first, *(f"{verdict} in {counts[verdict]}" for verdict in order[1:])])
+
+
+def _difference(test: Any) -> str:
+    theirs = "" if pd.isna(test.published) else f", published {test.published:+.1f}"
+    seeds = ", one seed" if test.seeds == 1 else ""
+    return f"{names.title(test.dataset)} ({test.difference:+.1f}{theirs}{seeds})"
+
+
+def _claim_table(tests: pd.DataFrame) -> str:
+    rows = []
+    for claim in _CLAIMS:
+        found: dict[str, list[str]] = {verdict: [] for verdict in _VERDICTS}
+        for verdict in set(tests.verdict[tests.claim == claim]):
+            own = tests[(tests.claim == claim) & (tests.verdict == verdict)]
+            for profile, its in own.groupby("profile", sort=False):
+                each = ", ".join(map(_difference, its.itertuples()))
+                found[verdict].append(f"[{profile}]({profile}/tables/claims.md): {each}")
+        rows.append([claim, *("; ".join(each) for each in found.values())])
+    return _markdown(["", *map(str.capitalize, _VERDICTS)], rows)
 
 
 def _figure_rows(folder: Path, saved: dict[str, Measurements]) -> Iterator[list[str]]:
@@ -189,7 +211,7 @@ def _plotted(saved: dict[str, Measurements]) -> pd.DataFrame:
     frame = pd.concat(parts, ignore_index=True)
     if frame.empty:
         return frame
-    frame = frame[(frame.split != "val") | (frame.dataset == _GOOGLE)]
+    frame = _of_test(frame)
     frame = frame[frame.ci_low.notna()].assign(detected=frame.regions == "det")
     frame = frame.drop_duplicates(["method", "detected", "metric", "dataset", "split"])
     every = pd.concat([own.metrics for own in saved.values()])
@@ -234,21 +256,29 @@ def scorecard(results: str | Path) -> Section:
         if holds_full_run(folder / name)
     }
     tables = [_table_row(table, saved) for table in _TABLES]
-    claims = list(_claim_rows(folder, [*saved]))
+    of_people, generated = _tests(folder, [*saved])
+    claims = [
+        [claim, source, _tally(claim, of_people), _tally(claim, generated)]
+        for claim, source in _CLAIMS.items()
+    ]
     frame, figures = _plotted(saved), []
     if len(frame):
         figures = save_figure(_plot(frame), "scorecard", folder).figures
     parts = [
         "# Scorecard",
         _INTRODUCTION,
-        _headline(tables, claims),
+        _headline(tables),
+        _markdown(["Claim", "From", "On people's expressions", "On generated ones"], claims),
         *(["![Measured beside published](scorecard.png)"] if figures else []),
         "## Tables",
         _ON_TABLES,
-        _markdown(["", "Published", "Measured", "On", "Verdict", "Notebook"], tables),
+        _markdown(
+            ["", "Published", "Measured", "Worst split", "On", "Verdict", "Notebook"], tables
+        ),
         "## Claims",
         _ON_CLAIMS.format(notebook=_link("13_claims")),
-        _markdown(["", "From", "Holds", "Cannot tell", "Fails"], claims),
+        *("### On people's expressions", _claim_table(of_people)),
+        *("### On generated expressions", _claim_table(generated)),
         "## Figures",
         _markdown(["", "State", "Notebook"], list(_figure_rows(folder, saved))),
         "The papers' other figures are diagrams.",

@@ -1,29 +1,33 @@
 """The papers' claims, each put to a paired test on predictions."""
 
-from collections.abc import Iterator
-from dataclasses import asdict, fields, replace
-from itertools import pairwise
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict, fields
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from nmtree import methods
-from nmtree.data import names, shapes
+from nmtree.data import names
 from nmtree.errors import InputError
 from nmtree.evaluation.statistics import LEAST_IMAGES, Comparison, compare
 from nmtree.report import markup
+from nmtree.report.layouts import published
 from nmtree.report.markup import Grid
 from nmtree.report.section import Section
 
 CLAIM_METHODS = ("chain", "nmtree_rule", "nmtree", *methods.OURS, "cmn", "cmn_loc", "cmn_parser")
 _BINS = {"words": (0, 2, 5, 9, np.inf), "depth": (0, 2, 4, 8, np.inf)}
-_RIVALS = {"chain": "The tree beats the chain", "nmtree_rule": "Learned assembly beats the rule"}
-_AS_A_WHOLE = {  # a method, and its rival
-    ("nmtree", "cmn"): "NMTree beats CMN",
-    ("cmn", "cmn_loc"): "CMN's relation beats localization alone",
-    ("cmn", "cmn_parser"): "CMN's attention beats the parser",
+RIVALS = {  # a claim: its method, and the rival that it beats
+    "The tree beats the chain": ("nmtree", "chain"),
+    "Learned assembly beats the rule": ("nmtree", "nmtree_rule"),
+    "NMTree beats CMN": ("nmtree", "cmn"),
+    "CMN's relation beats localization alone": ("cmn", "cmn_loc"),
+    "CMN's attention beats the parser": ("cmn", "cmn_parser"),
 }
+_BY_SUBSET = ("chain", "nmtree_rule")
+ASSEMBLY = "Verbs and prepositions go to Comp more than nouns and adjectives"
+SMALLER = "smaller than published"
 _PERTURBED = {
     "shuffled_words": "Word order matters",
     "random_trees": "The parse matters",
@@ -34,15 +38,16 @@ _METHOD = f"""\
 Each claim compares a value with a rival's, or with a threshold, on the same test expressions (val
 where there are none) and true boxes.
 It **holds** if the 95% interval of the difference lies above zero and **fails** if it
-lies below; otherwise, or under {LEAST_IMAGES} images, we **cannot tell**. One interval comes from
-a bootstrap over images. Where there are several seeds a second comes from a paired t-test over
-them, and the two must agree; a difference between methods gets no verdict from one seed.
+lies below. If it has zero in it but lies below the paper's difference on those splits, the effect
+is **{SMALLER}**. Otherwise, or under {LEAST_IMAGES} images, we **cannot tell**.
+One interval comes from a bootstrap over images. Where there are several seeds a second comes from a
+paired t-test over them, and the two must agree. A verdict from one seed is on those very runs.
 The intervals are not corrected for the number of claims.
 Perturbed expressions are given to the model that was trained on intact ones."""
-_COMPOUNDS = """\
-On nested_shapes, whose wordings are known, "to the left of" and its like count as one preposition,
-which goes to Comp if any of its words does. One Comp serves the whole phrase, and the seed decides
-whether it sits on "to" or on "left". Elsewhere each word counts alone, with spaCy's tag."""
+_ON_ASSEMBLY = """\
+For Figure 3, the value is the share of verbs and prepositions that go to Comp, against that of
+nouns and adjectives. On every dataset each inner node counts alone, with spaCy's tag, so the "left"
+of "to the left of" is a noun."""
 _EXPLANATIONS = f"""\
 An explanation is true where the node of a context's noun puts its top score on the object that the
 generator meant: after the top-down pass where a model has one, and for CMN its one object against
@@ -73,11 +78,7 @@ def _by_seed(rows: pd.DataFrame) -> _BySeed:
 def _paired(ours: _BySeed, theirs: _BySeed, inside: np.ndarray | slice = slice(None)) -> Comparison:
     seeds = sorted(set(ours) & set(theirs))
     first, second = ([side[seed].correct[inside] for seed in seeds] for side in (ours, theirs))
-    comparison = compare(ours[seeds[0]].image[inside], first, second)
-    two_runs = ours[seeds[0]].run.iloc[0] != theirs[seeds[0]].run.iloc[0]
-    if two_runs and len(seeds) == 1:  # another seed might turn it around
-        return replace(comparison, verdict="cannot tell")
-    return comparison
+    return compare(ours[seeds[0]].image[inside], first, second)
 
 
 def paired_difference(predictions: pd.DataFrame, method: str, against: str) -> Comparison:
@@ -110,45 +111,63 @@ def _subsets(rows: pd.DataFrame) -> Iterator[tuple[str, np.ndarray]]:
 
 
 def _on_rivals(intact: dict[str, _BySeed]) -> Iterator[_Finding]:
-    for rival, claim in _RIVALS.items():
-        if seeds := sorted(set(intact["nmtree"]) & set(intact[rival])):
-            for subset, inside in _subsets(intact["nmtree"][seeds[0]]):
-                comparison = _paired(intact["nmtree"], intact[rival], inside)
-                yield _Finding(claim, "nmtree", comparison, subset)
-    for (method, rival), claim in _AS_A_WHOLE.items():
-        if set(intact[method]) & set(intact[rival]):
-            yield _Finding(claim, method, _paired(intact[method], intact[rival]))
+    for claim, (method, rival) in RIVALS.items():
+        if seeds := sorted(set(intact[method]) & set(intact[rival])):
+            subsets = list(_subsets(intact[method][seeds[0]]))
+            for subset, inside in subsets if rival in _BY_SUBSET else subsets[:1]:
+                comparison = _paired(intact[method], intact[rival], inside)
+                yield _Finding(claim, method, comparison, subset)
 
 
-def _with_whole_prepositions(nodes: pd.DataFrame) -> pd.DataFrame:
-    """The nodes of nested_shapes, with one row for all the words of "to the left of"."""
-    wordings = (wording.replace("the ", "").split() for wording in shapes.PREPOSITIONS)
-    neighbours = {pair for words in wordings for pair in pairwise(words)}
-    begins = [pair not in neighbours for pair in pairwise(["", *nodes.word])]
-    phrases = (nodes.module == "Comp").groupby(np.cumsum(begins))
-    first = nodes[begins]
-    return first.assign(
-        tag=np.where(phrases.size() > 1, "IN", first.tag),
-        module=np.where(phrases.any(), "Comp", "Sum"),
-    )
+def _published_effects() -> dict[tuple[str, str], float]:
+    """By claim and dataset: the papers' difference on true boxes, as a mean over the test splits.
+
+    The shapes are left out, since ours come from another generator.
+    """
+    tables = ("table1", "table2", "cmn_table3", "cmn_table4")
+    figures = pd.concat(map(published, tables)).query("regions != 'det'")
+    figures = figures[(figures.split != "val") | (figures.dataset == "refcocog_google")]
+    cells = figures.pivot_table("value", ["dataset", "split", "features"], "method")
+    return {
+        (claim, str(dataset)): effect
+        for claim, (method, rival) in RIVALS.items()
+        for dataset, effect in (cells[method] - cells[rival])
+        .dropna()
+        .groupby("dataset")
+        .mean()
+        .items()
+    }
+
+
+def against_published(verdicts: pd.DataFrame) -> pd.DataFrame:
+    """An interval that has zero in it may still rule out the published effect."""
+    effects, keys = _published_effects(), zip(verdicts.claim, verdicts.dataset, strict=True)
+    effect = pd.Series([effects.get(key, np.nan) for key in keys], verdicts.index, float)
+    effect = effect.where(verdicts.subset == "all").round(2)
+    is_smaller = verdicts[["ci_high", "seed_high"]].astype(float).max(axis=1) < effect
+    verdict = verdicts.verdict.mask(is_smaller & (verdicts.verdict == "cannot tell"), SMALLER)
+    return verdicts.assign(verdict=verdict, published=effect, is_smaller=is_smaller)
+
+
+def in_words(verdict: Any) -> str:
+    """A row's verdict, with what qualifies it."""
+    size = f", but {SMALLER}" if verdict.is_smaller and verdict.verdict == "holds" else ""
+    return f"{verdict.verdict}{size}" + (" (one seed)" if verdict.seeds == 1 else "")
 
 
 def _on_assembly(nodes: list[pd.DataFrame]) -> Iterator[_Finding]:
-    """An assembler that always picks one module passes one of the first two, but not the third."""
+    """Figure 3 is a contrast: an assembler that always picks Comp does not bear it out."""
     images, tags = nodes[0].image, nodes[0].tag.str
     things, links = (tags.startswith(t).to_numpy() for t in (("NN", "JJ"), ("VB", "IN", "TO")))
-    comp = np.array([each.module == "Comp" for each in nodes])
-    for claim, inside, chosen in (
-        ("Nouns and adjectives go to Sum", things, ~comp),
-        ("Verbs and prepositions go to Comp", links, comp),
-    ):
-        if inside.any():
-            half = np.full(chosen[:, inside].shape, 0.5)
-            yield _Finding(claim, "nmtree", compare(images[inside], chosen[:, inside], half))
+    is_comp = np.array([each.module == "Comp" for each in nodes])
+
+    def share_among(words: np.ndarray) -> np.ndarray:
+        """For each seed and node. Over any draw of images, its mean is nearly the words' share."""
+        share = is_comp[:, words].mean(1, keepdims=True)
+        return share + words * (is_comp - share) / words.mean()
+
     if things.any() and links.any():
-        shares = (comp * inside / inside.mean() for inside in (links, things))
-        claim = "They go to Comp more than nouns and adjectives do"
-        yield _Finding(claim, "nmtree", compare(images, *shares))
+        yield _Finding(ASSEMBLY, "nmtree", compare(images, share_among(links), share_among(things)))
 
 
 def _on_perturbations(rows: pd.DataFrame, intact: dict[str, _BySeed]) -> Iterator[_Finding]:
@@ -201,8 +220,6 @@ def judge_claims(predictions: pd.DataFrame, assembly: pd.DataFrame) -> pd.DataFr
         intact = {method: _by_seed(plain[plain.method == method]) for method in CLAIM_METHODS}
         findings = list(_on_rivals(intact))
         assemblies = list(_by_seed(nodes[nodes.method == "nmtree"]).values())
-        if dataset == "nested_shapes":
-            assemblies = list(map(_with_whole_prepositions, assemblies))
         if assemblies:
             findings += _on_assembly(assemblies)
         findings += _on_perturbations(own, intact)
@@ -213,7 +230,8 @@ def judge_claims(predictions: pd.DataFrame, assembly: pd.DataFrame) -> pd.DataFr
             rows.append(where | asdict(comparison))
     columns = ["claim", "method", "dataset", "subset", *(f.name for f in fields(Comparison))]
     frame = pd.DataFrame(rows, columns=columns).round(2)
-    return frame.iloc[np.argsort(pd.factorize(frame.claim)[0], kind="stable")]
+    order = np.lexsort((frame.dataset.isin(names.WORDED_BY_US), pd.factorize(frame.claim)[0]))
+    return against_published(frame.iloc[order])
 
 
 def _grid(title: str, frame: pd.DataFrame, third: str) -> Grid:
@@ -221,15 +239,17 @@ def _grid(title: str, frame: pd.DataFrame, third: str) -> Grid:
         return "" if pd.isna(low) else f"{low:+.1f} to {high:+.1f}"
 
     header = ["Claim", "Dataset", third.capitalize(), "Value", "Against"]
-    header += ["Difference, over images", "over seeds", "n", "Verdict"]
+    header += ["Difference, over images", "over seeds", "Published", "n", "Verdict"]
+    verdicts: Iterable[Any] = frame.itertuples()
     rows = [
         [
-            *(row["claim"], names.title(row["dataset"]), methods.label(row[third])),
-            *(f"{row['value']:.1f}", f"{row['against']:.1f}"),
-            *(span(row["ci_low"], row["ci_high"]), span(row["seed_low"], row["seed_high"])),
-            *(f"{row['n']:,}", row["verdict"]),
+            *(row.claim, names.title(row.dataset), methods.label(getattr(row, third))),
+            *(f"{row.value:.1f}", f"{row.against:.1f}"),
+            *(span(row.ci_low, row.ci_high), span(row.seed_low, row.seed_high)),
+            "" if pd.isna(row.published) else f"{row.published:+.1f}",
+            *(f"{row.n:,}", in_words(row)),
         ]
-        for row in frame.to_dict("records")
+        for row in verdicts
     ]
     kept = [n for n in range(len(header)) if any(row[n] for row in rows)]
     return Grid(title, [header[n] for n in kept], [[row[n] for n in kept] for row in rows], 3)
@@ -237,15 +257,17 @@ def _grid(title: str, frame: pd.DataFrame, third: str) -> Grid:
 
 def lay_out_claims(verdicts: pd.DataFrame) -> Section:
     """The table of what `judge_claims` found."""
-    title, grids = "The papers' claims", []
+    title, grids, verdicts = "The papers' claims", [], against_published(verdicts)
     remarks = [_METHOD] if len(verdicts) else ["This study has no runs that could test one."]
     claims = verdicts.claim.astype(str)
-    if (claims.str.contains("go to") & (verdicts.dataset == "nested_shapes")).any():
-        remarks.append(_COMPOUNDS)
+    if (claims == ASSEMBLY).any():
+        remarks.append(_ON_ASSEMBLY)
     if claims.str.startswith("Explanations").any():
         remarks.append(_EXPLANATIONS)
-    if len(whole := verdicts[verdicts.subset == "all"]):
-        grids.append(_grid("", whole, "method"))
+    is_whole, is_generated = verdicts.subset == "all", verdicts.dataset.isin(names.WORDED_BY_US)
+    for kind, own in (("People's", ~is_generated), ("Generated", is_generated)):
+        if (is_whole & own).any():
+            grids.append(_grid(f"{kind} expressions", verdicts[is_whole & own], "method"))
     if len(parts := verdicts[verdicts.subset != "all"]):
         grids.append(_grid("By expression length and tree depth", parts, "subset"))
     text = "\n\n".join([f"## {title}", *remarks, *map(markup.markdown, grids)])
