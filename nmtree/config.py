@@ -29,7 +29,6 @@ class DataConfig:
     candidates: str = "auto"  # for a table: auto, table, detector, or the path of a COCO .json
     # With the features siglip2
     shared_size: int = 0  # describe words and regions in this many dimensions of its one space
-    category_errors: bool = False  # images without a photo get the predictor's kind of errors
     training_photos: int = 0  # learn from only so many photos; 0 for all
 
 

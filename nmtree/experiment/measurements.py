@@ -46,7 +46,7 @@ def _departures(run: Run) -> list[str]:
     if not config.is_cnn(run.record.features):
         unused.add("photo_side")
     if run.record.features != config.ONE_PASS:
-        unused |= {"shared_size", "category_errors", "training_photos"}
+        unused |= {"shared_size", "training_photos"}
     if not any(each.kind == "det" for each in run.evaluations):
         unused.add("detector_side")
     values = config.changed(*run.job.settings, baseline=methods.get(run.method).paper_values)

@@ -13,7 +13,6 @@ from nmtree.data.records import Scene
 from nmtree.errors import InputError
 from nmtree.language import vocabulary
 from nmtree.preparation import encode, fallback, sources
-from nmtree.preparation.category_errors import with_borrowed_errors
 from nmtree.preparation.head import add_word_looks, fitted_head, from_one_pass
 from nmtree.preparation.prepared import Prepared, is_usable
 from nmtree.preparation.selection import Selection, select
@@ -58,10 +57,7 @@ def describe(
     config, reading, fitted = spec.config, spec.reading, {}
     if config.features == ONE_PASS:
         head = fitted_head(spec)
-        described = from_one_pass(scenes, head, config, encoders)
-        if config.category_errors and spec.training and head.names and not spec.predictor:
-            described = with_borrowed_errors(described, head.names)
-        scenes, table, probabilities = described
+        scenes, table, probabilities = from_one_pass(scenes, head, config, encoders)
         trees = encode.parse_scenes(scenes, reading, encoders.stores, spec.perturbation)
         prepared = encode.encode(scenes, trees, ONE_PASS, table)
         prepared.arrays.probability_table, prepared.arrays.probability_row = probabilities

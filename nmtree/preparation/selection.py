@@ -46,7 +46,7 @@ def _without_shared_images(scenes: list[Scene], spec: Spec, notes: list[str]) ->
     return kept if spec.config.disjoint_images else scenes
 
 
-def _mix_categories(chosen: Selection, borrows: bool) -> None:
+def _mix_categories(chosen: Selection) -> None:
     """A model learns from true categories, and on photos mostly from predicted ones.
 
     Where few images have a photo, those come up to three times an epoch.
@@ -63,10 +63,9 @@ def _mix_categories(chosen: Selection, borrows: bool) -> None:
             chosen.repeated += len(scene.expressions) if copy else 0
     chosen.scenes, chosen.annotated = scenes, annotated
     times = "once" if copies == 1 else f"{copies} times"
-    rest = "errors borrowed from photos, as often" if borrows else "true ones"
     chosen.notes.append(
         "Trained on all images, with pixels where there is a photo. Such an image comes "
-        f"{times} an epoch, two times in three with predicted categories; the rest have {rest}."
+        f"{times} an epoch, two times in three with predicted categories; the rest have true ones."
     )
 
 
@@ -157,5 +156,5 @@ def select(spec: Spec, encoders: Encoders) -> Selection:
     elif (
         chosen.regions == "gt" and spec.photos_are_optional and spec.training and not spec.predictor
     ):
-        _mix_categories(chosen, spec.config.category_errors)
+        _mix_categories(chosen)
     return chosen
