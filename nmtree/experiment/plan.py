@@ -183,9 +183,9 @@ class Plan:
 
     def _joint_job(self, row: Row) -> Job:
         """It is evaluated on all that it learned from, on the photos that are there."""
-        settings = self._settings(row, row.trained_on)
+        settings = self._settings(row, names.JOINT)
         shared = replace(row, settings=row.settings | row.prepared_with)
-        training = self._spec(row.method, row.trained_on, self._settings(shared, row.trained_on))
+        training = self._spec(row.method, row.trained_on, self._settings(shared, names.JOINT))
         evaluations = [
             spec
             for dataset in (*names.JOINED, names.RELATIONS)

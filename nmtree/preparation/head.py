@@ -153,10 +153,8 @@ def add_word_looks(
 ) -> None:
     """Each word in the shared space. One that is said once, and of no photo, is not worth it."""
     arrays, words = prepared.arrays, prepared.about.symbols["word"]
-    has_photo = np.zeros(len(arrays.region_count), bool)
-    has_photo[np.arange(len(has_photo)).repeat(arrays.region_count)[arrays.feature_row > 0]] = True
     is_wanted = np.isin(words, prepared.vocabularies()["word"])
-    is_wanted[arrays.word[has_photo[arrays.image].repeat(arrays.node_count)]] = True
+    is_wanted[arrays.word[prepared.has_pixels()[arrays.image].repeat(arrays.node_count)]] = True
     is_wanted &= np.array(words) != UNKNOWN
     arrays.word_looks = np.zeros((len(words), config.shared_size), np.float16)
     if wanted := [words[n] for n in np.flatnonzero(is_wanted)]:

@@ -14,6 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from nmtree.config import ONE_PASS
 from nmtree.errors import InputError, check_format
 from nmtree.language import vocabulary
 from nmtree.language.tree import Tree
@@ -176,9 +177,19 @@ class Prepared:
             starts=[],
         )
 
+    def has_pixels(self) -> np.ndarray:
+        """For each image, whether its regions' features come from a picture."""
+        counts = self.arrays.region_count
+        if self.about.features != ONE_PASS:
+            return np.full(len(counts), self.about.features != "layout")
+        return (
+            np.bincount(np.arange(len(counts)).repeat(counts), self.arrays.feature_row, len(counts))
+            > 0
+        )
+
     def summary(self) -> list[dict[str, Any]]:
         """The size of each split."""
-        arrays, about, result = self.arrays, self.about, []
+        arrays, about, result, has_pixels = self.arrays, self.about, [], self.has_pixels()
         for split in about.splits:
             rows = self.rows(split)
             images = np.unique(arrays.image[rows])
@@ -188,7 +199,8 @@ class Prepared:
                 "features": about.features,
                 "split": split,
                 "expressions": len(rows),
-                "images": len(images),
+                "images": len({about.images[image] for image in images}),
+                "photos": len({about.images[image] for image in images[has_pixels[images]]}),
                 "words each": round(arrays.node_count[rows].mean(), 1),
                 "regions each": round(arrays.region_count[images].mean(), 1),
             }

@@ -44,8 +44,6 @@ class Profile:
         """The paper's settings, then the profile's, then each override that selects this run."""
         values = config.overlaid(methods.get(method).paper_values, self.settings)
         groups = {dataset, "table"} if names.is_file(dataset) else {dataset}
-        if dataset in names.JOINTS:
-            groups.add(names.JOINT)
         for override in self.overrides:
             chosen = (
                 method in override.get("methods", [method])

@@ -15,8 +15,8 @@ _FEATURES = {
     "is the true one, a help that the papers' models had only in part",
     "pixels": "the region's crop, shrunk to 10 x 10 pixels, and its geometry",
     "siglip": "the similarity of each crop to the words, by frozen SigLIP",
-    "siglip2": "128 principal components of the region's vector from one pass of frozen SigLIP 2 "
-    "over the photo, its category, and its geometry. A predicted category is read as probabilities",
+    "siglip2": "the region's vector from one pass of frozen SigLIP 2 over the photo, its category, "
+    "and its geometry. A predicted category is read as probabilities",
     "owlvit": "with the scores of frozen SigLIP 2 and OWL-ViT for each region and phrase",
     "mattnet": "MAttNet's pool5 and fc7 files, and the region's geometry",
 }
@@ -69,6 +69,11 @@ def _caveats(ours: pd.DataFrame, runs: Sequence[RunSummary]) -> Iterator[str]:
     chosen_on_val = any(run.n_train and not run.joint for run in runs)
     if chosen_on_val and "val" in set(ours.split[ours.dataset != "refcocog_google"]):
         yield "Each run keeps the epoch that is best on val, so only its test splits are unseen."
+    if any(each.startswith("shared_size") for run in runs for each in run.departures):
+        yield (
+            "Under shared_size, that many frozen dimensions of each word's embedding and of each "
+            "region lie in SigLIP 2's one space. The papers' words and regions were not aligned."
+        )
     if ours.method.str.startswith("cmn").any():
         yield "CMN reads the same pruned words as NMTree; its paper keeps the determiners."
     if "cmn_parser" in set(ours.method):

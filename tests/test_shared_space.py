@@ -1,0 +1,118 @@
+"""Words and regions in one space: the papers' equations stay, and can see from the start."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+import tiny_data
+from nmtree import InputError, methods
+from nmtree.config import ModelConfig, TrainConfig
+from nmtree.experiment import Study
+from nmtree.experiment.cache import load_prepared
+from nmtree.models import reference
+from nmtree.models.inputs import Sizes
+from nmtree.models.pair_score import PairScore
+from nmtree.models.scores import SingleScore
+from nmtree.models.synthetic import forest
+from nmtree.training.step import Stepper
+from nmtree.vision import shared_space
+from test_models import CLOSE, CPU, gradients, rows_of, whole
+
+SHARED = 64
+
+
+def seeing(method):
+    """Every word is unknown to the vocabulary, and looks just like its expression's target."""
+    rng = np.random.default_rng(0)
+    data = forest(rng, 8)
+    looks = rng.normal(size=(len(data.location), SHARED + 1)).astype(np.float32)
+    targets = data.region_start[data.image] + data.target
+    data = replace(
+        data,
+        word=0 * data.word,
+        tag=0 * data.tag,
+        dependency=0 * data.dependency,
+        role=0 * data.role,
+        features=lambda regions: torch.from_numpy(looks[regions]),
+        word_looks=looks[:, :SHARED],
+        symbol=targets.repeat(data.node_count),
+    )
+    torch.manual_seed(0)
+    config = ModelConfig(6, 3, 5, 4, score_scale=3.0, region_mlp=8, shared_size=SHARED)
+    return data, methods.get(method).builder(Sizes(2, 2, 2, 5, SHARED + 1), config)
+
+
+@pytest.mark.parametrize("method", methods.PAPERS)
+def test_every_method_sees_before_any_training_and_then_learns(method):
+    data, model = seeing(method)
+    batch = whole(data)
+    found = rows_of(model.eval()(batch).scores, batch)
+    assert np.mean([scores.argmax() == data.target[row] for row, scores in found.items()]) > 0.9
+    step = Stepper(model.train(), TrainConfig(), CPU)
+    losses = [float(step(batch, 1e-2)) for _ in range(5)]
+    assert losses[-1] < losses[0]
+
+
+def with_whole_matrices(score, regions):
+    """The paper's own score function, with the weights that `score` stands for."""
+    shared = score.shared_embed * torch.eye(score.shared).double()
+    first, *second = score.embed.weight.chunk(regions, dim=1)
+    blocks = [torch.block_diag(shared, first), *(torch.block_diag(0 * shared, b) for b in second)]
+    weight, bias = torch.cat(blocks, 1), torch.cat([0 * shared[0], score.embed.bias])
+    plain = type(score)(weight.shape[1], len(weight), score.scale).double()
+    plain.load_state_dict({"embed.weight": weight, "embed.bias": bias, "out.weight": score.w / 2})
+    return plain
+
+
+def test_the_scores_are_eq_8_and_9_with_block_matrices():
+    batch = whole(forest(np.random.default_rng(0), 1, np.array([5])))
+    x, y, regions = torch.randn(5, 9).double(), torch.randn(7, 6).double(), batch.candidates
+    single, pair = SingleScore(9, 6, 2.0, 4).double(), PairScore(14, 6, 2.0, 4).double()
+    wanted = reference.score(with_whole_matrices(single, 1), x, y[:, None])
+    torch.testing.assert_close(single(x, y, regions), wanted.flatten(), **CLOSE)
+
+    beta = torch.rand(7, 5).double().softmax(1)
+    both = torch.cat([x.expand(7, -1, -1), (beta @ x)[:, None].expand(-1, 5, -1)], 2)
+    wanted = reference.score(with_whole_matrices(pair, 2), both, y[:, None])
+    (terms,) = pair.terms(x, y, regions, [7])
+    torch.testing.assert_close(pair(beta.flatten(), terms), wanted.flatten(), **CLOSE)
+
+
+def test_the_fused_levels_give_the_same_gradients():
+    data, model = seeing("nmtree")
+    model, found = model.double().train(), []
+    for trace in (False, True):
+        torch.manual_seed(1)
+        found.append(gradients(model, model(whole(data), trace).scores))
+    torch.testing.assert_close(*found, **CLOSE)
+
+
+def test_a_word_is_nearest_to_the_region_that_has_its_vector():
+    words = np.random.default_rng(0).normal(size=(40, 24)).astype(np.float32)
+    fitted = shared_space.fit_basis(words, np.arange(1, 41))
+    fitted["mean"] = torch.from_numpy(3 + words.mean(0)).repeat(2)  # regions lie apart from texts
+    regions = shared_space.of_regions(3 + words[:, None].repeat(6, 1), fitted, 32)
+    similarity = shared_space.of_words(words, fitted, 32).astype(float) @ regions.T
+    assert (similarity.argmax(1) == np.arange(40)).all()
+
+
+def test_photos_gives_it_to_the_papers_methods_and_says_so(photos_study):
+    part = photos_study.select(["chain", "nmtree", "cmn"])
+    runs = [run for run in part.measurements().runs if not run.joint]
+    assert len(runs) == 3 and all("shared_size = 192" in run.departures for run in runs)
+    assert set(part.metrics().regions) == {"gt", "gt_boxes", "det"}
+    (plus,) = photos_study.select(["nmtree_plus"]).runs()
+    assert plus.checkpoint.config.shared_size == 0
+    with pytest.raises(InputError, match="limit of 256"):
+        Study("photos", settings="shared_size=257")
+
+
+def test_fewer_training_photos_leave_the_evaluation_as_it_was(root, hub):
+    sizes = []
+    for photos in (0, 4):
+        settings = tiny_data.SMALL | hub | {"training_photos": photos}
+        (job,) = Study("photos", "refcoco", "chain", root, 1, settings=settings).plan.jobs()
+        sizes.append({row["split"]: row["photos"] for row in load_prepared(job.training).summary()})
+    assert sizes[0].pop("train") > sizes[1].pop("train") == 4 and sizes[0] == sizes[1]
