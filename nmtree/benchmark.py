@@ -115,9 +115,8 @@ def _scaling(config: ModelConfig, training: TrainConfig, device: torch.device) -
 
 
 def _reference_step(step: Stepper, batch: Batch) -> None:
-    targets = batch.data.target[batch.expressions]
     scores = reference.ground_batch(step.model, batch, sample=True)
-    each = [-own.log_softmax(0)[target] for own, target in zip(scores, targets, strict=True)]
+    each = [-own.log_softmax(0)[target] for own, target in zip(scores, batch.targets, strict=True)]
     step.update(torch.stack(each).sum(), 1e-3)
 
 

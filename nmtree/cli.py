@@ -5,6 +5,7 @@ import json
 import os
 import shlex
 import sys
+import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -71,6 +72,27 @@ def _prepare(args: argparse.Namespace) -> None:
     print(f"The files are in {work_dir() / 'prepared'}")
 
 
+def _show(metrics: Any) -> None:
+    print(metrics.drop(columns=["run", "n_official"]).to_string(index=False, na_rep="-"))
+
+
+def _score(args: argparse.Namespace) -> None:
+    from nmtree.experiment import questions, runner
+
+    if args.weights or args.export:
+        raise InputError("--predictions are scored as they are, without --weights or --export.")
+    name, args.method = args.method or Path(args.predictions).stem, "chain"  # for its questions
+    study = _study(args)
+    runner.require_data(jobs := study.plan.jobs())
+    asked = questions.questions_of(jobs, study.datasets)
+    with warnings.catch_warnings(record=True) as remarks:
+        warnings.simplefilter("always")
+        rows = questions.scored(asked, args.predictions, name, args.split or "")
+    _show(questions.metrics_of(asked, rows))
+    for remark in remarks:
+        print(remark.message)
+
+
 def _train(args: argparse.Namespace) -> None:
     from nmtree.data.names import split_names
     from nmtree.experiment.reproduce import ranks
@@ -79,6 +101,10 @@ def _train(args: argparse.Namespace) -> None:
 
     if args.command == "evaluate":
         args.settings = [*args.settings, "epochs=0", "max_steps=0"]
+        if args.predictions:
+            _score(args)
+            return
+        args.weights = args.weights or "shipped"
     study = _study(args)
     if args.export and len(study.plan.jobs()) > 1:
         raise InputError("--export takes one run: give --method and --seeds 1.")
@@ -91,7 +117,7 @@ def _train(args: argparse.Namespace) -> None:
         metrics = study.train()
     if args.split:
         metrics = metrics[metrics.split.isin(split_names(args.split, list(metrics.split.unique())))]
-    print(metrics.drop(columns=["run", "n_official"]).to_string(index=False, na_rep="-"))
+    _show(metrics)
     by_dataset = [notes for run in study.measurements().runs for notes in run.notes.values()]
     for note in dict.fromkeys(note for notes in by_dataset for note in notes):
         print(note)
@@ -144,25 +170,31 @@ def _parser() -> argparse.ArgumentParser:
             )
         return sub.add_argument
 
-    profile = "demo, layout, photos, paper, or a .toml file"
+    profile = "demo, layout, photos, paper_layout, paper, or a .toml file"
+    weights = "shipped, shipped:nmtree, shipped:cmn, a checkpoint, or the folder of a run"
     dataset = "a name, a table (.csv, .tsv, .jsonl), or a prepared .h5 file"
     add = reproduce = command("reproduce", _reproduce, "Regenerate a profile's tables and figures.")
     add("profile", nargs="?", help=profile)
     add("--dataset", help=dataset)
     add("--method", help="one method (default: all of the profile's)")
-    add("--weights", help='"shipped", a checkpoint, or the folder of a run, to start from')
+    add("--weights", help=f"{weights}, to start from")
     add("--results", metavar="DIR", help="where each profile's folder goes (default: results)")
     add("--dry-run", action="store_true", help="list the runs, and the data and disk they need")
 
     prepare = command("prepare", _prepare, "Parse a dataset and describe its regions.")
     train = command("train", _train, "Train and evaluate, anew or from given weights.")
-    evaluate = command("evaluate", _train, "Evaluate given weights on every row of a dataset.")
+    evaluate = command(
+        "evaluate", _train, "Score the shipped model, other weights, or any model's boxes."
+    )
     for add in (prepare, train, evaluate):
         add("--dataset", required=add is not prepare, help=dataset)
         add("--profile", help=f"{profile} (default: the smallest that suits the dataset)")
         add("--method", help="one method (default: all of the profile's)")
-    for add, weights in ((train, ""), (evaluate, "shipped")):
-        add("--weights", default=weights, help='"shipped", a checkpoint, or the folder of a run')
+    evaluate(
+        "--predictions", metavar="FILE", help="score these boxes: expression_id, x1, y1, x2, y2"
+    )
+    for add in (train, evaluate):
+        add("--weights", default="", help=weights)
         add("--split", help="show this split only")
         add("--export", metavar="FILE", help="also write the weights here, as .safetensors or .pt")
     for add in (reproduce, train, evaluate):
@@ -191,7 +223,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     add("--label", action="append", help="the category of each --box, in order")
     add("--masks", action="store_true", help="segment the answer")
-    add("--weights", default="shipped", help="a checkpoint, or the folder of a run")
+    add("--weights", default="shipped", help=weights)
     add("--detector", help="a Hugging Face model")
     add("--segmenter", help="a SAM model")
     add("--json", action="store_true", help="print the whole result")

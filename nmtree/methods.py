@@ -5,7 +5,6 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from importlib.util import find_spec
-from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
 
@@ -97,7 +96,7 @@ SWITCHES = {
     "exact_comp": "nmtree.legacy.switches:switched",
     "appearance": "nmtree.legacy.switches:switched",
 }
-SHIPPED = {"shipped": Path(__file__).with_name("weights") / "nmtree_plus.safetensors"}
+SHIPPED = {"shipped": "nmtree_plus", "shipped:nmtree": "nmtree", "shipped:cmn": "cmn"}
 
 PAPERS = tuple(_methods)
 OURS = ("nmtree_plus",)

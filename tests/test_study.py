@@ -113,7 +113,7 @@ def test_a_registered_variant_trains_beside_nmtree(work, capsys):
         assert len(part.runs()) == 1
     capsys.readouterr()
     part.train()
-    assert capsys.readouterr().out == (
+    assert capsys.readouterr().out.startswith(
         "Running nested_shapes-sharp-seed0 on the CPU, with 1 thread. "
         "It runs again because its model's code has changed\n"
     )

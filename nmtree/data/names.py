@@ -41,7 +41,7 @@ def canonical(name: str | Path) -> str:
     def squeezed(text: str) -> str:
         return re.sub(r"[\W_]", "", text.lower().replace("+", "plus"))
 
-    known = {squeezed(n): n for n in NAMES} | {"refcocogumd": "refcocog"}
+    known = {squeezed(n): n for n in (*NAMES, JOINT_PEOPLE)} | {"refcocogumd": "refcocog"}
     if squeezed(str(name)) not in known:
         raise unknown("dataset", str(name), [*NAMES, "the path of a .csv, .tsv or .jsonl table"])
     return known[squeezed(str(name))]
@@ -68,6 +68,10 @@ def short(name: str) -> str:
 def title(name: str) -> str:
     """The name as tables and figures spell it."""
     return _TITLES.get(name, short(name))
+
+
+def split_order(name: str) -> tuple[int, str]:
+    return {"train": 0, "val": 1}.get(name, 2), name
 
 
 def split_names(name: str, existing: list[str]) -> list[str]:

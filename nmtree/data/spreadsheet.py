@@ -6,7 +6,7 @@ import json
 import re
 from itertools import chain
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from nmtree.errors import InputError
 from nmtree.runtime.files import decode_text, read_bytes
@@ -31,6 +31,20 @@ def read_rows(path: Path, required: tuple[str, ...]) -> list[Row]:
     text = decode_text(content)
     is_json = path.suffix.lower() in (".jsonl", ".ndjson")
     rows = _json_lines(path, text) if is_json else _delimited(path, text, required)
+    return _complete(rows, path, required)
+
+
+def rows_of_frame(frame: Any, name: str, required: tuple[str, ...]) -> list[Row]:
+    """The same for a DataFrame."""
+    if frame.columns.has_duplicates:
+        raise InputError(
+            f"{name}: the column {frame.columns[frame.columns.duplicated()][0]!r} appears twice."
+        )
+    text = frame.to_json(orient="records", lines=True, default_handler=str)
+    return _complete(_json_lines(name, text), name, required)
+
+
+def _complete(rows: list[Row], path: Path | str, required: tuple[str, ...]) -> list[Row]:
     if not rows:
         raise InputError(f"{path} has no rows.")
     if lacking := next((row for row in rows if not set(required) <= set(row.cells)), None):
@@ -47,7 +61,7 @@ def _as_text(value: object) -> str:
     return "" if value is None else str(value).strip()
 
 
-def _json_lines(path: Path, text: str) -> list[Row]:
+def _json_lines(path: Path | str, text: str) -> list[Row]:
     rows = []
     for number, line in enumerate(re.split(r"\r\n|\r|\n", text), 1):
         if line.strip():

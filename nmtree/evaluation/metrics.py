@@ -1,7 +1,7 @@
 """From one evaluation's predictions to its rows of `metrics.csv`."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 
@@ -12,6 +12,16 @@ COLUMNS = [
     *("method", "variant", "dataset", "split", "regions", "features", "metric", "value"),
     *("ci_low", "ci_high", "n", "n_images", "seed", "run", "n_official"),
 ]
+
+
+class Measured(NamedTuple):
+    """What `measure` reads of a `Description`."""
+
+    dataset: str
+    regions: str
+    splits: list[str]
+    official: dict[str, int]
+    perturbation: str = ""
 
 
 def _terms(rows: pd.DataFrame, dataset: str) -> Iterator[tuple[str, pd.Series, pd.Series]]:
@@ -43,7 +53,9 @@ def _terms(rows: pd.DataFrame, dataset: str) -> Iterator[tuple[str, pd.Series, p
         )  # CMN's one object, for the first context
 
 
-def measure(predictions: pd.DataFrame, about: Description, pooled: bool) -> list[dict[str, Any]]:
+def measure(
+    predictions: pd.DataFrame, about: Description | Measured, pooled: bool
+) -> list[dict[str, Any]]:
     """The columns that do not depend on the run. `pooled` adds all splits together."""
     groups = dict(list(predictions.groupby("split", sort=False)))
     splits = {name: groups[name] for name in about.splits if name in groups}

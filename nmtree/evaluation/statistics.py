@@ -49,29 +49,44 @@ class Comparison:
     difference: float
     ci_low: float  # the difference's 95% interval over images; NaN with too few
     ci_high: float
-    seed_low: float  # and over seeds, by a paired t-test; NaN with one
+    seed_low: float  # and over seeds, by a t-test; NaN if both have one
     seed_high: float
     n: int
     n_images: int
-    seeds: int
+    seeds: int  # of the side that has fewer
     verdict: str  # on "value is above against": holds, fails or cannot tell
     caveat: str = ""  # "one seed" if the verdict is on those very runs, and others might differ
 
 
-def compare(images: pd.Series, ours: Any, theirs: Any, out_of: Any = 1) -> Comparison:
-    """Is `ours` above `theirs`? Both hold, for each seed, a count for each of `images`' rows."""
+def _reach_over_seeds(ours: np.ndarray, theirs: np.ndarray, paired: bool) -> float:
+    """Half the 95% interval of a difference of means: by a paired t-test, or else by Welch's."""
     from scipy import stats  # training from a prepared file does without it
 
+    sides = [side for side in ([ours - theirs] if paired else [ours, theirs]) if len(side) > 1]
+    variances = np.array([side.var(ddof=1) / len(side) for side in sides])
+    if not variances.any():
+        return 0.0 if sides else np.nan
+    freedom = variances.sum() ** 2 / (variances**2 / [len(side) - 1 for side in sides]).sum()
+    return float(stats.t.ppf(0.975, freedom) * variances.sum() ** 0.5)
+
+
+def compare(
+    images: pd.Series, ours: Any, theirs: Any, out_of: Any = 1, paired: bool = True
+) -> Comparison:
+    """Is `ours` above `theirs`? Both hold, for each seed, a count for each of `images`' rows.
+
+    Unless the seeds are `paired`, the two may have any numbers of them.
+    """
     total = np.broadcast_to(np.asarray(out_of, float), len(images))
     first, second = np.array(ours, float), np.array(theirs, float)
-    by_seed = 100 * (first - second).sum(1) / total.sum()
-    difference, verdict = float(by_seed.mean()), "cannot tell"
+    by_seed = [100 * side.sum(1) / total.sum() for side in (first, second)]
+    difference, verdict = float(by_seed[0].mean() - by_seed[1].mean()), "cannot tell"
     over_images = over_seeds = (np.nan, np.nan)
+    seeds = min(len(first), len(second))
     if images.nunique() >= LEAST_IMAGES:
-        over_images = _interval(images, (first - second).mean(0), total)
-        if len(by_seed) > 1:
-            reach = float(stats.t.ppf(0.975, len(by_seed) - 1) * stats.sem(by_seed))
-            over_seeds = difference - reach, difference + reach
+        over_images = _interval(images, first.mean(0) - second.mean(0), total)
+        reach = _reach_over_seeds(by_seed[0], by_seed[1], paired)
+        over_seeds = difference - reach, difference + reach
         if np.nanmin([*over_images, *over_seeds]) > 0:
             verdict = "holds"
         elif np.nanmax([*over_images, *over_seeds]) < 0:
@@ -86,7 +101,7 @@ def compare(images: pd.Series, ours: Any, theirs: Any, out_of: Any = 1) -> Compa
         seed_high=over_seeds[1],
         n=len(images),
         n_images=images.nunique(),
-        seeds=len(by_seed),
+        seeds=seeds,
         verdict=verdict,
-        caveat="one seed" if len(by_seed) == 1 else "",
+        caveat="one seed" if seeds == 1 else "",
     )

@@ -10,27 +10,34 @@ from nmtree.data import names, refer
 from nmtree.data.download import PHOTO_BYTES
 from nmtree.experiment.cache import RunCache
 from nmtree.experiment.plan import Job, Plan
-from nmtree.preparation import sources
+from nmtree.experiment.timing import training_seconds
+from nmtree.preparation import fallback, sources
 from nmtree.preparation.spec import Spec
-from nmtree.runtime.device import default_device, threads
+from nmtree.runtime.device import default_device, device_name, threads
 from nmtree.runtime.parallel import usable_cores
 from nmtree.vision.hub import has_fast_bfloat16
 
 # Photos, and regions a photo, of the complete datasets. The RefCOCO datasets share 30,956 photos.
 _SIZES = {"coco": (30_956, 10), "visual_genome": (87_398, 35), "visual7w": (25_733, 30)}
 _FEATURE_SIZES = {"vgg16": 4608, "siglip": 768, ONE_PASS: 6 * 768, "layout": 0, "pixels": 0}
+_CNN_SIZE = 3072
 _GLOVE_BYTES = 2.2e9
 # In GFLOP: a picture through SigLIP 2, and a photo through DETR and through SAM.
 _PICTURE, _DETECTION, _MASKS = 36, 70, 2000
 _EFFICIENCY = 0.75  # the part of a large product's rate that the networks reach
 _EVALUATED = 0.2  # the share of the photos that a split evaluates on
-_EPOCH_SECONDS = 80e-6  # of one core, for an expression and a compact model
+
+
+def _features(job: Job) -> str:
+    """Of "A or B", the one that the run would have."""
+    first, _, other = sources.with_mattnet(job.training)[0].config.features.partition(" or ")
+    return other if other and fallback.has_failed(job.settings.data.features) else first
 
 
 def _line(job: Job, state: str) -> str:
-    data, _, train = job.settings
+    train = job.settings.train
     length = f"{train.max_steps:,} steps" if train.max_steps else f"{train.epochs} epochs"
-    return f"  {job.label:<58} {data.features:<18} {length:<14} {state}"
+    return f"  {job.label:<58} {_features(job):<18} {length:<14} {state}"
 
 
 def _family(job: Job) -> str:
@@ -44,12 +51,6 @@ def _core_rate(half: bool) -> float:
     with threads(1):
         seconds = min(timeit.repeat(lambda: square @ square, number=1, repeat=8))
     return _EFFICIENCY * 2 * 768**3 / seconds / 1e9
-
-
-def _training_hours(job: Job) -> float:
-    expressions = sum(refer.OFFICIAL.get(n, {}).get("train", 0) for n in names.parts(job.dataset))
-    weight = 4 if job.joint else 1  # its generated expressions too
-    return weight * _EPOCH_SECONDS * expressions * job.settings.train.epochs / 3600
 
 
 def _evidence_cost(photos: int, specs: list[Spec]) -> tuple[float, float]:
@@ -79,8 +80,7 @@ def _time(jobs: list[Job], plan: Plan) -> list[str]:
         encoding += f", or {hours(here):.1f} for the {here:,} that are here"
     return [
         f"Time, roughly, on {cores} cores of this machine: {encoding}; "
-        f"{_MASKS / rate / cores:.0f} s for each evaluation photo that has true masks; and "
-        f"{sum(map(_training_hours, own)) / cores:.1f} hours of training. --jobs takes more cores."
+        f"and {_MASKS / rate / cores:.0f} s for each evaluation photo that has true masks."
     ]
 
 
@@ -88,9 +88,9 @@ def _needs(jobs: list[Job]) -> list[str]:
     specs = [spec for job in jobs for spec in job.specs]
     pictured = {_family(job) for job in jobs if any(map(sources.uses_photos, job.specs))}
     photos = sum(_SIZES[family][0] for family in pictured & set(_SIZES))
-    features = {(_family(job), job.settings.data.features.split()[-1]) for job in jobs}
+    features = {(_family(job), _features(job)) for job in jobs}
     stored = sum(
-        2 * _SIZES[family][0] * _SIZES[family][1] * _FEATURE_SIZES.get(name, 3072)
+        2 * _SIZES[family][0] * _SIZES[family][1] * _FEATURE_SIZES.get(name, _CNN_SIZE)
         for family, name in features
         if family in _SIZES
     )
@@ -113,7 +113,25 @@ def _needs(jobs: list[Job]) -> list[str]:
 
 def dry_run(plan: Plan) -> str:
     jobs, cache = plan.jobs(), RunCache()
-    lines = [_line(job, "finished" if cache.finished(job) else "to run") for job in jobs]
+    seconds = {
+        job: training_seconds(job, _FEATURE_SIZES.get(_features(job), _CNN_SIZE))
+        for job in jobs
+        if not cache.finished(job)
+    }
+    states = {job: f"to run, {own / 3600:.2f} hours" for job, own in seconds.items()}
+    lines = [_line(job, states.get(job, "finished")) for job in jobs]
+    if seconds:
+        with threads(jobs[0].settings.train.threads):
+            where = device_name()
+        lines.append(
+            f"Training takes about {sum(seconds.values()) / 3600:.1f} hours in one process, by a "
+            f"few timed steps on {where}. Processes (--jobs) share that."
+        )
+    if any(
+        job.settings.data.features.startswith("mattnet or") and _features(job) != "mattnet"
+        for job in jobs
+    ):
+        lines.append("MAttNet's features were not found; docs/data.md says where they come from.")
     absent = [name for name in plan.profile.optional if name not in plan.datasets]
     if absent and plan.named_datasets is None:
         lines += [_line(job, "skipped") for job in replace(plan, named_datasets=(*absent,)).jobs()]

@@ -87,7 +87,7 @@ def default_profile(dataset: str) -> str:
         return "demo"
     if dataset in (*names.REFER, names.RELATIONS):
         return "layout"
-    return "photos" if names.is_file(dataset) else "paper"
+    return "photos" if names.is_file(dataset) or dataset in names.JOINTS else "paper"
 
 
 @dataclass(frozen=True)
@@ -181,14 +181,17 @@ class Plan:
             evaluations += [replace(further, perturbation=kind) for kind in kinds]
         return Job(method, variant, settings, spec, tuple(evaluations))
 
-    def _joint_job(self, row: Row) -> Job:
-        """It is evaluated on all that it learned from, on the photos that are there."""
-        settings = self._settings(row, names.JOINT)
+    def _joint_job(self, row: Row, known_as: str) -> Job:
+        """It is evaluated on the parts of `known_as`, on the photos that are there."""
+        settings = self._settings(row, known_as)
         shared = replace(row, settings=row.settings | row.prepared_with)
-        training = self._spec(row.method, row.trained_on, self._settings(shared, names.JOINT))
+        training = self._spec(
+            row.method, row.trained_on or known_as, self._settings(shared, known_as)
+        )
+        parts = (*names.JOINED, names.RELATIONS) if known_as == names.JOINT else names.JOINED
         evaluations = [
             spec
-            for dataset in (*names.JOINED, names.RELATIONS)
+            for dataset in parts
             for spec in self._on_photos(replace(training, dataset=dataset))
         ]
         return Job(row.method, row.variant, settings, training, tuple(evaluations))
@@ -204,8 +207,8 @@ class Plan:
         return [Row(method)] if rows is None else rows
 
     def _jobs_of(self, row: Row, dataset: str, known_as: str) -> list[Job]:
-        if row.trained_on:
-            return [self._joint_job(row)]
+        if row.trained_on or dataset in names.JOINTS:
+            return [self._joint_job(row, names.JOINT if row.trained_on else dataset)]
         settings = self._settings(row, known_as)
         planned = [self._job(row.method, row.variant, dataset, settings)]
         if row.method == "nmtree" and dataset in names.REFER:

@@ -42,6 +42,13 @@ def joined(frames: Sequence[pd.DataFrame], columns: list[str]) -> pd.DataFrame:
     return frame.astype({"correct": bool}) if "correct" in columns else frame
 
 
+def with_numeric_ids(rows: pd.DataFrame) -> pd.DataFrame:
+    """Ids are text, unless all of them are plain numbers."""
+    if "expression_id" in rows and rows.expression_id.str.fullmatch(r"0|[1-9]\d{0,17}").all():
+        return rows.assign(expression_id=rows.expression_id.astype(int))
+    return rows
+
+
 class _Located(NamedTuple):
     gallery: "Gallery"
     tracer: Tracer
@@ -106,9 +113,7 @@ class Run:
 
     def _read(self, number: int) -> pd.DataFrame:
         evaluation, frame = self.evaluations[number], self.folder / f"{self._names[number]}.csv"
-        rows = read_csv(frame).assign(**self._own_columns())
-        if "expression_id" in rows and rows.expression_id.str.fullmatch(r"0|[1-9]\d{0,17}").all():
-            rows["expression_id"] = rows.expression_id.astype(int)
+        rows = with_numeric_ids(read_csv(frame).assign(**self._own_columns()))
         return rows.assign(dataset=evaluation.dataset, regions=evaluation.regions)
 
     @cached_property

@@ -134,7 +134,9 @@ def _fit(job: Job, cache: RunCache, force: bool = False) -> Path:
         history, began = [], time.process_time()
         if job.trains:
             state = folder / "state.pt"
-            history = loop.train(checkpoint, prepared, config, job.seed, state, fresh=not start)
+            history = loop.train(
+                checkpoint, prepared, config, job.seed, state, not start, job.label
+            )
             if prepared.evidence and checkpoint.poor_match is None:
                 data = prepared.examples(checkpoint.vocabularies, torch.device("cpu"))
                 rows = prepared.rows("train", "val")

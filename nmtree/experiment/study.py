@@ -1,6 +1,7 @@
 """A profile at work: the one object that notebooks and commands drive."""
 
 import copy
+import functools
 import numbers
 import os
 import warnings
@@ -16,14 +17,18 @@ from nmtree import profiles
 from nmtree.data import names
 from nmtree.errors import InputError
 from nmtree.experiment import runner
-from nmtree.experiment.cache import RunCache
+from nmtree.experiment.cache import RunCache, prepared_path
 from nmtree.experiment.measurements import Measurements, holds_full_run
+from nmtree.experiment.own_loop import Loader, OwnLoop
 from nmtree.experiment.plan import Job, Plan, default_profile
+from nmtree.experiment.questions import ASKED, Questions, questions_of, scored
 from nmtree.experiment.run import ASSEMBLY, PREDICTIONS, Run, joined
-from nmtree.runtime.files import digest, project_dir, work_dir
+from nmtree.runtime.files import digest, project_dir, stamp, work_dir
 from nmtree.training.checkpoint import locate
 
 if TYPE_CHECKING:
+    from torch import nn
+
     from nmtree.explanation.example import Example
 
 
@@ -35,6 +40,12 @@ def _seed_count(seeds: object) -> int | None:
 
 def _listed(given: Any) -> list[Any]:
     return [given] if isinstance(given, str | Path) else list(given)
+
+
+@functools.lru_cache(maxsize=1)
+def _own_loop(job: Job, _stamp: object) -> OwnLoop:
+    """A loop asks for its loader every epoch."""
+    return OwnLoop(job)
 
 
 class Study:
@@ -230,6 +241,54 @@ class Study:
     def checkpoints(self) -> list[Path]:
         """Of each finished run, for `weights=` here and in `nmtree.ground`."""
         return [run.folder / "checkpoint.pt" for run in self.runs()]
+
+    def _questions(self) -> list[Questions]:
+        runner.require_data(self._jobs())
+        return questions_of(self._jobs(), self.datasets)
+
+    def expressions(self) -> pd.DataFrame:
+        """What another model must answer: a row for each evaluation expression."""
+        frames = [each.expressions()[ASKED] for each in self._questions()]
+        return pd.concat(frames, ignore_index=True)
+
+    def candidates(self) -> pd.DataFrame:
+        """A row for each annotated region of the images of `expressions`."""
+        return pd.concat([each.candidates() for each in self._questions()], ignore_index=True)
+
+    def score(
+        self, answers: pd.DataFrame | str | Path, method: str, split: str = ""
+    ) -> pd.DataFrame:
+        """Another model's boxes as rows of `predictions`. One is right at an IoU of 0.5.
+
+        Args:
+            answers: a DataFrame or a file, with `expression_id`, `x1`, `y1`, `x2` and `y2`; and if
+                there are several of them, `dataset` and `seed`. A missing answer is a miss.
+            method: its name in the rows.
+            split: score this one alone.
+        """
+        return scored(self._questions(), answers, method, split)
+
+    def _own_loop(self) -> OwnLoop:
+        jobs = self._jobs()
+        if len(self.methods) != 1 or len(self.datasets) != 1 or not jobs:
+            raise InputError(
+                f"This needs a study of one method and one dataset, not of {len(self.methods)} and "
+                f"{len(self.datasets)}. Name them, or use select()."
+            )
+        runner.require_data(jobs[:1])
+        return _own_loop(jobs[0], stamp(prepared_path(jobs[0].training)))
+
+    def new_model(self) -> "nn.Module":
+        """The study's one method, sized for its one dataset: untrained, or with its `weights`."""
+        return self._own_loop().new_model()
+
+    def loader(self, split: str) -> Loader:
+        """The `Batch`es of a split, for `new_model`. Going through them is one epoch."""
+        return self._own_loop().loader(split)
+
+    def answers(self, model: "nn.Module") -> pd.DataFrame:
+        """The boxes that a `new_model` picks for `expressions`, as `score` takes them."""
+        return self._own_loop().answers(model)
 
     def figure_folder(self, dataset: str = "") -> Path:
         """Where figures go. Those of a dataset's own photos and words stay out of `results`."""

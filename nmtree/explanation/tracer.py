@@ -8,8 +8,10 @@ import torch
 from torch import Tensor
 
 from nmtree.errors import InputError
+from nmtree.explanation.top_down import beliefs
 from nmtree.language.tree import Tree
 from nmtree.models.batch import Batch
+from nmtree.models.comp import Comp
 from nmtree.models.loss import answer_scores, decide
 from nmtree.models.output import MODULES, Internals, Output
 from nmtree.models.trace import SEQUENCE, TREE, Node, Trace
@@ -110,6 +112,10 @@ class Tracer:
         batch, tree = self._batch(row), self.prepared.tree(row)
         output = _forward(self.checkpoint, batch, flip)
         check_finite(output)
+        comp = getattr(self.checkpoint.model, "comp", None)
+        if isinstance(comp, Comp) and output.internals.belief is None:
+            answer = answer_scores(output, batch)
+            output.internals.belief = beliefs(comp, output.internals, answer, batch)
         inside = _in_word_order(output.internals, batch)
         kind = self.checkpoint.declared.trace
         phrases = kind.phrases_of(tree)

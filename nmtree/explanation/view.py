@@ -50,7 +50,9 @@ class View:
         """Its best; but under a Comp, a phrase speaks of the context that the answer relies on."""
         assert self.trace is not None
         above = node
-        while self.top_down and node.belief and above.parent >= 0:
+        if node.belief and node.module == "Comp" and not self.top_down:
+            return int(np.argmax(node.belief))
+        while node.belief and above.parent >= 0:
             above = self.trace.nodes[above.parent]
             if above.module == "Comp":
                 return int(np.argmax(node.belief))
@@ -79,7 +81,7 @@ class View:
             ]
             scores, context = self.trace.shown_scores(node, self.top_down, self.categories), None
             if node.context:
-                beliefs = [nodes[n].belief for n in below if nodes[n].belief and self.top_down]
+                beliefs = [nodes[n].belief for n in below if nodes[n].belief]
                 context = int(np.argmax(beliefs[0] if beliefs else node.context))  # type: ignore[arg-type]
             step = Step(
                 nodes=own,

@@ -50,6 +50,7 @@ class Grounding:
             trace=self.trace,
             indices=self.indices,
             warning=self.warning,
+            top_down=self.trace is None or self.trace.model != "NMTree",  # as its paper draws it
             answer_mask=self.mask,
         )
 

@@ -53,15 +53,19 @@ def wordclouds(study: Study) -> Section:
 
 
 def _of_nmtree(run: Run) -> Iterator[tuple[str, Figure]]:
-    for number, example in enumerate(draw_examples(run, 2, 1), 1):
-        yield f"tree_{number}", example.figure()
-    if comps := [each for each in draw_examples(run, 12, 0) if each.comp_nodes]:
-        yield "comp", examples.plot_comp(comps[:3])
+    drawn = {"tree": draw_examples(run, 2, 1)}
     if "mask_either" in run.predictions():
-        for number, example in enumerate(draw_examples(run, 1, 1, "regions == 'det'"), 1):
-            yield f"det_{number}", example.figure()
-        for number, example in enumerate(draw_examples(run, 1, 1, "mask_either > 0", True), 1):
-            yield f"mask_{number}", example.figure()
+        drawn["det"] = draw_examples(run, 1, 1, "regions == 'det'", besides=drawn["tree"])
+        drawn["mask"] = draw_examples(
+            run, 1, 1, "mask_either > 0", True, drawn["tree"] + drawn["det"]
+        )
+    for name, own in drawn.items():
+        for number, example in enumerate(own, 1):
+            yield f"{name}_{number}", example.figure()
+    if comps := [
+        each for each in draw_examples(run, 12, 0, besides=drawn["tree"]) if each.comp_nodes
+    ]:
+        yield "comp", examples.plot_comp(comps[:3])
 
 
 def _of_plus(run: Run) -> Iterator[tuple[str, Figure]]:

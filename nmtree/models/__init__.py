@@ -7,6 +7,7 @@ from nmtree.models.chain import Chain
 from nmtree.models.cmn import CMN
 from nmtree.models.comp import Comp
 from nmtree.models.inputs import Sizes
+from nmtree.models.loss import losses
 from nmtree.models.nmtree import NMTree
 from nmtree.models.output import Output
 from nmtree.models.ragged import Ragged
@@ -24,4 +25,5 @@ __all__ = [
     "Sizes",
     "Trace",
     "Tree",
+    "losses",
 ]

@@ -115,6 +115,16 @@ class Batch:
     def of_nodes(self, values: np.ndarray) -> Tensor:
         return self.send(values[self.nodes])
 
+    @property
+    def targets(self) -> np.ndarray:
+        """(B,): each expression's right region, within its image."""
+        return self.data.target[self.expressions]
+
+    @property
+    def spelling(self) -> np.ndarray:
+        """(N,): each node's word, as text."""
+        return self.data.spelling[self.nodes]
+
     @cached_property
     def location(self) -> Tensor:
         return self.send(self.data.location[self.regions])

@@ -19,7 +19,7 @@ def answer_scores(output: Output, batch: Batch) -> Tensor:
 def losses(output: Output, batch: Batch, strong: bool = False) -> Tensor:
     """(B,): NMTree's Eq. 14, which is CMN's Eq. 20; or with `strong`, CMN's Eq. 19."""
     entries, data = batch.candidates, batch.data
-    subject = entries.edges[:-1] + data.target[batch.expressions].clip(0)
+    subject = entries.edges[:-1] + batch.targets.clip(0)
     if not strong or output.pair_scores is None:
         return -entries.log_softmax(answer_scores(output, batch)).index_select(
             0, batch.send(subject)

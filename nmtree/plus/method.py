@@ -50,6 +50,8 @@ _VARIANTS = {
 
 def _runs(dataset: str, joint: bool, beside_others: bool) -> Sequence[Row] | None:
     """On the RefCOCO datasets together; beside other methods, with its ablations."""
+    if dataset == names.JOINT_PEOPLE:
+        return _ABLATIONS[:1]
     if not (joint and dataset in names.ON_COCO):
         return None
     if dataset not in (*names.JOINED, names.RELATIONS):

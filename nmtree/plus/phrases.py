@@ -55,9 +55,7 @@ class Phrases:
         # A negated link is read apart: in "man not on the left", "man" must not hear "left".
         self.clause = np.where(self.is_negated, np.arange(len(self.heads)), self.noun)
         # By node: its value in ORDINALS; 0 for any other word.
-        self.ordinal = np.array(
-            [ORDINALS.get(word, 0) for word in batch.data.spelling[batch.nodes]]
-        )
+        self.ordinal = np.array([ORDINALS.get(word, 0) for word in batch.spelling])
         of_clauses = np.zeros(len(self.heads), np.int64)
         np.maximum.at(of_clauses, self.clause[self.of_node], self.ordinal)
         self.rank = of_clauses[self.clause]  # the one that its clause asks for, from 0

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from nmtree.data.names import split_order
 from nmtree.data.records import Expression, Scene
 from nmtree.language.tree import Tree, triplet_roles
 from nmtree.language.vocabulary import UNKNOWN
@@ -48,10 +49,6 @@ def _indexed(values: list[str], order: Callable[[str], Any] = str) -> tuple[list
     return table, _ints(place[value] for value in values)
 
 
-def _split_order(name: str) -> tuple[int, str]:
-    return {"train": 0, "val": 1}.get(name, 2), name
-
-
 def _node_contexts(expression: Expression, tree: Tree) -> list[int]:
     at = dict(zip(expression.context_at, expression.context, strict=False))
     return [at.get(start, -1) for start in tree.starts]
@@ -71,7 +68,7 @@ def encode(
     tags, tag = _indexed([tag for tree in trees for tag in tree.tags])
     dependencies, dependency = _indexed([name for tree in trees for name in tree.dependencies])
     categories, category = _indexed([name for s in scenes for name in s.regions.categories])
-    splits, split = _indexed([e.split for e in expressions], _split_order)
+    splits, split = _indexed([e.split for e in expressions], split_order)
     contexts = map(_node_contexts, expressions, trees)
     arrays = Arrays(
         region_count=_ints(len(scene.regions) for scene in scenes),

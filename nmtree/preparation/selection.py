@@ -6,7 +6,7 @@ from pathlib import Path
 from nmtree.data import names
 from nmtree.data.listing import Listing
 from nmtree.data.photos import PhotoFile
-from nmtree.data.records import Scene, Source
+from nmtree.data.records import Scene
 from nmtree.errors import InputError
 from nmtree.preparation import candidates, sources
 from nmtree.preparation.head import training_photos
@@ -46,13 +46,13 @@ def _without_shared_images(scenes: list[Scene], spec: Spec, notes: list[str]) ->
     return kept if spec.config.disjoint_images else scenes
 
 
-def _mix_categories(chosen: Selection) -> None:
+def _mix_categories(chosen: Selection, most_copies: int) -> None:
     """A model learns from true categories, and on photos mostly from predicted ones.
 
-    Where few images have a photo, those come up to three times an epoch.
+    Where few images have a photo, those come up to `most_copies` times an epoch.
     """
     pictured = sum(scene.picture is not None for scene in chosen.scenes)
-    copies = min(_MOST_COPIES, max(1, round(len(chosen.scenes) / pictured / 4)))
+    copies = min(most_copies, max(1, round(len(chosen.scenes) / pictured / 4)))
     scenes, annotated = [], []
     for number, scene in enumerate(chosen.scenes):
         trains = all(e.split == "train" for e in scene.expressions)
@@ -115,11 +115,11 @@ def _note_single_candidates(chosen: Selection) -> None:
         )
 
 
-def _detect(chosen: Selection, spec: Spec, source: Source, encoders: Encoders) -> None:
+def _detect(chosen: Selection, spec: Spec, encoders: Encoders) -> None:
     beside = sources.json_beside(spec.dataset) if sources.detection_file(spec) else None
     listing = Listing(beside) if beside and beside != Path(spec.config.detector) else None
     found, origin = candidates.detect(
-        chosen.scenes, spec.config, source.categories, encoders, listing
+        chosen.scenes, spec.config, sources.dataset(spec).read().categories, encoders, listing
     )
     if chosen.regions == "det":
         found = list(map(spec.reading.candidates, found))
@@ -131,7 +131,8 @@ def _detect(chosen: Selection, spec: Spec, source: Source, encoders: Encoders) -
         chosen.notes.append(f"Object candidates come from {origin}; the paper had 300 of an RPN.")
 
 
-def select(spec: Spec, encoders: Encoders) -> Selection:
+def annotated(spec: Spec) -> Selection:
+    """The scenes with their true regions, for which no network is needed."""
     spec, source = sources.with_mattnet(spec)[0], sources.dataset(spec).read()
     scenes = source.scenes if spec.training else _evaluation_only(source.scenes)
     notes = list(source.notes)
@@ -144,11 +145,15 @@ def select(spec: Spec, encoders: Encoders) -> Selection:
     if sources.uses_photos(spec):
         photographed = _photographed(scenes, spec, notes)
         scenes = scenes if spec.photos_are_optional else photographed
-    chosen = Selection(scenes, scenes, spec.regions, source.official, notes)
+    return Selection(scenes, scenes, spec.regions, source.official, notes)
+
+
+def select(spec: Spec, encoders: Encoders) -> Selection:
+    chosen, spec = annotated(spec), sources.with_mattnet(spec)[0]
     if names.is_file(spec.dataset):
         _choose_for_table(chosen, spec)
     if chosen.regions in ("det", "choices"):
-        _detect(chosen, spec, source, encoders)
+        _detect(chosen, spec, encoders)
     if names.is_file(spec.dataset):
         _note_single_candidates(chosen)
     if spec.regions == "gt_boxes":
@@ -156,5 +161,6 @@ def select(spec: Spec, encoders: Encoders) -> Selection:
     elif (
         chosen.regions == "gt" and spec.photos_are_optional and spec.training and not spec.predictor
     ):
-        _mix_categories(chosen)
+        # In a shared space little is learned from photos, and repeating them gets them memorised.
+        _mix_categories(chosen, 1 if spec.config.shared_size else _MOST_COPIES)
     return chosen

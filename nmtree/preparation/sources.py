@@ -16,7 +16,7 @@ from nmtree.runtime.files import digest, stamp
 from nmtree.vision import mattnet
 from nmtree.vision.hub import revision
 
-VERSION = 3  # of preparation, readers and generators included
+VERSION = 4  # of preparation, readers and generators included
 
 # `Dataset.fingerprint`, which looks at every photo, or a cache of it for many specs.
 type OfFiles = Callable[[Dataset, bool], str]

@@ -5,6 +5,7 @@ from typing import Any
 
 from nmtree.report.cells import over_seeds
 from nmtree.report.curves import plot_curves
+from nmtree.report.diagram import plot_diagram
 from nmtree.report.examples import (
     draw_examples,
     plot_attentions,
@@ -42,6 +43,7 @@ __all__ = [
     "plot_comp",
     "plot_comp_shares",
     "plot_curves",
+    "plot_diagram",
     "plot_wordclouds",
     "published",
     "qualitative",

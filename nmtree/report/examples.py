@@ -41,10 +41,19 @@ def showcase(runs: list[Run], method: str, dataset: str = "") -> Run | None:
 
 
 def draw_examples(
-    run: Run, right: int, wrong: int, where: str = "", masks: bool = False
+    run: Run,
+    right: int,
+    wrong: int,
+    where: str = "",
+    masks: bool = False,
+    besides: Sequence[Example] = (),
 ) -> list[Example]:
-    """A `sample` of a run's examples: on true boxes, or of those that fit the query `where`."""
+    """A `sample` of a run's examples: on true boxes, or of those that fit the query `where`.
+
+    No expression of `besides` is drawn again.
+    """
     rows = run.predictions()
+    rows = rows[~rows.expression.isin([each.expression for each in besides])]
     if where:
         rows = rows.query(where)
     elif (rows.regions != "det").any():

@@ -82,23 +82,30 @@ def _paired(ours: _BySeed, theirs: _BySeed, inside: np.ndarray | slice = slice(N
 
 
 def paired_difference(predictions: pd.DataFrame, method: str, against: str) -> Comparison:
-    """One method's accuracy less another's, on the same expressions and seeds.
+    """One method's accuracy less another's, on the same expressions.
 
-    `predictions` are rows of `Study.predictions()`, for one dataset and one kind of regions.
+    `predictions` are rows of `Study.predictions()` or `Study.score()`: for one dataset, and for
+    each method one kind of regions. Seeds are paired if both methods have the same ones.
     """
-    if len(predictions[["dataset", "regions"]].drop_duplicates()) > 1:
+    needed = {"method", "dataset", "split", "image", "expression_id", "correct"}
+    if lacking := sorted(needed - set(predictions)):
+        raise InputError(f"The rows lack the column {lacking[0]}. Study.score() makes such rows.")
+    rows = predictions[predictions.method.isin([method, against])]
+    rows = rows.assign(**{name: 0 for name in ("seed", "run", "regions") if name not in rows})
+    if rows.dataset.nunique() > 1 or (rows.groupby("method").regions.nunique() > 1).any():
         raise InputError("Keep the predictions of one dataset and one kind of regions.")
     sides = []
     for name in (method, against):
-        own = predictions[predictions.method == name]
+        own = rows[rows.method == name].astype({"image": str, "expression_id": str})
         if own.empty or own.groupby("seed").run.nunique().max() > 1:
             raise InputError(f"The predictions must hold one run of {name} for each seed.")
-        sides.append(_by_seed(own.sort_values(["split", "example"], kind="stable")))
-    ours, theirs = sides
-    asked = {tuple(side[seed].expression_id) for side in sides for seed in {*ours} & {*theirs}}
-    if len(asked) != 1:
-        raise InputError(f"{method} and {against} need the same seeds and the same expressions.")
-    return _paired(ours, theirs)
+        sides.append(_by_seed(own.sort_values(["split", "image", "expression_id"], kind="stable")))
+    runs = [run for side in sides for run in side.values()]
+    if len({tuple(run.expression_id) for run in runs}) != 1:
+        counts = " and ".join(f"{count:,}" for count in sorted({len(run) for run in runs}))
+        raise InputError(f"{method} and {against} need the same expressions; they have {counts}.")
+    ours, theirs = ([side[seed].correct for seed in sorted(side)] for side in sides)
+    return compare(runs[0].image, ours, theirs, paired=set(sides[0]) == set(sides[1]))
 
 
 def _subsets(rows: pd.DataFrame) -> Iterator[tuple[str, np.ndarray]]:

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from nmtree import methods
 from nmtree.config import OF_THE_INPUTS, ONE_PASS, DataConfig, ModelConfig, Settings
-from nmtree.errors import InputError, check_format
+from nmtree.errors import InputError, check_format, unknown
 from nmtree.language.vocabulary import indices
 from nmtree.models.inputs import Sizes
 from nmtree.models.output import Output
@@ -113,16 +113,16 @@ class Checkpoint:
     def on_unknown_labels(self, labels: Sequence[str], where: str) -> str | None:
         """Without its categories such a model answers at random, and is sure of it."""
         known = set(self.vocabularies["category"]) - {""}
-        unknown = [label for label in labels if label not in known]
-        if not (self.needs_labels and unknown):
+        strange = [label for label in labels if label not in known]
+        if not (self.needs_labels and strange):
             return None
-        if 2 * len(unknown) > len(labels):
-            found = f", not {max(unknown)!r}" if max(unknown) else ""
+        if 2 * len(strange) > len(labels):
+            found = f", not {max(strange)!r}" if max(strange) else ""
             raise InputError(
                 f"These weights need a label for each box of {where}, such as "
                 f"{', '.join(sorted(known)[:3])}{found}. In a table, call the column label."
             )
-        return f"The model does not know the labels of {len(unknown):,} of {len(labels):,} boxes."
+        return f"The model does not know the labels of {len(strange):,} of {len(labels):,} boxes."
 
     def check_fits(self, prepared: Prepared) -> None:
         mine = self.data_config.features, self.feature_size
@@ -200,9 +200,13 @@ def check_finite(output: Output) -> None:
 
 
 def locate(source: str | Path) -> Path:
-    """The file meant by "shipped", by a run's folder, or by a path."""
-    shipped = methods.SHIPPED.get(source) if isinstance(source, str) else None
-    path = shipped or Path(source).expanduser().absolute()
+    """The file meant by the name of shipped weights, by a run's folder, or by a path."""
+    if isinstance(source, str) and source.strip().lower().partition(":")[0] == "shipped":
+        name = "".join(source.lower().split())
+        if name not in methods.SHIPPED:
+            raise unknown("weights", source, methods.SHIPPED)
+        return Path(__file__).parents[1] / "weights" / f"{methods.SHIPPED[name]}.safetensors"
+    path = Path(source).expanduser().absolute()
     return path / "checkpoint.pt" if path.is_dir() else path
 
 

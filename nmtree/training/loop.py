@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Iterator
 from copy import deepcopy
+from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
@@ -77,7 +78,7 @@ def _validate(
     for batch in evaluation_batches(data, rows, device):
         output = model(batch)
         loss += float(losses(output, batch).sum())
-        correct += float((decide(output, batch)[0] == data.target[batch.expressions]).sum())
+        correct += float((decide(output, batch)[0] == batch.targets).sum())
     return {"val_loss": loss / len(rows), "val_accuracy": 100 * correct / len(rows)}
 
 
@@ -90,6 +91,14 @@ def _usable(prepared: Prepared, split: str) -> np.ndarray:
             "candidates. Training needs train and val rows, on different photos."
         )
     return rows
+
+
+def _progress_line(entry: dict[str, float], epochs: int) -> str:
+    left = timedelta(seconds=round(entry["seconds"] * (epochs - entry["epoch"])))
+    return (
+        f"epoch {entry['epoch']} of {epochs}: loss {entry['train_loss']:.3f}, "
+        f"validation accuracy {entry['val_accuracy']:.1f}%, {left} left"
+    )
 
 
 def _saved_state(path: Path) -> dict[str, Any] | None:
@@ -106,6 +115,7 @@ def train(
     seed: int,
     state_file: Path,
     fresh: bool = True,
+    label: str = "",
 ) -> list[dict[str, float]]:
     """Train in place, and leave the weights of the best epoch on validation. Returns the curve.
 
@@ -121,6 +131,7 @@ def train(
     step = Stepper(model, config, device, strong)
     per_epoch = math.ceil(len(np.unique(data.image[rows])) / config.images_per_step)
     total = config.max_steps or config.epochs * per_epoch
+    epochs = math.ceil(total / per_epoch)
 
     def merit(entry: dict[str, float]) -> tuple[float, float]:
         return 0 if config.trained_part else entry["val_accuracy"], -entry["val_loss"]
@@ -135,8 +146,9 @@ def train(
         model.load_state_dict(state["model"])
         step.optimizer.load_state_dict(state["optimizer"])
         history, best = state["history"], state["best"]
+        print(f"  {label} resumes after epoch {history[-1]['epoch']} of {epochs}", flush=True)
 
-    for epoch in range(int(history[-1]["epoch"]) if history else 0, math.ceil(total / per_epoch)):
+    for epoch in range(int(history[-1]["epoch"]) if history else 0, epochs):
         began, rng = time.perf_counter(), np.random.default_rng([seed, epoch])
         torch.manual_seed(int(rng.integers(2**62)))
         model.train(not config.trained_part)
@@ -156,6 +168,7 @@ def train(
         save_state(
             state_file, weights | {"optimizer": step.optimizer.state_dict(), "history": history}
         )
+        print(f"  {label} {_progress_line(history[-1], epochs)}", flush=True)
     model.load_state_dict(best)
     model.eval()
     return history
