@@ -39,6 +39,9 @@ def test_dry_run_lists_runs_data_and_disk(capsys, work):
     text = capsys.readouterr().out
     for part in ("refcoco+-nmtree_rule", "visual_genome-cmn-strong", "nmtree download", "GB of"):
         assert part in text
+    assert "mattnet or" not in text and "MAttNet's features were not found" in text
+    hours = re.findall(r"refcoco-(\w+)-seed2 +res101 +40 epochs +to run, ([\d.]+) hours", text)
+    assert len(hours) == 5 and all(float(own) > 0.1 for _, own in hours)
     assert not work.exists()
 
 
@@ -74,7 +77,9 @@ def test_the_form_of_a_notebook(path):
     text = re.sub(r'"image/png": "[^"]*"|base64,[^"]*"', "", path.read_text())
     assert ["parameters" in cell.metadata.get("tags", []) for cell in code].count(True) == 1
     assert any("check_parameters(globals())" in cell.source for cell in code)
-    assert any(cell.outputs for cell in code) == path.stem[0].isdigit()
+    assert any(cell.outputs for cell in code) == (
+        path.stem not in ("benchmark", "explore", "extend")
+    )
     assert path.stat().st_size < 900_000 and not re.search(r"/(home|root|tmp|work)/", text)
     assert max(cell.source.count("\n") for cell in code) < 30
 
@@ -83,7 +88,14 @@ def test_the_form_of_a_notebook(path):
 @pytest.mark.parametrize(
     ("name", "parameters", "shown"),
     [
-        ("00_tour", {}, "image/png"),
+        ("00_tour", {}, "CMN picks"),
+        ("training", {"settings": "scenes=300", "epochs": 1}, "validation accuracy"),
+        (
+            "baseline",
+            {"profile": "demo", "dataset": "nested_shapes", "settings": "scenes=300"},
+            "ci_low",
+        ),
+        ("nmtree_plus", {}, "rank from the left"),
         ("extend", {"seeds": 2, "settings": "scenes=300; epochs=1"}, "verdict"),
         ("benchmark", {"settings": "hidden_size=8", "steps": 1}, "expressions_per_second"),
     ],
