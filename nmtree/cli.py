@@ -59,6 +59,13 @@ def _reproduce(args: argparse.Namespace) -> None:
 def _download(args: argparse.Namespace) -> None:
     from nmtree.data.download import download
 
+    if "models" in args.names:
+        from nmtree.grounding.fetch import fetch_models
+
+        fetch_models(args.dry_run)
+        args.names = [name for name in args.names if name != "models"]
+        if not args.names:
+            return
     if not (root := args.data or os.environ.get("NMTREE_DATA")):
         raise InputError("Say where the data should go, with --data or NMTREE_DATA.")
     download(args.names, Path(root).expanduser().absolute(), args.photos, args.mirror, args.dry_run)
@@ -202,8 +209,8 @@ def _parser() -> argparse.ArgumentParser:
         add("--seeds", type=_positive, default=default, help="repeat each run")
         add("--jobs", type=_positive, default=default, help="processes to share the runs")
 
-    add = command("download", _download, "Fetch annotations, GloVe and photos.")
-    add("names", nargs="+", metavar="NAME", help="datasets, or glove")
+    add = command("download", _download, "Fetch annotations, GloVe, photos and pretrained models.")
+    add("names", nargs="+", metavar="NAME", help="datasets, glove, or models for `ground`")
     add("--photos", action="store_true", help="also the photos that they use")
     add("--mirror", default="", metavar="URL", help="a folder that serves the same file names")
     add("--dry-run", action="store_true", help="only state the size")
@@ -222,6 +229,8 @@ def _parser() -> argparse.ArgumentParser:
         help="a candidate, in place of the detector's",
     )
     add("--label", action="append", help="the category of each --box, in order")
+    forms = "csv", "coco-results", "coco-dataset"
+    add("--format", choices=forms, default="", help="of several answers (default: by the suffix)")
     add("--masks", action="store_true", help="segment the answer")
     add("--weights", default="shipped", help=weights)
     add("--detector", help="a Hugging Face model")

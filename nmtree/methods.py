@@ -52,6 +52,7 @@ class Method:
     variants: dict[str, str] = field(default_factory=dict)  # the labels of those of its runs
     trace: type[Trace] = Trace
     table: str = ""  # "module:name" of the `Layout` of a table of its own
+    finds: str = ""  # and of a function that says which rows without a target it has an answer to
     code: str = ""  # of a registered method: the hash of its builder at that time
 
     @property

@@ -122,10 +122,22 @@ def test_explore(page, address, tmp_path):
     explorer.ask("the giraffe")
     expect(explorer.verdict).to_contain_text("Not found")
 
+    expect(explorer.menu("Only errors")).to_be_disabled()
+    explorer.choose("Example", "5:")
     explorer.menu("Only errors").check()
     expect(explorer.output).to_contain_text(re.compile(r"\d+ of \d+ errors"))
     expect(explorer.sentence).to_contain_text("NMTree, wrong")
-    explorer.upload(photo)
+
+    page.set_viewport_size({"width": 1280, "height": 800})
+    portrait = Image.fromarray(data.astronaut()[:, :384]).resize((3000, 4000))
+    explorer.upload(tiny_data.save(tmp_path / "photos" / "portrait.jpg", portrait))
+    explorer.ask("the helmet next to the woman")
+    picture, tree = (
+        explorer.output.locator(part).bounding_box() for part in ("svg[role=img]", ".tree")
+    )
+    assert picture["height"] < 600 and abs(picture["y"] - tree["y"]) < 50
+    explorer.output.locator(".tree").scroll_into_view_if_needed()
+    page.screenshot(path=tmp_path / "3 portrait.png")
 
     noise = np.random.default_rng(0).integers(0, 255, (3000, 4000, 3), np.uint8)
     Image.fromarray(noise).save(large := tmp_path / "large.jpg", quality=95)
@@ -133,6 +145,20 @@ def test_explore(page, address, tmp_path):
     explorer.upload(large)
     explorer.upload(tiny_data.save(tmp_path / "notes.txt", b"no photo"))
     expect(explorer.output).to_contain_text("no format of photos")
+    expect(explorer.verdict).to_be_visible()
+
+
+def test_a_notebook_that_is_not_trusted_shows_a_picture(page, address, plus_weights, tmp_path):
+    found = nmtree.ground(PHOTO, "the dog left of the car", boxes=BOXES, weights=plus_weights)
+    output = nbformat.v4.new_output("display_data", {"text/html": found._repr_html_()})
+    cell = nbformat.v4.new_code_cell("found", outputs=[output])
+    nbformat.write(nbformat.v4.new_notebook(cells=[cell]), tmp_path / "shared.ipynb")
+    page.goto(address.replace("explore.ipynb", "shared.ipynb"), timeout=180_000)
+    shown = page.locator(".jp-OutputArea")
+    expect(shown.locator("img")).to_be_visible()
+    assert shown.locator("svg").count() == 0 and "display:" not in shown.inner_text()
+    assert not re.search(r"#\d \d+%", shown.inner_text())
+    page.screenshot(path=tmp_path / "4 untrusted.png")
 
 
 @pytest.mark.parametrize("theme", ["light", "dark"])

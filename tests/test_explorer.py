@@ -62,14 +62,11 @@ def test_each_flip_button_has_its_node(page):
 
 def test_a_photo_goes_to_the_model_for_photos_and_can_come_again(page, tmp_path):
     path = tiny_data.save(tmp_path / "my <b>.png", tiny_data.photo(1))
-    for leave in (
-        lambda: setattr(page.example, "index", 3),
-        lambda: page.errors.set_trait("value", True),
-    ):
+    for _ in range(2):
         upload(page, path.name, path.read_bytes())
         page.text.value = "the dog"
         assert page.run.value == "shipped" and page.status.value == "On my &lt;b&gt;.png"
-        leave()
+        page.example.index = 3
         assert page.state.photo is None and page.text.value in page.example.label
     page.path.value = f'"{path}"'
     assert page.state.photo.size == (96, 64)
@@ -80,3 +77,40 @@ def test_bad_input_gets_a_plain_message(page):
     assert "notes.txt" in page.status.value and "BytesIO" not in page.status.value
     page.text.value = " "
     assert "empty" in page.status.value and not page.view.value
+
+
+@pytest.fixture
+def asked(page, tmp_path):
+    path = tiny_data.save(tmp_path / "photos" / "a.png", tiny_data.photo(1))
+    upload(page, path.name, path.read_bytes())
+    page.text.value = "the dog"
+    return page
+
+
+def test_a_filter_or_a_bad_upload_leaves_the_answer(asked):
+    assert asked.errors.disabled and asked.split.disabled
+    asked.errors.value = True
+    shown = asked.view.value
+    upload(asked, "notes.txt", b"no photo")
+    assert (asked.run.value, asked.text.value) == ("shipped", "the dog") and asked.state.photo
+    assert "notes.txt" in asked.status.value and asked.view.value == shown and "<svg" in shown
+
+
+def test_a_path_may_count_from_the_file_browsers_root(asked, tmp_path, monkeypatch):
+    monkeypatch.setenv("JUPYTER_SERVER_ROOT", str(tmp_path))
+    asked.path.value = "photos/b.png"
+    assert str(tmp_path) in asked.status.value and asked.path.value == "photos/b.png"
+    asked.path.value = "photos/a.png"
+    assert asked.status.value == "On photos/a.png"
+
+
+def test_a_model_of_shapes_on_a_photo_gets_a_warning(asked):
+    choose(asked.run, "NMTree,")
+    assert "never seen a photo" in asked.status.value
+
+
+def test_buttons_count_words_as_the_sentence_does(page):
+    choose(page.run, "NMTree,")
+    page.text.value = "the blue triangle to the left of a red square"
+    names = [button.description.partition(":")[0] for button in page.nodes.children]
+    assert names == ["word 4, to", "word 6, left", "word 7, of", "word 10, square"]

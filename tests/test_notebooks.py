@@ -110,4 +110,7 @@ def test_a_users_table_through_every_notebook(tmp_path, plus_weights):
     table = str(tiny_data.write_table(tmp_path))
     options = ["--weights", str(plus_weights), "--set", "epochs=1", "--results", str(tmp_path)]
     assert main(["reproduce", "--dataset", table, *options]) == 0
-    assert "NMTree+, fine-tuned" in (tmp_path / "photos" / "my table+" / "README.md").read_text()
+    assert (
+        "NMTree+, fine-tuned"
+        in next(tmp_path.glob("photos/my table+-from-*/README.md")).read_text()
+    )

@@ -251,3 +251,15 @@ def test_installed_outside_the_checkout(tmp_path, source):
     done = run(python.with_name("nmtree"), "reproduce", *small, **there)
     assert "Next: nmtree reproduce layout" in done.stdout
     assert (tmp_path / "results" / "demo" / "figures" / "cmn_shapes.png").exists()
+
+
+def test_each_floor_is_a_release_that_the_tests_run_on():
+    pinned = dict(re.findall(r"- ([\w-]+)=([\d.]+)", (CHECKOUT / "environment.yml").read_text()))
+    pinned |= {"torch": pinned["pytorch"], "matplotlib": pinned["matplotlib-base"]}
+    floors = re.findall(
+        r'^    "([\w-]+)>=([\d.]+)', (CHECKOUT / "pyproject.toml").read_text(), re.M
+    )
+    assert len(floors) > 20
+    assert [
+        name for name, floor in floors if floor.split(".")[:2] != pinned[name].split(".")[:2]
+    ] == []

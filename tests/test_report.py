@@ -1,3 +1,4 @@
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -153,10 +154,15 @@ def test_every_table_compiles_as_latex(shapes_study, tmp_path):
     assert len(tables) == 10 and all(text.isascii() and r"\toprule" in text for text in tables)
     if not shutil.which("pdflatex"):
         pytest.skip("needs pdflatex on PATH")
+    tables += [
+        path.read_text() for path in Path(__file__).parents[1].glob("results/*/tables/*.tex")
+    ]
     start = r"\documentclass{article}\usepackage{booktabs}\begin{document}"
     (tmp_path / "all.tex").write_text("\\clearpage\n".join([start, *tables, r"\end{document}"]))
     command = ["pdflatex", "-halt-on-error", "-interaction=batchmode", "all.tex"]
     assert subprocess.run(command, cwd=tmp_path).returncode == 0
+    log = (tmp_path / "all.log").read_text(errors="replace")
+    assert re.findall(r"Overfull .hbox \((?:[2-9]|\d\d+)\..*|Float too large.*", log) == []
 
 
 @pytest.mark.parametrize("dataset", ["nested_shapes", "refcoco"])

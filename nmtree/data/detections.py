@@ -39,6 +39,7 @@ def _category(entry: _Entry, categories: dict[int, str], where: str) -> str:
     if name := entry.get("category_name") or entry.get("label"):
         return str(name)
     key = entry.get("category_id", "")
+    key = next((own for own in categories if str(own) == str(key)), key)
     if categories and key != "" and key not in categories:
         raise InputError(
             f"{where}: category {key!r} is not this dataset's, whose ids run from "

@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from nmtree.data.archives import DataFile
+from nmtree.data.coco import read_instances
 from nmtree.data.records import Regions, box_iou, check_region_count
-from nmtree.data.refer import read_instances
 from nmtree.errors import InputError
 from nmtree.runtime.files import expecting
 
@@ -24,11 +24,17 @@ class Listed:
     regions: Regions
 
 
+def _is_empty(regions: Regions) -> np.ndarray:
+    """Some files mark "no target" with such a box."""
+    return (regions.boxes[:, 2:] <= regions.boxes[:, :2]).any(1)
+
+
 def _merged(entries: list[tuple[dict, Regions]], where: str) -> Listed:
     boxes, categories = np.zeros((0, 4), np.float32), list[str]()
     for _, regions in entries:
         check_region_count(len(regions), where)
         is_new = box_iou(regions.boxes, boxes).max(1, initial=0) < _SAME_BOX
+        is_new &= ~_is_empty(regions)
         boxes = np.concatenate([boxes, regions.boxes[is_new]])
         categories += [regions.categories[n].lower() for n in np.flatnonzero(is_new)]
         check_region_count(len(boxes), where)
@@ -43,9 +49,11 @@ class Listing:
     def __init__(self, path: Path) -> None:
         self.path, self._entries = path, defaultdict(list)
         with expecting("a COCO annotation file", path):
-            images, self.categories = read_instances(DataFile(path))
+            images, self.categories, self.notes = read_instances(DataFile(path))
             for image, regions in images.values():
                 self._entries[image["file_name"].replace("\\", "/")].append((image, regions))
+        if empty := sum(int(_is_empty(regions).sum()) for _, regions in images.values()):
+            self.notes.append(f"{empty:,} boxes of {path.name} are empty, and are no candidates.")
         self._by_last_part = defaultdict(list)
         for name in self._entries:
             self._by_last_part[Path(name).name].append(name)

@@ -1,10 +1,15 @@
 """Photos as people save them, read as upright 8-bit RGB."""
 
 import io
+import os
+import re
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
+from functools import partial
+from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +20,7 @@ from nmtree.data.records import Scene
 from nmtree.errors import MAX_PIXELS, InputError
 from nmtree.runtime.files import digest, file_digest
 
+HEIF = (".heic", ".heif")
 _NEARLY_ONE = 1.25  # resizing and sharpening overshoot a range of 0..1
 
 
@@ -24,8 +30,7 @@ class PhotoFile:
     upright: bool = True  # obey EXIF; the public datasets annotate the pixels as stored
 
     def open(self) -> Image.Image:
-        with self._header() as image:
-            return to_rgb(ImageOps.exif_transpose(image) if self.upright else image)
+        return _decoded(self._header, self.upright)
 
     def size(self) -> tuple[int, int]:
         with self._header() as image:
@@ -35,11 +40,8 @@ class PhotoFile:
     def digest(self) -> str:
         return digest(file_digest(self.path), self.upright)
 
-    @contextmanager
-    def _header(self) -> Iterator[Image.Image]:
-        with _reading(f"the photo {self.path}"), Image.open(self.path) as image:
-            _check_size(image, str(self.path))
-            yield image
+    def _header(self) -> AbstractContextManager[Image.Image]:
+        return _header(lambda: self.path, f"the photo {self.path}")
 
 
 class Loaded:
@@ -64,7 +66,10 @@ def _reading(name: str) -> Iterator[None]:
     except Image.DecompressionBombError as error:
         raise InputError(f"Cannot read {name}: past the limit of {MAX_PIXELS:,} pixels.") from error
     except UnidentifiedImageError as error:
-        raise InputError(f"Cannot read {name}: it is in no format of photos.") from error
+        cause = "it is in no format of photos"
+        if name.lower().endswith(HEIF) and not find_spec("pillow_heif"):
+            cause = "it needs Pillow's plugin for HEIC: pip install pillow-heif"
+        raise InputError(f"Cannot read {name}: {cause}.") from error
     except InputError:
         raise
     except (
@@ -73,8 +78,45 @@ def _reading(name: str) -> Iterator[None]:
         ValueError,
         AssertionError,
     ) as error:  # the last two: it is closed
-        cause = getattr(error, "strerror", None) or error
+        cause = getattr(error, "strerror", None) or str(error)
         raise InputError(f"Cannot read {name}: {cause}.") from error
+
+
+def _open(source: Any) -> Image.Image:
+    if find_spec("pillow_heif"):
+        import_module("pillow_heif").register_heif_opener()
+    return Image.open(source)
+
+
+@contextmanager
+def _header(source: Callable[[], Any], name: str) -> Iterator[Image.Image]:
+    """The photo, not yet decoded."""
+    with _reading(name), _open(source()) as image:
+        _check_size(image, name[:1].upper() + name[1:])
+        yield image
+
+
+def check_not_an_address(text: str) -> None:
+    if re.match(r"(https?|ftp|s3|gs|file)://|data:image/", text, re.IGNORECASE):
+        raise InputError(f"{text[:80]} is an address. No photo is downloaded: give a file's path.")
+
+
+def _bits_in_use(top: float) -> int:
+    """The white of 16-bit values. Cameras and scanners put 8, 10, 12 or 14 bits in them."""
+    return next(2**bits - 1 for bits in (8, 10, 12, 14, 16) if top < 2**bits or bits == 16)
+
+
+def _decoded(header: Callable[[], Any], upright: bool) -> Image.Image:
+    """Of 16-bit colours Pillow keeps the high byte alone, so a second reading gets the low one."""
+    with header() as image:
+        is_deep = image.format == "PNG" and image.tile[0].args == "RGB;16B"
+        photo = to_rgb(ImageOps.exif_transpose(image) if upright else image)
+    if not is_deep or np.asarray(photo).max() >= 2**14 // 256:
+        return photo
+    with header() as image:
+        image.tile = [tile._replace(args="RGB;16L") for tile in image.tile]
+        low = np.asarray(ImageOps.exif_transpose(image) if upright else image)
+    return _from_array(256 * np.asarray(photo, np.uint16) + low)
 
 
 def _check_size(image: Image.Image, name: str) -> None:
@@ -87,10 +129,8 @@ def to_rgb(image: Image.Image) -> Image.Image:
     """Scale 16-bit greys, and lay transparency on white; Pillow's `convert` does neither."""
     if image.mode.startswith("I") or image.mode == "F":
         values = np.asarray(image, dtype=np.float32)
-        top = values.max()
-        full = (
-            65535 if image.mode.startswith("I;16") or top > 255 else 255 if top > _NEARLY_ONE else 1
-        )
+        top = float(values.max())
+        full = _bits_in_use(top) if image.mode.startswith("I;16") or top > _NEARLY_ONE else 1
         image = Image.fromarray((values * (255 / full)).round().clip(0, 255).astype(np.uint8))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
@@ -98,12 +138,16 @@ def to_rgb(image: Image.Image) -> Image.Image:
 
 
 def read_photo(photo: Any, name: str = "the photo") -> Image.Image:
-    """A path, a PIL image, or an array of shape (H, W), (H, W, 3) or (H, W, 4)."""
-    if isinstance(photo, str | Path):
+    """A path, an open file, a PIL image, or an RGB array (H, W), (H, W, 3) or (H, W, 4)."""
+    if isinstance(photo, str | os.PathLike):
+        check_not_an_address(os.fspath(photo))
         return PhotoFile(Path(photo).expanduser()).open()
-    if isinstance(photo, io.BytesIO):
+    if isinstance(photo, io.TextIOBase):
+        raise InputError('The photo\'s file is open as text. Open it with "rb", or give its path.')
+    if isinstance(photo, bytes | bytearray) or hasattr(photo, "read"):
         with _reading(name):
-            photo = Image.open(photo)
+            content = photo.read() if hasattr(photo, "read") else photo
+        return _decoded(partial(_header, lambda: io.BytesIO(content), name), upright=True)
     if hasattr(photo, "detach"):  # a tensor
         photo = photo.detach().cpu()
     image = photo if isinstance(photo, Image.Image) else _from_array(np.asarray(photo))
@@ -124,7 +168,7 @@ def _from_array(array: np.ndarray) -> Image.Image:
     if array.dtype == np.uint8:
         return Image.fromarray(array)
     is_fraction = array.max() <= (_NEARLY_ONE if array.dtype.kind == "f" else 1)
-    full = 65535 if array.dtype == np.uint16 else 1 if is_fraction else 255
+    full = _bits_in_use(array.max()) if array.dtype == np.uint16 else 1 if is_fraction else 255
     slack = full * (_NEARLY_ONE - 1) if array.dtype.kind == "f" else 0
     if not np.isfinite(array).all() or array.min() < -slack or array.max() > full + slack:
         raise InputError("The photo's values must lie in 0..1 or 0..255, without NaN.")

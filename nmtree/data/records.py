@@ -43,7 +43,7 @@ class Regions:
 class Expression:
     text: str
     split: str
-    target: int  # the region referred to
+    target: int  # the region referred to; -1 if there is none
     context: tuple[int, ...] = ()  # the other regions it mentions, where the source knows them
     context_at: tuple[int, ...] = ()  # where in `text` the noun of each one starts
     choices: tuple[int, ...] = ()  # if given, the answer is among these, and contexts are not
@@ -64,6 +64,12 @@ class Scene:
     def relative_boxes(self) -> np.ndarray:
         """In fractions of the picture."""
         return self.regions.boxes / [self.width, self.height, self.width, self.height]
+
+    def truth(self, expression: Expression) -> tuple[np.ndarray, str]:
+        """The box and the category of an expression's target; NaN and "" if it has none."""
+        if expression.target < 0:
+            return np.full(4, np.nan, np.float32), ""
+        return self.regions.boxes[expression.target], self.regions.categories[expression.target]
 
     def without_categories(self) -> "Scene":
         return replace(self, regions=replace(self.regions, categories=("",) * len(self.regions)))
@@ -119,9 +125,11 @@ def clipped(boxes: np.ndarray, width: int, height: int) -> np.ndarray:
 def check_expression(text: object, where: str = "The expression") -> str:
     if not isinstance(text, str):
         raise InputError(f"{where} must be text, not {type(text).__name__}.")
+    if re.search("[\ud800-\udfff]", text):  # as bytes that are not UTF-8 arrive from a shell
+        raise InputError(f"{where} is not valid Unicode. Type it in UTF-8.")
     if not text.strip():
         raise InputError(f"{where} is empty.")
-    if len(re.findall(r"\w+|[^\w\s]", text)) > MAX_WORDS or len(text) > 50 * MAX_WORDS:
+    if len(re.findall(r"[^\W_]+|\S", text)) > MAX_WORDS or len(text) > 50 * MAX_WORDS:
         raise InputError(f"{where} is past the limit of {MAX_WORDS} words.")
     return text
 

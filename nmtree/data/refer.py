@@ -5,11 +5,12 @@ import pickle
 import re
 from collections import defaultdict
 from pathlib import Path
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NoReturn
 
 from nmtree.data.archives import DataFile, find
+from nmtree.data.coco import read_instances
 from nmtree.data.photos import PhotoFile
-from nmtree.data.records import Expression, Regions, Scene, Source, clipped, from_xywh, split_images
+from nmtree.data.records import Expression, Scene, Source, split_images
 from nmtree.errors import InputError
 from nmtree.runtime.files import expecting
 
@@ -68,36 +69,9 @@ def read_refs(file: DataFile) -> list[dict[str, Any]]:
             raise InputError(f"{file} is not a complete pickle of plain data: {error}.") from error
 
 
-class Instances(NamedTuple):
-    images: dict[str, tuple[dict[str, Any], Regions]]
-    categories: dict[int, str]
-
-
-def read_instances(file: DataFile) -> Instances:
-    """A COCO JSON: each image's entry with all its annotations, crowds included."""
-    content = file.json()
-    with expecting("a COCO annotation file", file):
-        names = {category["id"]: category["name"] for category in content.get("categories", [])}
-        by_image = defaultdict(list)
-        for number, annotation in enumerate(content["annotations"]):
-            by_image[annotation["image_id"]].append({"id": number, **annotation})
-        images = {}
-        for image in content["images"]:
-            found = sorted(by_image[image["id"]], key=lambda annotation: annotation["id"])
-            regions = Regions(
-                clipped(from_xywh([a["bbox"] for a in found]), image["width"], image["height"]),
-                categories=tuple(names.get(a.get("category_id"), "") for a in found),
-                ids=tuple(a["id"] for a in found),
-                masks=tuple(a.get("segmentation") or None for a in found),
-                crowds=tuple(number for number, a in enumerate(found) if a.get("iscrowd")),
-            )
-            images[str(image["id"])] = image, regions
-    return Instances(images, names)
-
-
 def read(name: str, files: list[DataFile], root: Path) -> Source:
     refs_file, instances_file = files
-    refs, (images, categories) = read_refs(refs_file), read_instances(instances_file)
+    refs, (images, categories, notes) = read_refs(refs_file), read_instances(instances_file)
     expressions = defaultdict(list)
     with expecting("a list of refs", refs_file):
         for ref in refs:
@@ -117,10 +91,10 @@ def read(name: str, files: list[DataFile], root: Path) -> Source:
         own = tuple(expressions[key])
         scenes.append(Scene(key, image["width"], image["height"], regions, own, photo))
     if name != "refcocog_google":
-        return Source(scenes, OFFICIAL[name], categories=categories)
+        return Source(scenes, OFFICIAL[name], notes, categories)
     # Its val is all that it has to report on, so the epoch must be chosen on something else.
     only_train = [s.id for s in scenes if all(e.split == "train" for e in s.expressions)]
     moved = split_images(only_train, ("dev",))
     scenes = [s.moved(moved[s.id]) if s.id in moved else s for s in scenes]
     note = "The epoch is chosen on a tenth of the images that only the training split has."
-    return Source(scenes, OFFICIAL[name], notes=[note], categories=categories)
+    return Source(scenes, OFFICIAL[name], [*notes, note], categories)

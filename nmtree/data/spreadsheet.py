@@ -70,9 +70,25 @@ def _json_lines(path: Path | str, text: str) -> list[Row]:
                 items = json.loads(line).items()
             except (ValueError, AttributeError) as error:
                 raise InputError(f"{where}: not one JSON object ({error}).") from error
-            cells = {_column(key): _as_text(value) for key, value in items}
-            rows.append(Row(where, cells))
+            rows += _for_each_expression(where, {_column(key): value for key, value in items})
     return rows
+
+
+def _for_each_expression(where: str, values: dict[str, Any]) -> list[Row]:
+    """A line may list several expressions for its box. Their ids are the line's, with -1, -2..."""
+    cells, said = (
+        {name: _as_text(value) for name, value in values.items()},
+        values.get("expression"),
+    )
+    if not isinstance(said, list | dict):
+        return [Row(where, cells)]
+    if isinstance(said, dict) or not said or not all(isinstance(text, str) for text in said):
+        raise InputError(f"{where}: the expression must be text, or a list of texts.")
+    ids = {name: cells[name] for name in ("id", "expressionid") if cells.get(name)}
+    return [
+        Row(where, cells | {"expression": text.strip()} | {k: f"{v}-{n}" for k, v in ids.items()})
+        for n, text in enumerate(said, 1)
+    ]
 
 
 def _delimited(path: Path, text: str, required: tuple[str, ...]) -> list[Row]:

@@ -39,7 +39,7 @@ _LIKE_A_LABEL = ("category", "categoryname", "class", "classname", "labels", "ob
 class _Entry(NamedTuple):
     where: str
     text: str
-    box: np.ndarray  # as given, and so not clipped
+    box: np.ndarray | None  # as given, and so not clipped; None if nothing fits
     category: str
     split: str
     id: int | str
@@ -73,15 +73,25 @@ def find_photos(path: Path) -> dict[str, Path]:
     return {str(photo): photo for _, photo in _named_photos(_rows(path), path)}
 
 
-def _boxes(path: Path, rows: list[Row]) -> np.ndarray:
-    forms = [form for form in (_XYWH, _CORNERS) if set(form) <= set(rows[0].cells)]
+def _boxes(path: Path, rows: list[Row]) -> list[np.ndarray | None]:
+    """None for a row without a target, whose four cells are empty or zero."""
+    columns = list(dict.fromkeys(name for row in rows for name in row.cells))
+    forms = [form for form in (_XYWH, _CORNERS) if set(form) <= set(columns)]
     if len(forms) != 1:
         raise InputError(
             f"{path} needs the columns x, y, w, h or else x1, y1, x2, y2, and not both; "
-            f"it has {', '.join(rows[0].cells)}."
+            f"it has {', '.join(columns)}. Leave them empty in a row that has no target."
         )
-    numbers = read_numbers(rows, forms[0])
-    return from_xywh(numbers) if forms[0] == _XYWH else np.array(numbers, np.float32)
+    for row in rows:
+        if row.cells.get("rotation", "").strip("0.,-"):
+            raise InputError(
+                f"{row.where}: the box has a rotation. Give the upright box around it."
+            )
+    given = [n for n, row in enumerate(rows) if any(row.cells.get(name) for name in forms[0])]
+    numbers = read_numbers([rows[n] for n in given], forms[0])
+    boxes = from_xywh(numbers) if forms[0] == _XYWH else np.array(numbers, np.float32)
+    found = {n: box for n, box in zip(given, boxes, strict=True) if box.any()}
+    return [found.get(n) for n in range(len(rows))]
 
 
 def _split(row: Row) -> str:
@@ -139,6 +149,10 @@ def _assign_splits(photos: dict[str, _Photo], notes: list[str]) -> dict[str, str
 def _scene(key: str, photo: _Photo, listed: Regions, moved: str | None) -> Scene:
     regions, expressions = listed, []
     for entry in photo.entries:
+        split = moved if moved and entry.split in ("", "train") else entry.split
+        if entry.box is None:
+            expressions.append(Expression(entry.text, split, -1, id=entry.id))
+            continue
         box = checked_boxes(entry.box, *photo.size, entry.where)[0]
         target = table_boxes.place(box, entry.category, regions, len(listed))
         if target is None:
@@ -149,7 +163,6 @@ def _scene(key: str, photo: _Photo, listed: Regions, moved: str | None) -> Scene
             categories = list(regions.categories)
             categories[target] = entry.category
             regions = replace(regions, categories=tuple(categories))
-        split = moved if moved and entry.split in ("", "train") else entry.split
         expressions.append(Expression(entry.text, split, target, id=entry.id))
     return Scene(key, *photo.size, regions, tuple(expressions), photo.file)
 
@@ -165,8 +178,13 @@ def _on_several_boxes(scenes: list[Scene]) -> Iterator[str]:
 
 
 def _on_unlisted(scenes: list[Scene], listed: list[Regions], table: Path, file: Path) -> list[str]:
-    added = [e.target >= len(r) for s, r in zip(scenes, listed, strict=True) for e in s.expressions]
-    if all(added) and any(map(len, listed)):
+    added = [
+        e.target >= len(r)
+        for s, r in zip(scenes, listed, strict=True)
+        for e in s.expressions
+        if e.target >= 0
+    ]
+    if added and all(added) and any(map(len, listed)):
         raise InputError(
             f"No box of {table} is among those of {file.name}. Check their units, or leave the "
             "JSON out with --set candidates=table."
@@ -192,11 +210,17 @@ def read(path: Path, candidates: Path | None) -> Source:
         for (key, photo), regions in zip(photos.items(), listed, strict=True)
     ]
     if candidates:
-        notes += _on_unlisted(scenes, listed, path, candidates)
-    else:
-        each = [(e.box, photo.size, e.where) for photo in photos.values() for e in photo.entries]
+        notes += listing.notes + _on_unlisted(scenes, listed, path, candidates)
+    elif each := [
+        (e.box, p.size, e.where) for p in photos.values() for e in p.entries if e.box is not None
+    ]:
         boxes, sizes, where = zip(*each, strict=True)
         notes += filter(None, [table_boxes.check_columns(np.array(boxes), np.array(sizes), where)])
+    if absent := sum(e.target < 0 for scene in scenes for e in scene.expressions):
+        notes.append(
+            f"{absent:,} rows have no target. Nothing is learned from them, and a model is right "
+            "on one if it says that it found nothing, which the papers' models never do."
+        )
     return Source(scenes, notes=[*notes, *_on_several_boxes(scenes)])
 
 

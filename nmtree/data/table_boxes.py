@@ -56,6 +56,10 @@ def check_columns(boxes: np.ndarray, sizes: np.ndarray, where: Sequence[str]) ->
             f"{where[int(sticks_out.argmax())]}: this box and {sticks_out.sum() - 1} more reach "
             "far beyond their photos, but all would fit as corners. Name those x1, y1, x2, y2."
         )
-    if len(boxes) > 2 and boxes.max() <= 100.5 and sizes.max(1).min() >= 200:
+    return on_percent(boxes, sizes) if len(boxes) > 2 else None
+
+
+def on_percent(boxes: np.ndarray, sizes: np.ndarray) -> str | None:
+    if boxes.max() <= 100.5 and sizes.max(1).min() >= 200:
         return "All boxes lie in their photos' first 100 pixels. If that is percent, give pixels."
     return None

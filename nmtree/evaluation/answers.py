@@ -132,14 +132,19 @@ def judged(
                 "or tell several runs apart by a column seed."
             )
         own[places[seeds == seed]] = boxes[seeds == seed]
-        if missing := asked.expression_id[np.isnan(own[:, 0]) & wanted].tolist():
+        # Where nothing fits, the right answer is a row without a box.
+        says_absent = np.isnan(own[:, 0]) & np.isin(np.arange(len(asked)), places[seeds == seed])
+        is_absent = says_absent & asked.true_x1.isna().to_numpy()
+        if missing := asked.expression_id[np.isnan(own[:, 0]) & ~is_absent & wanted].tolist():
             of_seed = f" of seed {seed}" if seeds.any() else ""
             warnings.warn(
                 f"{len(missing):,} of {wanted.sum():,} expressions are missing an answer"
                 f"{of_seed}, and count as misses: {_some(missing)}.",
                 stacklevel=4,
             )
-        frame = asked.assign(seed=seed, correct=_is_right(own, asked[TRUE_BOX].to_numpy()))
+        frame = asked.assign(
+            seed=seed, correct=_is_right(own, asked[TRUE_BOX].to_numpy()) | is_absent
+        )
         frame[BOX] = own
         frames.append(frame[wanted])
     return pd.concat(frames, ignore_index=True)

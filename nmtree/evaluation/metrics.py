@@ -37,7 +37,8 @@ def _terms(rows: pd.DataFrame, dataset: str) -> Iterator[tuple[str, pd.Series, p
         for kind, own in rows.groupby("kind"):
             yield f"accuracy_{kind}", own.correct, ones[own.index]
     if "reachable" in rows:
-        yield "candidate_recall", rows.reachable, ones
+        if len(own := rows[rows.true_x1.notna()] if "true_x1" in rows else rows):
+            yield "candidate_recall", own.reachable, ones[own.index]
         if len(masked := rows[rows.mask_either > 0]):
             yield "pr@0.5", 2 * masked.mask_both >= masked.mask_either, ones[masked.index]
             yield "overall_iou", masked.mask_both, masked.mask_either

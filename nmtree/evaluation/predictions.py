@@ -90,7 +90,7 @@ def _answers(prepared: Prepared, data: Examples, found: _Decisions) -> pd.DataFr
             "depth": np.maximum.reduceat(data.depth, data.node_start[:-1]) + 1,
             "target": data.target,
             "prediction": found.region,
-            "correct": found.region == data.target,
+            "correct": (found.region == data.target) & (data.target >= 0),
             "probability": found.probability.round(4),
         }
     )

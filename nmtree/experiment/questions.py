@@ -23,7 +23,7 @@ ASKED = ["dataset", "split", "image", "expression_id", "expression", *TRUE_BOX, 
 def _from_file(prepared: Prepared) -> list[Scene]:
     """Each image with its candidates, and then a region for each expression's true box."""
     arrays, about, scenes = prepared.arrays, prepared.about, []
-    if not arrays.true_box.size or np.isnan(arrays.true_box).any():
+    if not arrays.true_box.size or np.isnan(arrays.true_box).all():
         raise InputError(f"This prepared file of {about.dataset} lacks the true boxes.")
     ends, categories = np.cumsum(arrays.region_count)[:-1], prepared.spelt("category")
     of_images = np.split(np.arange(len(arrays.image)), np.cumsum(np.bincount(arrays.image))[:-1])
@@ -83,8 +83,8 @@ class Questions:
         rows = [
             (
                 *(self.dataset, e.split, scene.id, str(e.id), e.text),
-                *scene.regions.boxes[e.target].astype(float).round(2),
-                *(scene.regions.categories[e.target], scene.width, scene.height),
+                *scene.truth(e)[0].astype(float).round(2),
+                *(scene.truth(e)[1], scene.width, scene.height),
             )
             for scene in self.scenes
             for e in scene.expressions

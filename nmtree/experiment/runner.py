@@ -9,7 +9,9 @@ import time
 import warnings
 from dataclasses import asdict
 from pathlib import Path
+from pkgutil import resolve_name
 
+import numpy as np
 import pandas as pd
 import torch
 
@@ -94,7 +96,7 @@ def train(jobs: list[Job], force: bool = False, needs_gpu: bool = False) -> None
             with threads(job.settings.train.threads):
                 print(f"Running {job.label} on {device_name()}{reason}", flush=True)
             folder = _fit(job, cache, force)
-            made = [_evaluate(job, folder, load_prepared(spec)) for spec in job.evaluations]
+            made = [_evaluate(job, folder, spec) for spec in job.evaluations]
             pointer = Pointer(run=folder.name, evaluations=made, code=cache.code(job))
             pointer.save(cache.pointer_path(job))
 
@@ -167,9 +169,20 @@ def _fit(job: Job, cache: RunCache, force: bool = False) -> Path:
     return folder
 
 
-def _evaluate(job: Job, folder: Path, prepared: Prepared) -> str:
+def _judge_absent(predictions: pd.DataFrame, checkpoint: Checkpoint, spec: Spec) -> None:
+    """A table's row without a target is right if the model finds nothing there."""
+    rows = predictions.index[predictions.true_x1.isna()]
+    if len(rows) and names.is_file(spec.dataset) and not names.is_prepared(spec.dataset):
+        found = predictions.prediction[rows] >= 0
+        if finds := checkpoint.declared.finds:
+            found = pd.Series(resolve_name(finds)(checkpoint, spec, rows.tolist()), rows)
+        predictions.loc[rows, "correct"] = ~found
+        predictions["kind"] = np.where(predictions.true_x1.isna(), "no_target", "with_target")
+
+
+def _evaluate(job: Job, folder: Path, spec: Spec) -> str:
     """Predict and measure, unless that is done. Returns the evaluation's name within the run."""
-    about = prepared.about
+    about = (prepared := load_prepared(spec)).about
     kind = about.perturbation or about.regions
     name = f"{about.dataset}-{kind}-{digest(EVALUATION_VERSION, prepared.hash, vars(about))[:8]}"
     if is_whole(Evaluation, folder / f"{name}.json"):
@@ -181,6 +194,7 @@ def _evaluate(job: Job, folder: Path, prepared: Prepared) -> str:
         notes += filter(None, [checkpoint.on_unknown_labels(labels, about.dataset)])
     with threads(job.settings.train.threads):
         predictions, assembly = predict(checkpoint, prepared, splits)
+        _judge_absent(predictions, checkpoint, spec)
     write_csv(predictions, folder / f"{name}.csv")
     if len(assembly) and kind in ("gt", "gt_boxes"):
         write_csv(assembly, folder / f"{name}.modules.csv")

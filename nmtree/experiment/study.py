@@ -97,7 +97,7 @@ class Study:
             raise InputError(f"The profile {self._plan.profile.name} names no datasets.")
         self._selected = False
 
-        part = "-".join(filter(None, [Path(dataset).stem, method]))
+        part = "-".join(filter(None, [Path(dataset).stem, method, self._origin()]))
         self.name = Path(self._plan.profile.name, part)
         folder = Path(results or project_dir() / "results").expanduser().absolute()
         if not part and self.changes and holds_full_run(folder / self.name):
@@ -105,6 +105,14 @@ class Study:
         #: Where tables and figures go. A part of a profile gets a folder of its own, and so does a
         #: changed profile where it would replace the results of the unchanged one.
         self.results = folder / self.name
+
+    def _origin(self) -> str:
+        """What sets apart the folders of a study from scratch, and of each from given weights."""
+        if (weights := self._plan.weights) is None:
+            return ""
+        shipped = {locate(name): name.replace(":", "-") for name in registry.SHIPPED}
+        name = shipped.get(weights) or f"{weights.stem}-{digest(str(weights))[:6]}"
+        return f"{'with' if self._plan.settings.get('epochs') == 0 else 'from'}-{name}"
 
     @property
     def plan(self) -> Plan:

@@ -1,25 +1,33 @@
-"""Many photos and many expressions, into one CSV file or one file of COCO results."""
+"""Many photos and many expressions, into one file: CSV, or one of COCO's forms."""
 
 import json
-import re
+import os
 import sys
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 from PIL import Image
 
+from nmtree import __version__
+from nmtree.config import DataConfig
 from nmtree.data.photos import read_photo
 from nmtree.data.records import check_expression
 from nmtree.errors import InputError
-from nmtree.grounding.coco import COCO_IDS
-from nmtree.grounding.ground import ground
+from nmtree.grounding import coco
+from nmtree.grounding.coco import Row
+from nmtree.grounding.folders import shown
+from nmtree.grounding.ground import ground, load_checkpoint, read_ahead
+from nmtree.grounding.inference import spec_of
 from nmtree.grounding.result import Grounding
+from nmtree.preparation.sources import pretrained_models
 from nmtree.runtime.files import digest, file_digest, stamp, write_text
 from nmtree.runtime.frames import csv_text
 from nmtree.runtime.parallel import progress
 from nmtree.training.checkpoint import locate
+from nmtree.vision.hub import revision
 from nmtree.vision.masks import encode
 
 _COLUMNS = [
@@ -34,38 +42,12 @@ _COLUMNS = [
     "probability",
     "warning",
 ]
-type _Row = dict[str, Any]
 
 
-def is_photo_name(path: Path) -> bool:
-    """HEIC too, which Pillow does not read: a skipped photo must be named."""
-    suffix, kinds = path.suffix.lower(), Image.registered_extensions()
-    return (
-        kinds.get(suffix) in ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF")
-        or suffix == ".heic"
-    )
-
-
-def photos_in(paths: Sequence[Path]) -> list[Path]:
-    """Folders stand for the photos in them and below them, but for hidden ones."""
-    found = []
-    for path in paths:
-        own = [path]
-        if path.is_dir():
-            below = (p for p in path.rglob("*") if is_photo_name(p) and not p.is_dir())
-            own = sorted(
-                p for p in below if not any(part[0] == "." for part in p.relative_to(path).parts)
-            )
-        if not own:
-            raise InputError(f"There is no photo in {path}.")
-        found += own
-    return list(dict.fromkeys(found))
-
-
-def _rows(photo: Path, result: Grounding) -> Iterator[_Row]:
+def _rows(photo: Path, result: Grounding) -> Iterator[Row]:
     """One for each region meant; if there is none, one without a box."""
     shared = {
-        "image": str(photo),
+        "image": shown(photo),
         "expression": result.text,
         "found": result.found,
         "warning": result.warning,
@@ -77,36 +59,12 @@ def _rows(photo: Path, result: Grounding) -> Iterator[_Row]:
             zip(_COLUMNS[3:7], result.boxes[index].astype(float).round(2).tolist(), strict=True)
         )
         row |= {"label": result.labels[index], "probability": round(float(result.scores[index]), 4)}
-        yield row | ({"segmentation": encode(result.masks[place])} if result.masks else {})
-
-
-def _image_ids(photos: Sequence[Path]) -> dict[str, int]:
-    """The number that ends each name, as in COCO; if those are not distinct, 1, 2, 3 in order."""
-    numbers = [int(found[0]) for photo in photos if (found := re.search(r"\d+$", photo.stem))]
-    if len(set(numbers)) < len(photos):
-        numbers = list(range(1, len(photos) + 1))
-    return dict(zip(map(str, photos), numbers, strict=True))
-
-
-def _as_coco(rows: list[_Row], photos: Sequence[Path]) -> str:
-    ids, results = _image_ids(photos), []
-    for row in filter(lambda row: row["found"], rows):
-        result = {
-            "image_id": ids[row["image"]],
-            "category_id": COCO_IDS.get(row["label"], 0),
-            "bbox": [
-                row["x1"],
-                row["y1"],
-                round(row["x2"] - row["x1"], 2),
-                round(row["y2"] - row["y1"], 2),
-            ],
-            "score": row["probability"],
-            "file_name": row["image"],
-        }
-        results.append(
-            result | {k: row[k] for k in ("expression", "label", "segmentation") if k in row}
-        )
-    return json.dumps(results)
+        if result.masks:
+            row |= {
+                "segmentation": encode(result.masks[place]),
+                "area": int(result.masks[place].sum()),
+            }
+        yield row
 
 
 class _Journal:
@@ -114,13 +72,16 @@ class _Journal:
 
     def __init__(self, output: Path | None) -> None:
         self.path = output and output.with_name(f"{output.name}.progress")
-        self.done: dict[str, list[_Row]] = {}
+        self.done: dict[str, list[Row]] = {}
         if self.path and self.path.exists():
-            *whole, _cut_short = self.path.read_text("utf-8").split("\n")
-            self.done = dict(map(json.loads, whole))
-            write_text(self.path, "".join(f"{line}\n" for line in whole))
+            for line in self.path.read_bytes().splitlines():
+                with suppress(ValueError, TypeError):  # a damaged line's photo is asked again
+                    key, rows = json.loads(line)
+                    if rows and all({"image", "expression", "found"} <= set(row) for row in rows):
+                        self.done[key] = rows
+            write_text(self.path, "".join(f"{json.dumps(item)}\n" for item in self.done.items()))
 
-    def add(self, key: str, rows: list[_Row]) -> None:
+    def add(self, key: str, rows: list[Row]) -> None:
         self.done[key] = rows
         if self.path:
             self.path.parent.mkdir(parents=True, exist_ok=True)
@@ -128,31 +89,80 @@ class _Journal:
                 file.write(json.dumps([key, rows]) + "\n")
 
 
+def _question(texts: list[str], options: dict[str, Any]) -> str:
+    """Changes when any weights do that the answers depend on."""
+    networks = pretrained_models(spec_of(load_checkpoint(options["weights"])))
+    networks.append(options.get("detector", DataConfig.detector))
+    if options["masks"]:
+        networks.append(options.get("segmenter", DataConfig.segmenter))
+    weights = file_digest(locate(options["weights"]))
+    return digest(__version__, texts, options, weights, [*map(revision, networks)])
+
+
+def _read(photo: Path) -> Image.Image | InputError:
+    try:
+        return read_photo(photo)
+    except InputError as error:
+        return error
+
+
+def _answer(
+    photos: Sequence[Path], texts: list[str], journal: _Journal, options: dict[str, Any]
+) -> tuple[list[Row], int]:
+    """The rows of all photos, and how many could not be read."""
+    question = _question(texts, options)
+    keys = {
+        photo: digest(question, str(photo), photo.is_file() and stamp(photo)) for photo in photos
+    }
+    new = [photo for photo in photos if keys[photo] not in journal.done]
+    for photo, image in progress(zip(new, read_ahead(_read, new), strict=True), "photos", len(new)):
+        if isinstance(image, InputError):
+            print(f"nmtree: skipped. {image}", file=sys.stderr)
+            continue
+        size = {"width": image.width, "height": image.height}
+        results = ground(image, texts, **options)
+        journal.add(keys[photo], [row | size for each in results for row in _rows(photo, each)])
+    answered = [journal.done[key] for key in keys.values() if key in journal.done]
+    return [row for own in answered for row in own], len(photos) - len(answered)
+
+
+def _from_their_folder(photos: Sequence[Path], folder: Path | None) -> dict[str, str]:
+    """Each photo's path from `folder`, or else from the deepest one that holds them all."""
+    folder = folder or Path(os.path.commonpath([os.path.abspath(photo.parent) for photo in photos]))
+    return {shown(photo): shown(Path(os.path.relpath(photo, folder))) for photo in photos}
+
+
 def ground_all(
-    photos: Sequence[Path], texts: list[str], output: Path | None, **options: Any
+    photos: Sequence[Path],
+    texts: list[str],
+    output: Path | None,
+    form: str = "",
+    folder: Path | None = None,
+    **options: Any,
 ) -> int:
-    """Write to `output`, or print CSV. Returns how many photos were skipped."""
-    if output and output.suffix.lower() not in (".csv", ".json"):
+    """Write to `output`, or print. Returns how many photos were skipped.
+
+    `form` is csv, coco-results or coco-dataset; by default, the output's suffix says.
+    """
+    suffix = output.suffix.lower() if output else ""
+    form = form or ("coco-results" if suffix == ".json" else "csv")
+    if output and suffix != (".csv" if form == "csv" else ".json"):
         raise InputError(
-            f"Several answers go to a .csv file or to COCO results (.json), not {output.name}."
+            f"Several answers go to a .csv file, or in COCO's forms to .json; not as {form} to "
+            f"{output.name}."
         )
-    texts, weights = [check_expression(text) for text in texts], locate(options["weights"])
-    question = digest(texts, options, weights.is_file() and file_digest(weights))
-    journal, rows, skipped = _Journal(output), [], 0
-    for photo in progress(photos, "photos"):
-        key = digest(question, str(photo), photo.is_file() and stamp(photo))
-        if key not in journal.done:
-            try:
-                image = read_photo(photo)
-            except InputError as error:
-                print(f"nmtree: skipped. {error}", file=sys.stderr)
-                skipped += 1
-                continue
-            results = ground(image, texts, **options)
-            journal.add(key, [row for result in results for row in _rows(photo, result)])
-        rows += journal.done[key]
-    is_coco = output is not None and output.suffix.lower() == ".json"
-    content = _as_coco(rows, photos) if is_coco else csv_text(pd.DataFrame(rows, columns=_COLUMNS))
+    texts, journal = [check_expression(text) for text in texts], _Journal(output)
+    ids = coco.image_ids(photos) if form == "coco-results" else {}
+    rows, skipped = _answer(photos, texts, journal, options)
+    if not rows:
+        print("nmtree: no photo could be read, so nothing is written.", file=sys.stderr)
+        return skipped
+    if form == "csv":
+        content = csv_text(pd.DataFrame(rows, columns=_COLUMNS))
+    elif form == "coco-results":
+        content = json.dumps(coco.results(rows, ids))
+    else:
+        content = json.dumps(coco.dataset(rows, _from_their_folder(photos, folder)))
     if output is None:
         print(content, end="")
     else:

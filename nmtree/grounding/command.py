@@ -1,25 +1,62 @@
 """`nmtree ground`, from a shell."""
 
 import argparse
+import difflib
 import os
+import re
 import sys
 from pathlib import Path
 
+from nmtree.data.photos import check_not_an_address
 from nmtree.errors import InputError
-from nmtree.grounding.batch import ground_all, is_photo_name, photos_in
+from nmtree.grounding.batch import ground_all
+from nmtree.grounding.folders import is_photo_name, photos_in
 from nmtree.grounding.ground import ground
 from nmtree.runtime.files import check_not_an_input
 
+_HOW = "Write a folder as ./{0}, or give each expression after -e."
+
+
+def _is_spelt_as_a_path(argument: str) -> bool:
+    """As no expression is: "w/o" has other words beside it."""
+    is_one_word = len(argument.split()) == 1
+    return is_photo_name(Path(argument)) or (is_one_word and bool(re.search(r"[/\\_]", argument)))
+
+
+def _is_a_path(argument: str) -> bool:
+    """For an argument between the first, which is a path, and the last, which is an expression."""
+    if _is_spelt_as_a_path(argument):
+        return True
+    if os.path.exists(os.path.expanduser(argument)):
+        if re.fullmatch(r"[^\W\d]+( [^\W\d]+)*", argument):
+            raise InputError(
+                f"{argument!r} is both on disk and an expression. {_HOW.format(argument)}"
+            )
+        return True
+    folders = [path.name for path in Path().iterdir() if path.is_dir()]
+    if close := difflib.get_close_matches(argument, folders, 1, 0.75):
+        raise InputError(
+            f"{argument!r} may be an expression, or the folder {close[0]} misspelt. "
+            + _HOW.format(close[0])
+        )
+    return False
+
 
 def _photos_and_texts(args: argparse.Namespace) -> tuple[list[Path], list[str]]:
-    """The arguments are photos up to the first that is neither on disk nor named like one."""
-    paths = [Path(os.path.expanduser(each)) for each in args.inputs]
-    count = len(paths) if args.expression else 1
-    while count < len(paths) - 1 and (os.path.exists(paths[count]) or is_photo_name(paths[count])):
+    """Without -e, the arguments are photos up to the first expression."""
+    inputs, count = args.inputs, len(args.inputs) if args.expression else 1
+    while count < len(inputs) - 1 and _is_a_path(inputs[count]):
         count += 1
-    if not (texts := [*args.inputs[count:], *args.expression]):
+    for argument in inputs:
+        check_not_an_address(argument)
+    if misplaced := [text for text in inputs[count:] if _is_spelt_as_a_path(text)]:
+        raise InputError(
+            f"{misplaced[0]!r} looks like a photo or a folder, where an expression belongs. Name "
+            "all photos first and then an expression, or give each expression after -e."
+        )
+    if not (texts := [*inputs[count:], *args.expression]):
         raise InputError("Give an expression after the photo. See: nmtree ground --help")
-    return paths[:count], texts
+    return [Path(os.path.expanduser(each)) for each in inputs[:count]], texts
 
 
 def run(args: argparse.Namespace) -> int:
@@ -29,10 +66,12 @@ def run(args: argparse.Namespace) -> int:
     photos, output = photos_in(paths), args.output and Path(args.output).expanduser()
     if output:
         check_not_an_input(output, [*photos, Path(args.weights)])
-    if photos != paths[:1] or len(texts) > 1 or (output and output.suffix.lower() == ".csv"):
+    is_a_table = args.format or (output and output.suffix.lower() == ".csv")
+    if photos != paths[:1] or len(texts) > 1 or is_a_table:
         if args.box or args.label or args.json:
             raise InputError("--box, --label and --json are for one photo and one expression.")
-        return 1 if ground_all(photos, texts, output, **options) else 0
+        folder = paths[0] if len(paths) == 1 and paths[0].is_dir() else None
+        return 1 if ground_all(photos, texts, output, args.format, folder, **options) else 0
 
     boxes = args.box and [box.split(",") for box in args.box]
     result = ground(photos[0], texts[0], boxes=boxes, labels=args.label, **options)

@@ -5,16 +5,19 @@ All that the page shows follows from one `State`. A widget only proposes the nex
 
 import functools
 import io
+import os
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import ipywidgets as widgets
 import pandas as pd
 from PIL import Image
 
+from nmtree import methods
 from nmtree.data import names
-from nmtree.data.photos import read_photo
+from nmtree.data.photos import check_not_an_address, read_photo
 from nmtree.data.records import Scene, check_expression
 from nmtree.errors import InputError
 from nmtree.experiment import Study
@@ -22,7 +25,8 @@ from nmtree.explanation.sketch import picture
 from nmtree.explanation.view import View
 from nmtree.grounding import inference
 from nmtree.grounding.ground import load_checkpoint, scene_of
-from nmtree.grounding.page import as_html, plain
+from nmtree.grounding.page import as_html, plain, spans_of_words
+from nmtree.runtime.files import project_dir
 
 SHIPPED, _NO_MODEL, _ALL_SPLITS = "shipped", "none", "all"
 _LISTED = 50  # examples in the menu, around the chosen one
@@ -49,6 +53,19 @@ class State:
     flips: frozenset[int] = frozenset()
 
 
+def _located(typed: str) -> Path:
+    """A path counts from the notebook's folder, or from the root of Jupyter's file browser."""
+    check_not_an_address(text := typed.strip().strip("\"'"))
+    path, root = Path(text).expanduser(), os.environ.get("JUPYTER_SERVER_ROOT")
+    folders = list(dict.fromkeys([Path.cwd(), Path(root) if root else project_dir()]))
+    tried = [*(folder / path for folder in folders), folders[-1] / text.lstrip("/")]
+    if found := next(filter(os.path.isfile, tried), None):
+        return found
+    raise InputError(
+        f"There is no photo {text}. Paths count from {' or '.join(map(str, folders))}."
+    )
+
+
 class _Explorer(widgets.VBox):
     def __init__(self, study: Study) -> None:
         runs = sorted(study.runs(), key=lambda run: run.method != "nmtree_plus")
@@ -58,7 +75,9 @@ class _Explorer(widgets.VBox):
         models = [
             (f"{r.label}, {r.dataset}, seed {r.seed}", name) for name, r in self._runs.items()
         ]
-        models.append(("shipped: NMTree+ for photos", SHIPPED))
+        models += [
+            (f"shipped: {methods.label(m)} for photos", n) for n, m in methods.SHIPPED.items()
+        ]
 
         def wide(ems: int) -> dict[str, Any]:
             return {"layout": widgets.Layout(width=f"{ems}em", max_width="95%")}
@@ -93,9 +112,9 @@ class _Explorer(widgets.VBox):
             self.run: self._with_run,
             self.beside: lambda name: replace(self.state, beside=name),
             self.example: self._at,
-            self.split: lambda split: self._listed(replace(self.state, split=split)),
-            self.errors: lambda only: self._listed(replace(self.state, only_errors=only)),
-            self.path: lambda path: self._with_photo(path.strip().strip("\"'"), path),
+            self.split: lambda split: self._filtered(split=split),
+            self.errors: lambda only: self._filtered(only_errors=only),
+            self.path: lambda path: self._with_photo(path and _located(path), path),
             self.upload: lambda files: self._with_photo(
                 io.BytesIO(files[-1]["content"]), files[-1]["name"]
             ),
@@ -143,26 +162,32 @@ class _Explorer(widgets.VBox):
         keys = self._rows(state).key.tolist()
         return self._at(state.example if state.example in keys else next(iter(keys), None), state)
 
+    def _filtered(self, **change: Any) -> State:
+        state = replace(self.state, **change)
+        return state if state.photo else self._listed(state)
+
     def _moved(self, by: int) -> State:
         keys, place = self._rows(self.state).key.tolist(), self._place(self.state)
         return self._at(keys[0 if place is None else (place + by) % len(keys)] if keys else None)
 
     def _with_run(self, name: str) -> State:
         state = replace(self.state, run=name, flips=frozenset())
-        if name == SHIPPED:
+        if name in methods.SHIPPED:
             return state
         rows = self._predictions(name)
         split = state.split if state.split in set(rows.split) else _ALL_SPLITS
         state = replace(state, examples_of=name, split=split)
         return state if state.photo or state.example in set(rows.key) else self._listed(state)
 
+    def _knows_photos(self, name: str) -> bool:
+        run = self._runs.get(name)
+        return run is None or (run.dataset not in names.GENERATED and run.features != "layout")
+
     def _with_photo(self, source: Any, name: str) -> State:
         if not name:
             return self._listed(self.state)
         photo, state = read_photo(source, name), self.state
-        run = self._runs.get(state.run)
-        knows_photos = run and run.dataset not in names.GENERATED and run.features != "layout"
-        model, text = state.run if knows_photos else SHIPPED, state.text or ""
+        model, text = state.run if self._knows_photos(state.run) else SHIPPED, state.text or ""
         return replace(state, run=model, photo=photo, photo_name=name, text=text, flips=frozenset())
 
     def _go(self, change: Callable[[], State]) -> None:
@@ -171,11 +196,13 @@ class _Explorer(widgets.VBox):
         self._drawing = True
         try:
             self._say("Working\u2026")
-            self.view.value, self.nodes.children = "", ()
             try:
                 self.state = change()
-            finally:
-                self._draw_controls(self.state)
+            except InputError:  # the state stays, and so does its answer
+                self._draw_controls(self.state, keep_path=True)
+                raise
+            self._draw_controls(self.state)
+            self.view.value, self.nodes.children = "", ()
             self._draw_answers(self.state)
         except InputError as error:
             self._say(str(error))
@@ -198,7 +225,7 @@ class _Explorer(widgets.VBox):
         row = self._own_row(state, state.examples_of)
         return state.text if state.text is not None else row.expression if row else ""
 
-    def _draw_controls(self, state: State) -> None:
+    def _draw_controls(self, state: State, keep_path: bool = False) -> None:
         rows, place = self._rows(state), None if state.photo else self._place(state)
         first = max(0, (place or 0) - _LISTED // 2)
         near = enumerate(rows.iloc[first : first + _LISTED].itertuples(), first + 1)
@@ -216,14 +243,15 @@ class _Explorer(widgets.VBox):
             f"{len(rows):,} {kind}" if place is None else f"{place + 1:,} of {len(rows):,} {kind}"
         )
         self.upload.value = ()  # so that the same file can come again
-        if self.path.value != state.photo_name:
+        self.split.disabled = self.errors.disabled = state.photo is not None  # they filter examples
+        if self.path.value != state.photo_name and not keep_path:
             self.path.value = ""
 
     def _view(self, state: State, name: str, flips: list[int]) -> View:
         run, text = self._runs.get(name), check_expression(self._text_of(state))
         if run and (row := self._own_row(state, name)) and text == row.expression:
             return run.example(row.example, flips).view()
-        checkpoint = run.checkpoint if run else load_checkpoint(SHIPPED)
+        checkpoint = run.checkpoint if run else load_checkpoint(name)
         scene: Scene
         if state.photo:
             scene = scene_of(state.photo)
@@ -246,11 +274,14 @@ class _Explorer(widgets.VBox):
             answer.warning,
         )
 
-    def _flip_button(self, state: State, number: int, node: Any) -> widgets.ToggleButton:
-        """It has the word's place in the tree, since a word may come several times."""
+    def _flip_button(self, state: State, number: int, view: View) -> widgets.ToggleButton:
+        """It has the word's place in the sentence, since a word may come several times."""
+        assert view.trace is not None
+        node, (_, end) = view.trace.nodes[number], spans_of_words(view).get(number, (0, 0))
+        place = len(view.title[view.expression_at : end].split()) or number + 1
         button = widgets.ToggleButton(
             value=number in state.flips,
-            description=f"word {number + 1}, {node.word}: {node.module}",
+            description=f"word {place}, {node.word}: {node.module}",
             tooltip="Flip between Sum and Comp",
             button_style="warning" if number in state.flips else "",
             layout=widgets.Layout(width="auto"),
@@ -276,9 +307,13 @@ class _Explorer(widgets.VBox):
         self.view.value = f'<div style="display: flex; gap: 2em">{"".join(columns)}</div>'
         trace = views[state.run].trace
         nodes = trace.nodes if trace and trace.method != "nmtree_no_comp" else []
-        inner = [(n, node) for n, node in enumerate(nodes) if node.module in ("Sum", "Comp")]
-        self.nodes.children = [self._flip_button(state, number, node) for number, node in inner]
-        return self._say(f"On {state.photo_name}" if state.photo else "")
+        inner = [n for n, node in enumerate(nodes) if node.module in ("Sum", "Comp")]
+        self.nodes.children = [self._flip_button(state, n, views[state.run]) for n in inner]
+        if not state.photo:
+            return self._say("")
+        blind = [labels[name] for name in views if not self._knows_photos(name)]
+        warnings = [f". Warning: {label} has never seen a photo's pixels" for label in blind]
+        return self._say(f"On {state.photo_name}{''.join(warnings)}")
 
 
 def explore(study: Study) -> widgets.Widget:

@@ -1,7 +1,10 @@
 """`nmtree.ground`: find what an expression refers to, in anyone's photo."""
 
 import functools
-from collections.abc import Sequence
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, overload
@@ -12,6 +15,7 @@ from PIL import Image
 from nmtree.config import DataConfig
 from nmtree.data.photos import Loaded, read_photo
 from nmtree.data.records import Regions, Scene, check_expression, checked_boxes
+from nmtree.data.table_boxes import on_percent
 from nmtree.errors import InputError
 from nmtree.grounding import inference
 from nmtree.grounding.inference import IN_MEMORY, Question
@@ -22,8 +26,11 @@ from nmtree.training.checkpoint import Checkpoint, locate
 from nmtree.vision.hub import announce_downloads
 from nmtree.vision.masks import decode
 
+# The models and the latest photos are shared, so calls from several threads take turns.
+_TURN = threading.RLock()
 
-@functools.lru_cache(maxsize=2)
+
+@functools.lru_cache(maxsize=4)
 def _checkpoint(path: Path, _stamp: object) -> Checkpoint:
     return Checkpoint.load(path)
 
@@ -61,7 +68,7 @@ def _grounding(question: Question, image: Image.Image, segmenter: str | None) ->
         box=tuple(regions.boxes[trace.index].tolist()),
         index=trace.index,
         scores=np.array(trace.scores[:choices]),
-        boxes=regions.boxes[:choices],
+        boxes=regions.boxes[:choices].copy(),
         labels=regions.categories[:choices],
         trace=trace,
         warning=answer.warning,
@@ -69,7 +76,7 @@ def _grounding(question: Question, image: Image.Image, segmenter: str | None) ->
         _image=image,
         indices=answer.indices,
         masks=tuple(masks[: len(answer.indices)]),
-        context_boxes=regions.boxes[choices:],
+        context_boxes=regions.boxes[choices:].copy(),
         context_labels=regions.categories[choices:],
     )
 
@@ -87,6 +94,46 @@ def _no_regions(text: str, image: Image.Image) -> Grounding:
         mask=None,
         _image=image,
     )
+
+
+def _answers(
+    checkpoint: Checkpoint,
+    photo: Image.Image,
+    texts: list[str],
+    given: Regions | None,
+    detector: str,
+    segmenter: str | None,
+) -> list[Grounding]:
+    scene, results = scene_of(photo, given), []
+    needed = [*pretrained_models(inference.spec_of(checkpoint)), None if given else detector]
+    announce_downloads(*filter(None, [*needed, segmenter]))
+    if given is None:
+        scene = replace(scene, regions=inference.detect(checkpoint, scene, detector))
+    on_units = given and on_percent(given.boxes, np.array([photo.size]))
+    for text in texts:
+        question = inference.ask(checkpoint, scene, text, given is not None)
+        result = _grounding(question, photo, segmenter) if question else _no_regions(text, photo)
+        if on_units:
+            result = replace(result, warning=" ".join(filter(None, [result.warning, on_units])))
+        results.append(result)
+    return results
+
+
+def _is_a_list_of_photos(image: Any) -> bool:
+    """Lists of lists are one photo's pixels."""
+    if isinstance(image, list | tuple) and not image:
+        raise InputError("The list of photos is empty.")
+    return isinstance(image, list | tuple) and not isinstance(image[0], list | tuple | int | float)
+
+
+def read_ahead[T, R](read: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
+    """`map`, with the next item read while the caller works on this one."""
+    with ThreadPoolExecutor(1) as reader:
+        waiting = deque(reader.submit(read, item) for item in items[:1])
+        for following in items[1:]:
+            waiting.append(reader.submit(read, following))
+            yield waiting.popleft().result()
+        yield from (last.result() for last in waiting)
 
 
 @overload
@@ -107,13 +154,14 @@ def ground(  # type: ignore[misc]
     """Find the region of `image` that `text` refers to.
 
     Args:
-        image: a path, a PIL image or an array. The latest photos stay encoded in memory.
+        image: a path, an open file, a PIL image or an RGB array; or a list of them, for a list of
+            results. The latest photos stay encoded in memory.
         text: an expression, or a list of them for a list of results.
         boxes: the candidates, as pixel x1, y1, x2, y2; by default the detector's, and what the
             expression's own nouns find.
         labels: a COCO category for each box. Missing and unknown ones are predicted.
         masks: whether to segment the answer.
-        weights: "shipped", a checkpoint, or a run's folder.
+        weights: "shipped", "shipped:nmtree", "shipped:cmn", a checkpoint, or a run's folder.
         detector, segmenter: Hugging Face models, by name or from a folder.
     """
     several = isinstance(text, list | tuple)
@@ -122,19 +170,19 @@ def ground(  # type: ignore[misc]
         raise InputError("The list of expressions is empty.")
     if boxes is None and labels is not None:
         raise InputError("labels need boxes.")
+    if _is_a_list_of_photos(image):
+        if boxes is not None:
+            raise InputError("boxes are one photo's. Call ground for each photo with its own.")
+        options: dict[str, Any] = {
+            "masks": masks,
+            "weights": weights,
+            "detector": detector,
+            "segmenter": segmenter,
+        }
+        return [ground(photo, text, **options) for photo in read_ahead(read_photo, image)]  # type: ignore
     photo = read_photo(image)
-    scene = scene_of(photo, None if boxes is None else _given_regions(boxes, labels, photo))
-    checkpoint = load_checkpoint(weights)
-    needed = [detector] if boxes is None else []
-    announce_downloads(
-        *pretrained_models(inference.spec_of(checkpoint)), *needed, *([segmenter] if masks else [])
-    )
-    if boxes is None:
-        scene = replace(scene, regions=inference.detect(checkpoint, scene, detector))
-    results = []
-    for each in texts:
-        if question := inference.ask(checkpoint, scene, each, given=boxes is not None):
-            results.append(_grounding(question, photo, segmenter if masks else None))
-        else:
-            results.append(_no_regions(each, photo))
+    given = None if boxes is None else _given_regions(boxes, labels, photo)
+    with _TURN:
+        checkpoint = load_checkpoint(weights)
+        results = _answers(checkpoint, photo, texts, given, detector, segmenter if masks else None)
     return results if several else results[0]

@@ -10,13 +10,14 @@ from nmtree.data.records import Expression, Regions, Scene
 from nmtree.errors import InputError
 from nmtree.explanation.tracer import Tracer
 from nmtree.grounding import candidates, verdict
-from nmtree.grounding.stores import MemoryStore
+from nmtree.grounding.stores import MemoryStore, OpenStore
 from nmtree.language.tree import Tree
 from nmtree.models.evidence import Evidence
 from nmtree.models.trace import TREE, Trace
 from nmtree.plus.grammar import parse_phrases
 from nmtree.plus.phrases import FOUND
 from nmtree.preparation.prepare import describe
+from nmtree.preparation.selection import select
 from nmtree.preparation.spec import Spec
 from nmtree.training.checkpoint import Checkpoint
 from nmtree.vision.encoders import Encoders
@@ -110,3 +111,12 @@ def detect(
 ) -> Regions:
     (found,) = encoders.detections(detector, _DETECTOR_SIDE, [scene])
     return checkpoint.declared.reading.candidates(found)
+
+
+def finds(checkpoint: Checkpoint, spec: Spec, rows: Sequence[int]) -> list[bool]:
+    """`found`, for these expressions of a dataset."""
+    chosen, encoders = select(spec, Encoders()), Encoders(OpenStore)
+    asked = [(scene, e.text) for scene in chosen.scenes for e in scene.expressions]
+    OpenStore.named.cache_clear()
+    questions = (ask(checkpoint, *asked[row], chosen.regions != "det", encoders) for row in rows)
+    return [bool(question and question.answer().indices) for question in questions]

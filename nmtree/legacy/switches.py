@@ -194,4 +194,9 @@ def switched(method: Method, config: ModelConfig) -> Method:
     if config.appearance == "none":
         return method
     others: dict[str, Builder] = {"chain": ChainWithAppearance, "siglip": SimilarityAlone}
-    return replace(method, builder=others.get(method.name, method.builder), reading=WithCrops())
+    return replace(
+        method,
+        builder=others.get(method.name, method.builder),
+        reading=WithCrops(),
+        finds="nmtree.grounding.inference:finds",
+    )

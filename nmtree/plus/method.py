@@ -18,6 +18,7 @@ from nmtree.plus.trace import PhraseTrace
 # NMTree+ does not read `exact_comp`. It is what remains of the method if `phrases` is turned off,
 # which then gives release 1.0's model.
 _SETTINGS = {"phrases": True, "exact_comp": True}
+_FINDS = "nmtree.grounding.inference:finds"
 _BASELINES: dict[str, Builder] = {
     "chain": partial(WithEvidence, Chain),
     "cmn": partial(WithEvidence, CMN),
@@ -64,7 +65,7 @@ def on_phrases(method: Method, config: ModelConfig) -> Method:
     has_evidence = config.appearance != "none"
     method = replace(method, reading=EvidenceReading() if has_evidence else PhraseReading())
     if method.name == "nmtree_plus":
-        return replace(method, builder=NMTreePlus, trace=PhraseTrace)
+        return replace(method, builder=NMTreePlus, trace=PhraseTrace, finds=_FINDS)
     if has_evidence and method.name in _BASELINES:
         return replace(method, builder=_BASELINES[method.name])
     if config.exact_comp and method.name.startswith("nmtree"):  # a released pair of settings

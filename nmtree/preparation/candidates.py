@@ -67,7 +67,7 @@ def on_detections(scene: Scene, found: Regions) -> Scene:
     """Each target becomes the detection that overlaps it most, or -1 below an IoU of 0.5."""
     expressions = []
     for e in scene.expressions:
-        overlap = box_iou(scene.regions.boxes[[e.target]], found.boxes)[0]
+        overlap = box_iou(scene.truth(e)[0][None], found.boxes)[0]
         target = int(overlap.argmax()) if overlap.max(initial=0) >= 0.5 else -1
         expressions.append(replace(e, target=target, context=(), context_at=()))
     return replace(scene, regions=found, expressions=tuple(expressions))
@@ -94,7 +94,7 @@ def overlaps(scenes: Sequence[Scene], found: Sequence[Regions]) -> Overlaps:
     for scene, regions in zip(scenes, found, strict=True):
         size, candidates = (scene.width, scene.height), None
         for e in scene.expressions:
-            iou.append(box_iou(scene.regions.boxes[[e.target]], regions.boxes)[0])
+            iou.append(box_iou(scene.truth(e)[0][None], regions.boxes)[0])
             truth = scene.regions.masks[e.target] if any_masks and scene.regions.masks else None
             measured = -1, np.zeros(len(regions), int), np.zeros(len(regions), int)
             if truth:

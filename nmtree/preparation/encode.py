@@ -115,9 +115,9 @@ def encode(
 
 def add_truth(prepared: Prepared, annotated: Sequence[Scene]) -> None:
     """Record each expression's annotated box and category, which the candidates may lack."""
-    targets = [(scene.regions, e.target) for scene in annotated for e in scene.expressions]
-    prepared.arrays.true_box = np.array([regions.boxes[n] for regions, n in targets])
-    prepared.about.true_categories = [regions.categories[n] for regions, n in targets]
+    targets = [scene.truth(e) for scene in annotated for e in scene.expressions]
+    prepared.arrays.true_box = np.array([box for box, _ in targets])
+    prepared.about.true_categories = [category for _, category in targets]
 
 
 def add_settled_contexts(prepared: Prepared, annotated: Sequence[Scene]) -> None:

@@ -88,7 +88,7 @@ def _note_predictions(chosen: Selection, scenes: Sequence[Scene], spec: Spec) ->
         referents = [
             ours.regions.categories[target] == true.regions.categories[target]
             for ours, true in zip(scenes, chosen.annotated, strict=True)
-            for target in {e.target for e in true.expressions}
+            for target in {e.target for e in true.expressions} - {-1}
         ]
         chosen.notes.append(
             f"The predicted category is right for {100 * (after == truth).mean():.1f}% of the "

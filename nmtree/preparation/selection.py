@@ -98,7 +98,7 @@ def _photographed(scenes: list[Scene], spec: Spec, notes: list[str]) -> list[Sce
 def _choose_for_table(chosen: Selection, spec: Spec) -> None:
     """A table that has one box a photo gives no choice, so the detector proposes the rest."""
     listed, setting = sources.dataset(spec).candidates, spec.config.candidates
-    alone = all(len(scene.regions) == 1 for scene in chosen.scenes)
+    alone = all(len(scene.regions) <= 1 for scene in chosen.scenes)
     if setting == "detector" or (setting == "auto" and alone and not listed):
         chosen.regions = "det"
     else:

@@ -21,6 +21,8 @@ _PINNED = {
     "facebook/detr-resnet-50": ("1d5f47bd3bdd2c4bbfa585418ffe6da5028b4c0b", 0.2),
     "facebook/sam-vit-base": ("70c1a07f894ebb5b307fd9eaaee97b9dfc16068f", 0.4),
 }
+_WEIGHTS = ("model.safetensors", "model.safetensors.index.json", "pytorch_model.bin")
+_CONNECT_SECONDS = 4
 
 
 @contextmanager
@@ -32,6 +34,32 @@ def _loading(name: str) -> Iterator[None]:
         raise InputError(f"Cannot load the pretrained model {name}: {cause}") from error
 
 
+def _on_disk(name: str, file: str, commit: str = "main") -> Path | None:
+    from huggingface_hub import try_to_load_from_cache
+
+    found = try_to_load_from_cache(name, file, revision=commit)
+    return Path(found) if isinstance(found, str) else None
+
+
+def _check_hub(name: str) -> None:
+    """The hub's client would retry for minutes, or wait for ever where packets are dropped."""
+    import requests
+    from huggingface_hub import constants, hf_hub_url
+
+    advice = "Where there is a connection, run `nmtree download models`, and copy the hub's cache."
+    if constants.HF_HUB_OFFLINE:
+        raise ConnectionError(f"it is not on disk, and HF_HUB_OFFLINE is set. {advice}")
+    try:
+        patience = _CONNECT_SECONDS, constants.HF_HUB_ETAG_TIMEOUT
+        status = requests.head(hf_hub_url(name, "config.json"), timeout=patience).status_code
+    except requests.RequestException as error:
+        raise ConnectionError(
+            f"it is not on disk, and the hub does not answer. {advice}"
+        ) from error
+    if status >= 500 or status == 429:
+        raise ConnectionError(f"it is not on disk, and the hub answers {status}. Try again later.")
+
+
 @functools.cache
 def timm_model(name: str) -> Any:
     """A timm network by name; `random:NAME` has seeded random weights and needs no download."""
@@ -39,16 +67,28 @@ def timm_model(name: str) -> Any:
 
     with _loading(name), torch.random.fork_rng([]):
         torch.manual_seed(0)
-        model = timm.create_model(name.removeprefix("random:"), not name.startswith("random:"))
+        pretrained, source = not name.startswith("random:"), {}
+        known = pretrained and timm.models.get_pretrained_cfg(name)
+        if known and known.hf_hub_id:
+            if file := _on_disk(known.hf_hub_id, "model.safetensors"):
+                source = {"file": str(file)}
+            else:
+                _check_hub(known.hf_hub_id)
+        model = timm.create_model(
+            name.removeprefix("random:"), pretrained, pretrained_cfg_overlay=source
+        )
     return model.eval().requires_grad_(False).to(default_device())
 
 
 @functools.cache
 def _latest_commit(name: str) -> str:
+    """The one on disk, if there is one."""
     from huggingface_hub import hf_hub_download
 
     with _loading(name):
-        return Path(hf_hub_download(name, "config.json")).parent.name
+        if not (file := _on_disk(name, "config.json")):
+            _check_hub(name)
+        return Path(file or hf_hub_download(name, "config.json")).parent.name
 
 
 def revision(name: str) -> str:
@@ -58,17 +98,17 @@ def revision(name: str) -> str:
     return _PINNED[name][0] if name in _PINNED else _latest_commit(name)
 
 
-def _is_downloaded(name: str) -> bool:
-    from huggingface_hub import try_to_load_from_cache
-
-    return isinstance(
-        try_to_load_from_cache(name, "model.safetensors", revision=revision(name)), str
-    )
+def _snapshot(name: str) -> Path | None:
+    """The folder that has a model's weights, if they are on disk."""
+    if (folder := Path(name).expanduser()).is_dir():
+        return folder
+    files = (_on_disk(name, file, revision(name)) for file in _WEIGHTS)
+    return next((file.parent for file in files if file), None)
 
 
 def announce_downloads(*names: str) -> None:
     """Say how much the first use of these models will fetch."""
-    sizes = {n: _PINNED[n][1] for n in names if n in _PINNED and not _is_downloaded(n)}
+    sizes = {n: _PINNED[n][1] for n in names if n in _PINNED and not _snapshot(n)}
     if sizes:
         each = ", ".join(f"{name} ({size} GB)" for name, size in sizes.items())
         print(f"Downloading {sum(sizes.values()):.1f} GB, once: {each}.", file=sys.stderr)
@@ -80,30 +120,39 @@ def has_fast_bfloat16(device: torch.device) -> bool:
     return torch.cpu._is_avx512_bf16_supported()
 
 
-@functools.lru_cache(maxsize=8)
-def _load(name: str, commit: str, classes: tuple[str, str], half: bool) -> tuple[Any, Any]:
+def _read(source: str, classes: tuple[str, str], half: bool, **options: Any) -> tuple[Any, Any]:
     import transformers
 
-    transformers.logging.set_verbosity_error()  # what matters in its warnings is checked below
-    is_folder, device = Path(name).expanduser().is_dir(), default_device()
-    if is_folder or _is_downloaded(name):
-        transformers.logging.disable_progress_bar()
-    else:
-        transformers.logging.enable_progress_bar()
-    source = str(Path(name).expanduser()) if is_folder else name
-    options = {} if is_folder else {"revision": commit}
-    dtype = torch.bfloat16 if half and has_fast_bfloat16(device) else torch.float32
+    dtype = torch.bfloat16 if half and has_fast_bfloat16(default_device()) else torch.float32
     model_class, processor_class = (getattr(transformers, each) for each in classes)
-    with _loading(name):
-        model, found = model_class.from_pretrained(
-            source, dtype=dtype, output_loading_info=True, **options
+    model, found = model_class.from_pretrained(
+        source, dtype=dtype, output_loading_info=True, **options
+    )
+    if missing := sorted(found["missing_keys"]):
+        raise ValueError(
+            f"it lacks {len(missing)} weights of a {classes[0]}, such as {missing[0]}."
         )
-        if missing := sorted(found["missing_keys"]):
-            raise ValueError(
-                f"it lacks {len(missing)} weights of a {classes[0]}, such as {missing[0]}."
-            )
-        processor = processor_class.from_pretrained(source, **options)
-    return model.eval().requires_grad_(False).to(device), processor
+    processor = processor_class.from_pretrained(source, **options)
+    return model.eval().requires_grad_(False).to(default_device()), processor
+
+
+@functools.lru_cache(maxsize=8)
+def _load(name: str, commit: str, classes: tuple[str, str], half: bool) -> tuple[Any, Any]:
+    """A model that is on disk is read as a folder, which makes no request."""
+    import transformers
+
+    transformers.logging.set_verbosity_error()  # what matters in its warnings is checked here
+    with _loading(name):
+        if folder := _snapshot(name):
+            transformers.logging.disable_progress_bar()
+            try:
+                return _read(str(folder), classes, half)
+            except Exception:  # a download that was cut short lacks some file
+                if Path(name).expanduser().is_dir():
+                    raise
+        _check_hub(name)
+        transformers.logging.enable_progress_bar()
+        return _read(name, classes, half, revision=commit)
 
 
 def hub_model(name: str, model: str, processor: str, half: bool = False) -> tuple[Any, Any]:
