@@ -23,9 +23,11 @@ _LATEX = {
     "\u2013": "--",
     "\u2020": r"$\dagger$",
 }
-# What fits an article's page in \scriptsize: letters in a line, and lines of a table.
-_LINE, _PAGE = 84, 48
-_LONGEST_WORD = 12  # a longer one is hyphenated
+# What fits an article's page: letters in a line, by the size of the font, and lines of a table.
+_LINE, _PAGE = {r"\scriptsize": 84, r"\tiny": 98}, 48
+_WIDE, _GAP = 1.45, 1.0  # in letters: a capital, and the space between two columns
+_ROOMY = 0.9  # the share of a line that the longest words may take before the font gets smaller
+_HYPHEN = r"(?<=[a-z])(?=[A-Z]{2})|(?<=[^\W_]{12})(?=[^\W_]{3})"  # Ref-COCO, and any long word
 
 
 @dataclass(frozen=True)
@@ -56,33 +58,40 @@ def _latex_text(text: str) -> str:
     return "".join(_LATEX.get(mark, mark if mark.isascii() else "?") for mark in kept)
 
 
-def _words(cell: str) -> list[str]:
-    """The pieces between which a line may break."""
-    return re.split(r"(?<=[_+])(?=\w)|\s+", cell)
+def _length(text: str) -> float:
+    return sum(_WIDE if mark.isupper() or mark in "+\u00b1%mw" else 1 for mark in text)
 
 
-def _widths(grid: Grid) -> list[float]:
-    """In letters. Each column has room for its longest word, and long texts share what is left."""
-    columns = list(zip(grid.header, *grid.rows, strict=True))
-    least = [min(_LONGEST_WORD, max(len(w) for c in own for w in _words(c))) + 1 for own in columns]
-    more = [
-        max(0, max(map(len, own[1:]), default=0) - n) for own, n in zip(columns, least, strict=True)
+def _least_widths(grid: Grid, breaks: str) -> list[float]:
+    """Of each column: its longest piece between these places, at which a line may break."""
+    columns = zip(grid.header, *grid.rows, strict=True)
+    pieces = ([piece for cell in own for piece in re.split(breaks, cell)] for own in columns)
+    return [max(map(_length, own)) + _GAP for own in pieces]
+
+
+def _size_and_widths(grid: Grid) -> tuple[str, list[float]]:
+    """Widths are in letters. Long texts share the room that the longest words leave."""
+    least = _least_widths(grid, r"\s|(?<=\w[_+])(?=\w)")
+    size = r"\scriptsize" if sum(least) < _ROOMY * _LINE[r"\scriptsize"] else r"\tiny"
+    if sum(least) > _LINE[size]:
+        least = [width + 1 for width in _least_widths(grid, rf"\s|(?<=[_+])(?=\w)|{_HYPHEN}")]
+    wishes = [
+        max([width, *(_length(row[n]) + _GAP for row in grid.rows)]) - width
+        for n, width in enumerate(least)
     ]
-    wishes = [own if n < grid.text_columns else own / 4 for n, own in enumerate(more)]
-    share = min(1, max(0, _LINE - sum(least)) / max(1, sum(wishes)))
-    return [own + share * further for own, further in zip(least, wishes, strict=True)]
+    share = min(1, max(0, _LINE[size] - sum(least)) / max(1, sum(wishes)))
+    return size, [width + share * wish for width, wish in zip(least, wishes, strict=True)]
 
 
-def _latex_row(cells: Sequence[str], widths: list[float], text_columns: int) -> str:
+def _latex_row(cells: Sequence[str], shares: list[float], text_columns: int) -> str:
     """Each cell is a paragraph of its share of the line, so the table fits whatever that is."""
-    boxes, whole = [], max(_LINE, sum(widths))
-    for number, (cell, width) in enumerate(zip(cells, widths, strict=True)):
-        text = _latex_text(cell).replace(r"\_", r"\_\allowbreak{}")
-        text = re.sub(r"\w{8}(?=\w{5})", r"\g<0>\\-", text) if "\\" not in text else text
+    boxes = []
+    for number, (cell, share) in enumerate(zip(cells, shares, strict=True)):
+        text = r"\-".join(map(_latex_text, re.split(_HYPHEN, cell)))
+        text = re.sub(r"[_+](?=[A-Za-z])", r"\g<0>\\allowbreak{}", text)
         side = r"\raggedright" if number < text_columns else r"\centering"
-        boxes.append(
-            rf"\parbox[t]{{{0.99 * width / whole:.3f}\linewidth}}{{{side}\strut {text}\strut}}"
-        )
+        width = rf"\dimexpr {share:.3f}\linewidth - 3pt\relax"
+        boxes.append(rf"\parbox[t]{{{width}}}{{{side}\strut {text}\strut}}")
     return " & ".join(boxes) + r" \\"
 
 
@@ -105,15 +114,15 @@ def latex(title: str, grids: Sequence[Grid], notes: Sequence[str]) -> str:
     """Floats for each grid, and then the notes, to `\\input` in a document that has booktabs."""
     lines = [r"% Needs \usepackage{booktabs}"]
     for grid in grids:
-        widths = _widths(grid)
-        size = r"\scriptsize" if sum(widths) <= _LINE + 1 else r"\tiny"
+        size, widths = _size_and_widths(grid)
+        shares = [0.99 * width / max(_LINE[size], sum(widths)) for width in widths]
         for number, rows in enumerate(_pages(grid, widths)):
             caption = _latex_text(f"{title}. {grid.title}{' (continued)' if number else ''}")
             lines += [r"\begin{table*}", rf"\caption{{{caption}}}"]
-            lines += [rf"\centering{size}\setlength{{\tabcolsep}}{{0pt}}"]
+            lines += [rf"\centering{size}\setlength{{\tabcolsep}}{{1.5pt}}"]
             lines += [rf"\begin{{tabular}}{{{'l' * len(widths)}}}", r"\toprule"]
-            lines += [_latex_row(grid.header, widths, grid.text_columns), r"\midrule"]
-            lines += [_latex_row(row, widths, grid.text_columns) for row in rows]
+            lines += [_latex_row(grid.header, shares, grid.text_columns), r"\midrule"]
+            lines += [_latex_row(row, shares, grid.text_columns) for row in rows]
             lines += [r"\bottomrule", r"\end{tabular}", r"\end{table*}"]
     lines += [
         rf"\par\noindent{{\footnotesize\raggedright {_latex_text(note)}\par}}" for note in notes

@@ -17,6 +17,7 @@ _FIGURES = {
     "cmn_shapes": "CMN's Figure 3: the baseline's scores, and CMN's for subject and object",
     "wordclouds": "NMTree's Figure 3: the words that became Sum, and Comp",
     "comp_shares": "How often each frequent word became Comp",
+    "training_photos": "NMTree on RefCOCO+, by the number of training photos; one seed",
     "learning_curves": "Learning curves",
 }
 
