@@ -115,6 +115,8 @@ def test_datasets_that_share_ids_are_told_by_name(root):
     assert both.score(answers, "mine").groupby("dataset").correct.all().tolist() == [True, True]
     with pytest.raises(InputError, match="add the column dataset"):
         both.score(answers.drop(columns="dataset"), "mine")
+    with pytest.raises(InputError, match=r"not among the expressions: \d+ of refcoco\+"):
+        both.select(datasets=["refcoco"]).score(answers.query("dataset == 'refcoco+'"), "mine")
 
 
 def test_from_a_shell(root, tmp_path, capsys):
@@ -166,6 +168,12 @@ def test_the_answers_of_a_runs_model_are_its_predictions(photos_study):
     assert part.answers(run.model)[BOX].to_numpy() == pytest.approx(wanted[BOX].to_numpy())
     with pytest.raises(InputError, match="one method and one dataset"):
         photos_study.new_model()
+
+
+def test_a_joint_model_answers_the_one_dataset_that_is_asked(photos_study):
+    part = photos_study.select(["nmtree_plus"], ["refcoco"])
+    rows = part.score(part.answers(part.new_model()), "own")
+    assert len(rows) == len(part.expressions()) and rows.x1.notna().all()
 
 
 def test_a_line_for_each_epoch_and_for_resuming(work, capsys, monkeypatch):

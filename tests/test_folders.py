@@ -108,13 +108,20 @@ def test_a_whole_coco_dataset(shell):
     ],
 )
 def test_ambiguous_arguments_are_refused(shell, capsys, arguments, cause):
-    Path("dog").mkdir(), Path("holiday").mkdir()
+    tiny_data.save(Path("dog", "1.png"), PHOTO), tiny_data.save(Path("holiday", "1.png"), PHOTO)
     assert shell(*arguments) == 2 and cause in capsys.readouterr().err
 
 
 def test_the_ways_to_say_it(shell, capsys):
     tiny_data.save(Path("dog", "1.png"), PHOTO)
+    tiny_data.save(Path("val", "2.png"), PHOTO), Path("work").mkdir()
     for arguments, photos, texts in (
+        (["p", "val", "the dog"], 3, {"the dog"}),
+        (
+            ["p", "worker", "traffic_light", "man/woman"],
+            2,
+            {"worker", "traffic_light", "man/woman"},
+        ),
         (["p", "./dog", "car"], 3, {"car"}),
         (["p", "-e", "dog", "-e", "car"], 2, {"dog", "car"}),
         (["p", "man w/o a hat", "dog"], 2, {"man w/o a hat", "dog"}),
@@ -163,6 +170,7 @@ def test_fewer_bits_in_a_16_bit_photo(tmp_path, bits, channels):
 def test_an_open_file_and_a_list_of_photos(ground, tmp_path):
     path, other = tiny_data.save(tmp_path / "a.png", PHOTO), tiny_data.photo(4)
     with path.open("rb") as file:
+        file.read()  # as after saving to it
         found = ground([file, other, path], TEXT)
     wanted = [ground(photo, TEXT).boxes.tolist() for photo in (PHOTO, other, PHOTO)]
     assert [each.boxes.tolist() for each in found] == wanted and wanted[0] != wanted[1]

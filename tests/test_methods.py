@@ -65,6 +65,13 @@ def test_a_value_that_changes_after_registering_retrains_and_a_growing_list_does
     assert CALLS
 
 
+def test_a_model_that_draws_from_numpy_counts_as_trained(work):
+    nmtree.register_method("noisy", reading(lambda _: 1 + np.random.rand()))
+    part = small("noisy")
+    part.train()
+    assert len(part.runs()) == 1
+
+
 def in_a_row(text):
     words = text.split()
     return Tree(
@@ -127,6 +134,7 @@ def test_a_researchers_method_brings_its_parser_evidence_runs_and_trace(work):
         ({"parser": lambda text: Tree(["a", "b"], "XX", "xx", [1, 0], [0, 0])}, "one root"),
         ({"runs": {"wide": {"hiden_size": 3}}}, "Did you mean 'hidden_size'"),
         ({"trace": dict}, "subclass"),
+        ({"parser": in_a_row, "settings": {"phrases": True}}, "phrases would replace"),
     ],
 )
 def test_bad_parts_are_refused(work, parts, cause):

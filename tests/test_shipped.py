@@ -13,6 +13,7 @@ import pytest
 
 import nmtree
 from nmtree.data.records import box_iou
+from nmtree.training.checkpoint import locate
 
 pytestmark = pytest.mark.slow
 
@@ -76,3 +77,16 @@ def test_expressions_of_several_steps_from_pixels_alone(refcocos):
     ]
     print(f"{sum(map(bool, right))} of {len(right)}")
     assert sum(map(bool, right)) >= 0.25 * len(right)
+
+
+@pytest.mark.parametrize("method", ["nmtree", "cmn"])
+def test_the_papers_weights(refcocos, method):
+    assert locate(f"shipped:{method}").stat().st_size <= 5e6
+    instances = json.loads((refcocos / "instances.json").read_text())
+    boxes, labels = objects_from_left(instances, 252219)
+    people = [number for number, label in enumerate(labels) if label == "person"]
+    texts = ["the person on the left", "the person on the right"]
+    photo = refcocos / "images" / "000000252219.jpg"
+    found = nmtree.ground(photo, texts, boxes=boxes, weights=f"shipped:{method}")
+    assert [each.index for each in found] == [people[0], people[-1]]
+    assert found[0].trace.method == method

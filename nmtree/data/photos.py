@@ -146,6 +146,8 @@ def read_photo(photo: Any, name: str = "the photo") -> Image.Image:
         raise InputError('The photo\'s file is open as text. Open it with "rb", or give its path.')
     if isinstance(photo, bytes | bytearray) or hasattr(photo, "read"):
         with _reading(name):
+            if isinstance(photo, io.IOBase) and photo.seekable():  # as Pillow reads one
+                photo.seek(0)
             content = photo.read() if hasattr(photo, "read") else photo
         return _decoded(partial(_header, lambda: io.BytesIO(content), name), upright=True)
     if hasattr(photo, "detach"):  # a tensor

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from nmtree.data import names
 from nmtree.data.spreadsheet import Row, read_numbers, read_rows, rows_of_frame
 from nmtree.errors import InputError
 from nmtree.evaluation.predictions import BOX, TRUE_BOX
@@ -68,8 +69,9 @@ def _places(rows: list[Row], asked: pd.DataFrame) -> np.ndarray:
     for row in rows:
         own, dataset = row.cells["expressionid"], row.cells.get("dataset", "")
         found = known.get(own) or known.get(own.removesuffix(".0"), [])  # as pandas may save it
-        if has_several:
+        if dataset in names.NAMES or has_several:  # a table's own name may be any text
             found = [place for place in found if dataset in ("", datasets[place])]
+            own += f" of {dataset}" if dataset else ""
         if len(found) > 1:
             where = ", ".join(dict.fromkeys(datasets[place] for place in found))
             raise InputError(

@@ -1,9 +1,13 @@
 """Finding what `work/` already holds for a job: its prepared files, and its finished run."""
 
 import functools
+import random
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import numpy as np
 import torch
 
 from nmtree import config, methods
@@ -42,6 +46,21 @@ def _opened(path: Path, _stamp: object) -> tuple[Prepared, dict[str, list[str]],
     return prepared, vocabularies, prepared.examples(vocabularies, _CPU)
 
 
+@contextmanager
+def _seeded() -> Iterator[None]:
+    """Every generator that a model may draw from. They go on afterwards from where they were."""
+    pythons, numpys = random.getstate(), np.random.get_state()
+    with torch.random.fork_rng([]):
+        torch.default_generator.manual_seed(0)
+        random.seed(0)
+        np.random.seed(0)
+        try:
+            yield
+        finally:
+            random.setstate(pythons)
+            np.random.set_state(numpys)
+
+
 def _behaviour(job: Job, path: Path) -> str:
     """A hash of the scores and gradients of the job's model, newly built, on one fixed batch."""
     prepared, vocabularies, data = _opened(path, stamp(path))
@@ -50,8 +69,7 @@ def _behaviour(job: Job, path: Path) -> str:
         return ""
     features, size = {"features": prepared.about.features}, prepared.about.feature_size
     settings = replace(job.settings.model, shared_size=prepared.shared_size)
-    with torch.random.fork_rng([]), torch.enable_grad(), threads(1):
-        torch.default_generator.manual_seed(0)
+    with _seeded(), torch.enable_grad(), threads(1):
         model = Checkpoint(job.method, settings, vocabularies, size, features).model
         output = model.train()(batch := Batch(data, rows, _CPU))
         loss = losses(output, batch).mean() + (0 if output.side_loss is None else output.side_loss)

@@ -43,8 +43,8 @@ class Loader:
 
 
 class OwnLoop:
-    def __init__(self, job: Job) -> None:
-        self.job, self.prepared = job, load_prepared(job.training)
+    def __init__(self, job: Job, dataset: str) -> None:
+        self.job, self.dataset, self.prepared = job, dataset, load_prepared(job.training)
 
     def _checkpoint(self) -> Checkpoint:
         job = self.job
@@ -84,9 +84,12 @@ class OwnLoop:
         if not isinstance(model, nn.Module):
             raise InputError(f"Give a torch module, not {type(model).__name__}.")
         first = {spec.dataset: spec for spec in reversed(self.job.evaluations)}
+        if self.dataset in first:  # a joint run is evaluated on other datasets too
+            first = {self.dataset: first[self.dataset]}
+        every_split = names.is_file(self.dataset) and not self.job.trains
         was_training, frames, self._blank.model = model.training, [], model
         for prepared in map(load_prepared, first.values()):
-            splits = [name for name in prepared.about.splits if name not in names.LEARNING]
+            splits = [s for s in prepared.about.splits if every_split or s not in names.LEARNING]
             rows = predict(self._blank, prepared, splits)[0].astype({"expression_id": str})
             frames.append(with_numeric_ids(rows).assign(dataset=prepared.about.dataset))
         model.train(was_training)

@@ -43,9 +43,9 @@ def _listed(given: Any) -> list[Any]:
 
 
 @functools.lru_cache(maxsize=1)
-def _own_loop(job: Job, _stamp: object) -> OwnLoop:
+def _own_loop(job: Job, dataset: str, _stamp: object) -> OwnLoop:
     """A loop asks for its loader every epoch."""
-    return OwnLoop(job)
+    return OwnLoop(job, dataset)
 
 
 class Study:
@@ -284,7 +284,7 @@ class Study:
                 f"{len(self.datasets)}. Name them, or use select()."
             )
         runner.require_data(jobs[:1])
-        return _own_loop(jobs[0], stamp(prepared_path(jobs[0].training)))
+        return _own_loop(jobs[0], self.datasets[0], stamp(prepared_path(jobs[0].training)))
 
     def new_model(self) -> "nn.Module":
         """The study's one method, sized for its one dataset: untrained, or with its `weights`."""

@@ -10,31 +10,38 @@ from pathlib import Path
 from nmtree.data.photos import check_not_an_address
 from nmtree.errors import InputError
 from nmtree.grounding.batch import ground_all
-from nmtree.grounding.folders import is_photo_name, photos_in
+from nmtree.grounding.folders import holds_photos, is_photo_name, photos_in
 from nmtree.grounding.ground import ground
+from nmtree.plus.nouns import CATEGORY_OF
 from nmtree.runtime.files import check_not_an_input
 
 _HOW = "Write a folder as ./{0}, or give each expression after -e."
 
 
 def _is_spelt_as_a_path(argument: str) -> bool:
-    """As no expression is: "w/o" has other words beside it."""
-    is_one_word = len(argument.split()) == 1
-    return is_photo_name(Path(argument)) or (is_one_word and bool(re.search(r"[/\\_]", argument)))
+    """As no expression is. "man/woman" is one, unless there is a folder `man`."""
+    start, *rest = re.split(r"[/\\]", argument)
+    is_below_a_folder = bool(rest) and (start in ("", "~") or os.path.isdir(start))
+    return is_photo_name(Path(argument)) or is_below_a_folder
 
 
 def _is_a_path(argument: str) -> bool:
     """For an argument between the first, which is a path, and the last, which is an expression."""
     if _is_spelt_as_a_path(argument):
         return True
-    if os.path.exists(os.path.expanduser(argument)):
-        if re.fullmatch(r"[^\W\d]+( [^\W\d]+)*", argument):
+    words = argument.lower().split()
+    names_a_thing = any(word in CATEGORY_OF for word in [" ".join(words), *words])
+    if os.path.exists(argument):
+        if names_a_thing:
             raise InputError(
                 f"{argument!r} is both on disk and an expression. {_HOW.format(argument)}"
             )
+        if all(map(str.isalpha, words)):
+            print(f"nmtree: {argument!r} is read as a path. Ask for it with -e.", file=sys.stderr)
         return True
     folders = [path.name for path in Path().iterdir() if path.is_dir()]
-    if close := difflib.get_close_matches(argument, folders, 1, 0.75):
+    close = difflib.get_close_matches(argument.split("/")[0], folders, 1, 0.75)
+    if not names_a_thing and (close := [name for name in close if holds_photos(Path(name))]):
         raise InputError(
             f"{argument!r} may be an expression, or the folder {close[0]} misspelt. "
             + _HOW.format(close[0])

@@ -42,6 +42,10 @@ def _files_below(folder: Path) -> Iterator[Path]:
         yield from (parent / name for name in files if name[0] != ".")
 
 
+def holds_photos(folder: Path) -> bool:
+    return any(map(is_photo_name, _files_below(folder)))
+
+
 def photos_in(paths: Sequence[Path]) -> list[Path]:
     """A folder stands for the photos in it and below it. Its other files are named."""
     found: list[Path] = []

@@ -6,6 +6,7 @@ from functools import partial
 
 from nmtree.config import ModelConfig
 from nmtree.data import names
+from nmtree.errors import InputError
 from nmtree.methods import Builder, Method, Row
 from nmtree.models.chain import Chain
 from nmtree.models.cmn import CMN
@@ -14,6 +15,7 @@ from nmtree.plus.baselines import SimilarityAlone, WithEvidence
 from nmtree.plus.model import NMTreePlus
 from nmtree.plus.reading import EvidenceReading, PhraseReading
 from nmtree.plus.trace import PhraseTrace
+from nmtree.reading import OwnReading
 
 # NMTree+ does not read `exact_comp`. It is what remains of the method if `phrases` is turned off,
 # which then gives release 1.0's model.
@@ -62,6 +64,8 @@ def _runs(dataset: str, joint: bool, beside_others: bool) -> Sequence[Row] | Non
 
 def on_phrases(method: Method, config: ModelConfig) -> Method:
     """What a method is under the setting `phrases`: NMTree+ itself, or one of its baselines."""
+    if isinstance(method.reading, OwnReading):
+        raise InputError(f"{method.name} has a parser or evidence, which phrases would replace.")
     has_evidence = config.appearance != "none"
     method = replace(method, reading=EvidenceReading() if has_evidence else PhraseReading())
     if method.name == "nmtree_plus":
