@@ -14,6 +14,8 @@ dependencies:
   - spacy=3.8.16
   - spacy-model-en_core_web_md=3.8.0
   - spacy-model-en_core_web_lg=3.8.0
+  - num2words=0.5.14
+  - pyspellchecker=0.8.0
   - numpy=2.5.4
   - scipy=1.18.1
   - pandas=3.0.6

@@ -11,13 +11,15 @@ from nmtree.errors import InputError
 
 if TYPE_CHECKING:
     from nmtree.grounding.ground import ground
+    from nmtree.grounding.probes import examine
     from nmtree.grounding.result import Grounding
     from nmtree.methods import register_method
 
 __version__ = "1.1.0"
-__all__ = ["Grounding", "InputError", "__version__", "ground", "register_method"]
+__all__ = ["Grounding", "InputError", "__version__", "examine", "ground", "register_method"]
 _HOMES = {
     "ground": "nmtree.grounding.ground",
+    "examine": "nmtree.grounding.probes",
     "Grounding": "nmtree.grounding.result",
     "register_method": "nmtree.methods",
 }

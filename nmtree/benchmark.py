@@ -156,10 +156,10 @@ def _compact(steps: int, device: torch.device) -> dict[str, float]:
     }
 
 
-def _latency() -> dict[str, float | None]:
+def _latency(root: Path | None) -> dict[str, float | str | None]:
     from nmtree.grounding.latency import latency
 
-    return latency()
+    return latency(root)
 
 
 def _peak_memory(device: torch.device) -> float:
@@ -221,6 +221,6 @@ def benchmark(
         "peak_memory_mb": round(memory),
         "operator_calls_per_step": calls,
         **_compact(steps, device),
-        **(_latency() if latency else {FURTHER: None}),
+        **(_latency(Path(root) if root else None) if latency else {FURTHER: None}),
         **factors,
     }

@@ -1,6 +1,8 @@
 """The `nmtree` command. Each subcommand imports what it needs, so that `--help` is instant."""
 
 import argparse
+import atexit
+import gc
 import json
 import os
 import shlex
@@ -56,6 +58,12 @@ def _reproduce(args: argparse.Namespace) -> None:
             )
 
 
+def _root(args: argparse.Namespace) -> Path:
+    if not (root := args.data or os.environ.get("NMTREE_DATA")):
+        raise InputError("Name the data root, with --data or NMTREE_DATA.")
+    return Path(root).expanduser().absolute()
+
+
 def _download(args: argparse.Namespace) -> None:
     from nmtree.data.download import download
 
@@ -66,9 +74,7 @@ def _download(args: argparse.Namespace) -> None:
         args.names = [name for name in args.names if name != "models"]
         if not args.names:
             return
-    if not (root := args.data or os.environ.get("NMTREE_DATA")):
-        raise InputError("Say where the data should go, with --data or NMTREE_DATA.")
-    download(args.names, Path(root).expanduser().absolute(), args.photos, args.mirror, args.dry_run)
+    download(args.names, _root(args), args.photos, args.mirror, args.dry_run)
 
 
 def _prepare(args: argparse.Namespace) -> None:
@@ -135,9 +141,19 @@ def _train(args: argparse.Namespace) -> None:
 
 
 def _ground(args: argparse.Namespace) -> int:
+    # Imports make millions of lasting objects. Collecting among them, then and at exit, is a
+    # fifth of one answer's time.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     from nmtree.grounding.command import run
 
     return run(args)
+
+
+def _calibrate(args: argparse.Namespace) -> None:
+    from nmtree.grounding import calibration, confidence
+
+    confidence.save(calibration.calibrate(_root(args)), Path(args.export).expanduser())
 
 
 def _benchmark(args: argparse.Namespace) -> None:
@@ -166,7 +182,7 @@ def _parser() -> argparse.ArgumentParser:
             sub.add_argument(
                 "--data", default="", metavar="DIR", help="the data root (NMTREE_DATA)"
             )
-        if name not in ("ground", "download"):
+        if name not in ("ground", "download", "calibrate"):
             sub.add_argument(
                 "--set",
                 dest="settings",
@@ -236,6 +252,9 @@ def _parser() -> argparse.ArgumentParser:
     add("--detector", help="a Hugging Face model")
     add("--segmenter", help="a SAM model")
     add("--json", action="store_true", help="print the whole result")
+
+    add = command("calibrate", _calibrate, "Fit the confidence and the thresholds of `ground`.")
+    add("--export", metavar="FILE", required=True, help="where the .json file goes")
 
     add = command("benchmark", _benchmark, "Measure training and inference at the paper's size.")
     add("--steps", type=_positive, default=8, help="training steps to time")

@@ -11,7 +11,7 @@ import nmtree
 import tiny_data
 import tiny_models
 from nmtree.cli import main
-from nmtree.grounding import batch, candidates
+from nmtree.grounding import batch, rules
 from nmtree.training.checkpoint import Checkpoint, locate
 from nmtree.vision import one_pass
 
@@ -52,7 +52,7 @@ def test_a_photo_is_encoded_once(ground, monkeypatch):
 @pytest.mark.parametrize("regions", ["gt", "gt_boxes", "det"])
 def test_it_answers_as_the_evaluation_does(ground, photos_study, regions, monkeypatch):
     """But for the regions that an expression's own nouns add."""
-    monkeypatch.setattr(candidates, "for_nouns", lambda scene, *_: (scene.regions, {}))
+    monkeypatch.setattr(rules, "for_nouns", lambda scene, *_: (scene.regions, {}))
     (run,) = photos_study.select(["nmtree_plus"]).runs()
     rows = run.predictions().query(f"dataset == 'refcoco' and regions == '{regions}'")
     for row in rows[::4].itertuples():

@@ -83,6 +83,16 @@ def outline(text):
         ("the elephant you can barely see", "elephant[you can barely see]"),
         ("a very old looking dog", "dog[very old looking]"),
         ("the bowl not on the counter nor the stove", "bowl[not on[counter, stove]]"),
+        ("the T.V. on the right", "tv[on right]"),
+        ("the St. Bernard on the left", "bernard[st, on left]"),
+        ("the man with a hat. He is on the left.", "man[with[hat], is on left]"),
+        ("The man has a hat. Where is he?", "man[has[hat]]"),
+        ("the man w/o a backpack", "man[without[backpack]]"),
+        ("the man without an umbrella, backpack or tie", "man[without[umbrella, backpack, tie]]"),
+        ("the bench that a man and a woman are sitting on", "bench[are sitting on[man, woman]]"),
+        ("the twenty-first cup from the left", "21st cup[from left]"),
+        ("each of the dogs", "each dogs"),
+        ("everybody but the girl", "everybody[but[girl]]"),
         ("the first man among those wearing hats", "first man[wearing[hats]]"),
     ],
 )
@@ -91,9 +101,15 @@ def test_an_expression_is_a_noun_phrase(text, wanted):
 
 
 @pytest.mark.parametrize(
-    "form", ["Where is {}?", "find {}", "Can you show me {}, please?", "{}. It looks old."]
+    "form",
+    [
+        "Where is {}?",
+        "find {}",
+        "Can you show me {}, please?",
+        "I am in a kitchen. Find {}. Thanks!",
+    ],
 )
-def test_questions_commands_and_further_sentences_change_nothing(form):
+def test_questions_and_commands_change_nothing(form):
     assert outline(form.format("the cup next to the dog")) == "cup[next to[dog]]"
 
 

@@ -78,6 +78,14 @@ def prepare(jobs: list[Job]) -> pd.DataFrame:
     return sizes
 
 
+def _say_time_left(pointers: list[Path], began: float) -> None:
+    """At the pace of the runs that any process has finished since."""
+    done = sum(path.exists() and path.stat().st_mtime >= began for path in pointers)
+    if 0 < done < len(pointers):
+        minutes = (time.time() - began) / done * (len(pointers) - done) / 60
+        print(f"{done} of {len(pointers)} runs are done; about {minutes:.0f} min left", flush=True)
+
+
 def train(jobs: list[Job], force: bool = False, needs_gpu: bool = False) -> None:
     """Make the run of every job that has none; with `force`, of every job."""
     require_data(jobs)
@@ -86,6 +94,7 @@ def train(jobs: list[Job], force: bool = False, needs_gpu: bool = False) -> None
         warnings.warn(
             f"This profile is meant for a GPU, but runs on the CPU. {why_no_gpu()}", stacklevel=3
         )
+    began, waiting = time.time(), [job for job in jobs if force or not cache.finished(job)]
     for job in share(jobs, lambda job: cache.pointer_path(job).with_suffix(".lock")):
         if force or not cache.finished(job):
             reason = ""
@@ -99,6 +108,7 @@ def train(jobs: list[Job], force: bool = False, needs_gpu: bool = False) -> None
             made = [_evaluate(job, folder, spec) for spec in job.evaluations]
             pointer = Pointer(run=folder.name, evaluations=made, code=cache.code(job))
             pointer.save(cache.pointer_path(job))
+            _say_time_left([cache.pointer_path(each) for each in waiting], began)
 
 
 def _starting_point(job: Job, prepared: Prepared, start: Path | None) -> Checkpoint:

@@ -12,6 +12,11 @@ from nmtree.models.trace import SEQUENCE, Node, Trace, is_flat
 _SHOWN_CANDIDATES = 3
 
 
+def _percent(confidence: float) -> str:
+    """Never rounded up to certainty."""
+    return f"{min(confidence, 0.99):.0%}"
+
+
 @dataclass(frozen=True)
 class Step:
     """A node of the tree, with the words that add nothing of their own folded into it."""
@@ -45,6 +50,9 @@ class View:
     answer_mask: np.ndarray | None = None
     true_mask: np.ndarray | None = None
     expression_at: int = 0  # where the expression starts in the title
+    confidence: float | None = None  # that the answer is right, where that is known
+    confidences: Sequence[float] = ()  # that each of `indices` is meant
+    proposed: Sequence[int] = ()  # regions that were proposed for their word, and not detected
 
     def _region(self, node: Node, scores: np.ndarray) -> int:
         """Its best; but under a Comp, a phrase speaks of the context that the answer relies on."""
@@ -121,9 +129,12 @@ class View:
 
     @property
     def tags(self) -> dict[int, str]:
-        """What is written on the photo: numbers, and for one answer the candidates' chances."""
+        """What is written on the photo: numbers, with the confidences or else the softmax."""
         tags = {region: f"#{number}" for region, number in self.numbers.items()}
-        if self.trace and len(self.indices) < 2:
+        if self.confidence is not None:
+            for region, confidence in zip(self.indices, self.confidences, strict=True):
+                tags[region] += f" {_percent(confidence)}"
+        elif self.trace and len(self.indices) < 2:
             for region in self.candidates:
                 tags[region] += f" {self.trace.scores[region]:.0%}"
         return tags
@@ -148,7 +159,10 @@ class View:
 
     def name(self, region: int) -> str:
         """ "#2 chair"."""
-        return f"#{self.numbers[region]} {self.categories[region]}".strip()
+        label = self.categories[region]
+        if label and region in self.proposed:
+            label = f"proposed for \u201c{label}\u201d"
+        return f"#{self.numbers[region]} {label}".strip()
 
     def finding(self, step: Step) -> str:
         """What a step found, and how sure it was."""
@@ -163,14 +177,19 @@ class View:
     def verdict(self) -> str:
         if self.trace is None:
             return self.warning or ""
-        best = f"{self.name(self.trace.index)}, {self.trace.scores[self.trace.index]:.0%}"
-        if len(self.indices) > 1:
-            return f"Found {len(self.indices)}: {', '.join(map(self.name, self.indices))}"
-        return f"Found: {best}" if self.indices else f"{self.warning} Best guess: {best}"
+        names = ", ".join(map(self.name, self.indices or [self.trace.index]))
+        if len(self.indices) < 2 and self.confidence is None:
+            names += f", {self.trace.scores[self.trace.index]:.0%}"
+        sure = "" if self.confidence is None else f"Confidence: {_percent(self.confidence)}."
+        if not self.indices:
+            return " ".join(filter(None, [self.warning, sure, f"Best guess: {names}"]))
+        found = f"Found {len(self.indices)}" if len(self.indices) > 1 else "Found"
+        return f"{found}: {names}. {sure}" if sure else f"{found}: {names}"
 
     @property
     def remarks(self) -> list[str]:
-        nodes = self.trace.nodes if self.trace else []
+        """An answer with a confidence names its unknown words in the warning."""
+        nodes = self.trace.nodes if self.trace and self.confidence is None else []
         unknown = dict.fromkeys(node.word for node in nodes if not node.known)
         found = [self.warning] if self.warning and self.indices else []
         return (

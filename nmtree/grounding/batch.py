@@ -16,7 +16,7 @@ from nmtree.config import DataConfig
 from nmtree.data.photos import read_photo
 from nmtree.data.records import check_expression
 from nmtree.errors import InputError
-from nmtree.grounding import coco
+from nmtree.grounding import coco, confidence
 from nmtree.grounding.coco import Row
 from nmtree.grounding.folders import shown
 from nmtree.grounding.ground import ground, load_checkpoint, read_ahead
@@ -41,6 +41,7 @@ _COLUMNS = [
     "label",
     "probability",
     "warning",
+    "confidence",
 ]
 
 
@@ -53,12 +54,13 @@ def _rows(photo: Path, result: Grounding) -> Iterator[Row]:
         "warning": result.warning,
     }
     if not result.found:
-        yield shared
+        yield shared | {"confidence": round(result.confidence, 4)}
     for place, index in enumerate(result.indices):
         row = shared | dict(
             zip(_COLUMNS[3:7], result.boxes[index].astype(float).round(2).tolist(), strict=True)
         )
         row |= {"label": result.labels[index], "probability": round(float(result.scores[index]), 4)}
+        row["confidence"] = round(result.confidences[place], 4)
         if result.masks:
             row |= {
                 "segmentation": encode(result.masks[place]),
@@ -95,7 +97,7 @@ def _question(texts: list[str], options: dict[str, Any]) -> str:
     networks.append(options.get("detector", DataConfig.detector))
     if options["masks"]:
         networks.append(options.get("segmenter", DataConfig.segmenter))
-    weights = file_digest(locate(options["weights"]))
+    weights = file_digest(locate(options["weights"])), file_digest(confidence.SHIPPED)
     return digest(__version__, texts, options, weights, [*map(revision, networks)])
 
 

@@ -63,7 +63,7 @@ def _annotation(row: Row, image_id: int) -> Row:
         "category_id": _category_id(row["label"]),
         "bbox": [row["x1"], row["y1"], width, height],
         "score": row["probability"],
-        **{name: row[name] for name in ("expression", "segmentation") if name in row},
+        **{name: row[name] for name in ("confidence", "expression", "segmentation") if name in row},
     }
 
 
@@ -93,7 +93,10 @@ def dataset(rows: list[Row], file_names: dict[str, str]) -> Row:
         own = _annotation(row, images[row["image"]]["id"])
         own |= {"id": number, "category_id": categories[row["label"]], "iscrowd": 0}
         own["area"] = row.get("area", round(own["bbox"][2] * own["bbox"][3], 2))
-        own["attributes"] = {"expression": row["expression"]}  # where CVAT looks
+        own["score"] = row["confidence"]
+        own["attributes"] = {
+            name: row[name] for name in ("expression", "confidence")
+        }  # where CVAT looks
         annotations.append({"segmentation": []} | own)
     return {
         "info": {"description": "Model-labelled by nmtree ground"},

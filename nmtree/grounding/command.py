@@ -87,10 +87,12 @@ def run(args: argparse.Namespace) -> int:
     if args.json:
         print(result.to_json())
     elif result.index is not None:
-        for index in result.indices or [result.index]:
+        meant = zip(result.indices, result.confidences, strict=True)
+        for index, confidence in meant if result.found else [(result.index, 0.0)]:
             corners = ",".join(f"{value:.0f}" for value in result.boxes[index])
             line = f"{corners}  {result.labels[index]}  p={result.scores[index]:.2f}"
-            print(line if result.found else f"{line}  (not found: a best guess)")
+            ending = f"confidence={confidence:.2f}" if result.found else "(not found: a best guess)"
+            print(f"{line}  {ending}")
     if not args.json or not result.found:  # beside the answer, which programs read
         print(result.warning if args.json else result.explain(), file=sys.stderr)
     return 0

@@ -260,18 +260,22 @@ class _Explorer(widgets.VBox):
             scene = self._runs[state.examples_of].scene(
                 self._own_row(state, state.examples_of).example
             )
-        question = inference.ask(checkpoint, scene, text, given=not state.photo)
-        if question is None:
+        replied = inference.reply(checkpoint, scene, text, given=not state.photo, flip=flips)
+        if replied is None:
             raise InputError("No region was found in this picture.")
-        answer, regions = question.answer(flips), question.scene.regions
+        regions, answer = replied[0].scene.regions, replied[1]
         return View(
             text,
             picture(scene),
             regions.boxes,
-            regions.categories,
+            answer.labels,
             answer.trace,
             answer.indices,
             answer.warning,
+            # It is calibrated on photos, and on the model's own assembly.
+            confidence=answer.confidence if state.photo and not flips else None,
+            confidences=answer.confidences,
+            proposed=regions.proposed,
         )
 
     def _flip_button(self, state: State, number: int, view: View) -> widgets.ToggleButton:

@@ -18,7 +18,7 @@ from nmtree.data.records import Regions, Scene, check_expression, checked_boxes
 from nmtree.data.table_boxes import on_percent
 from nmtree.errors import InputError
 from nmtree.grounding import inference
-from nmtree.grounding.inference import IN_MEMORY, Question
+from nmtree.grounding.inference import IN_MEMORY, Answer, Question
 from nmtree.grounding.result import Grounding
 from nmtree.preparation.sources import pretrained_models
 from nmtree.runtime.files import stamp
@@ -56,20 +56,23 @@ def _given_regions(boxes: Any, labels: Any, image: Image.Image) -> Regions:
     return Regions(corners, tuple((name or "").strip().lower() for name in names))
 
 
-def _grounding(question: Question, image: Image.Image, segmenter: str | None) -> Grounding:
-    answer, regions, choices = question.answer(), question.scene.regions, question.choices
+def _grounding(
+    question: Question, answer: Answer, image: Image.Image, segmenter: str | None
+) -> Grounding:
+    regions, choices = question.scene.regions, question.choices
     trace, masks, mask = answer.trace, [], None
+    best = answer.indices[0] if answer.indices else trace.index
     if segmenter:
         (masked,) = IN_MEMORY.with_masks(segmenter, [question.scene])
-        masks = [decode(masked.masks[index]) for index in answer.indices or [trace.index]]
+        masks = [decode(masked.masks[index]) for index in answer.indices or [best]]
         mask = np.logical_or.reduce(masks)
     return Grounding(
         text=trace.text,
-        box=tuple(regions.boxes[trace.index].tolist()),
-        index=trace.index,
+        box=tuple(regions.boxes[best].tolist()),
+        index=best,
         scores=np.array(trace.scores[:choices]),
         boxes=regions.boxes[:choices].copy(),
-        labels=regions.categories[:choices],
+        labels=answer.labels[:choices],
         trace=trace,
         warning=answer.warning,
         mask=mask,
@@ -77,7 +80,10 @@ def _grounding(question: Question, image: Image.Image, segmenter: str | None) ->
         indices=answer.indices,
         masks=tuple(masks[: len(answer.indices)]),
         context_boxes=regions.boxes[choices:].copy(),
-        context_labels=regions.categories[choices:],
+        context_labels=answer.labels[choices:],
+        confidence=answer.confidence,
+        confidences=answer.confidences,
+        proposed=regions.proposed,
     )
 
 
@@ -110,9 +116,10 @@ def _answers(
     if given is None:
         scene = replace(scene, regions=inference.detect(checkpoint, scene, detector))
     on_units = given and on_percent(given.boxes, np.array([photo.size]))
+    inference.encode_texts(checkpoint, texts)
     for text in texts:
-        question = inference.ask(checkpoint, scene, text, given is not None)
-        result = _grounding(question, photo, segmenter) if question else _no_regions(text, photo)
+        replied = inference.reply(checkpoint, scene, text, given is not None)
+        result = _grounding(*replied, photo, segmenter) if replied else _no_regions(text, photo)
         if on_units:
             result = replace(result, warning=" ".join(filter(None, [result.warning, on_units])))
         results.append(result)

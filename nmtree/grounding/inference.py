@@ -1,5 +1,6 @@
 """A trained model on one scene, through the same steps as a whole dataset."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -9,13 +10,17 @@ from nmtree.config import DataConfig
 from nmtree.data.records import Expression, Regions, Scene
 from nmtree.errors import InputError
 from nmtree.explanation.tracer import Tracer
-from nmtree.grounding import candidates, verdict
+from nmtree.grounding import confidence, rules
+from nmtree.grounding.looks import Looks
+from nmtree.grounding.signs import Examiner, Signs
 from nmtree.grounding.stores import MemoryStore, OpenStore
 from nmtree.language.tree import Tree
 from nmtree.models.evidence import Evidence
-from nmtree.models.trace import TREE, Trace
+from nmtree.models.trace import Trace
+from nmtree.plus import open_vocabulary
 from nmtree.plus.grammar import parse_phrases
 from nmtree.plus.phrases import FOUND
+from nmtree.plus.queries import named_categories, queries, things_to_find, whole_query
 from nmtree.preparation.prepare import describe
 from nmtree.preparation.selection import select
 from nmtree.preparation.spec import Spec
@@ -32,40 +37,114 @@ class Answer:
     trace: Trace
     indices: tuple[int, ...]  # every region meant; none if nothing fits
     warning: str | None
+    confidence: float
+    confidences: tuple[float, ...]
+    labels: tuple[str, ...]  # of all regions; "" for one that was proposed for an absent thing
+
+
+def _said(*sentences: str | None) -> str | None:
+    return " ".join(dict.fromkeys(filter(None, sentences))) or None
+
+
+def _on_words(signs: Signs) -> str | None:
+    unknown, unused = ", ".join(dict.fromkeys(signs.unknown)), " ".join(signs.unused)
+    return _said(
+        unknown and f"Unknown words: {unknown}. Check the spelling; only English is read.",
+        unused and f"Words that were not used: {unused}.",
+    )
 
 
 @dataclass(frozen=True)
 class Question:
     """One expression about one scene, as a model reads it."""
 
-    scene: Scene  # with predicted categories, and the regions that the expression's nouns found
+    looks: Looks
     choices: int  # the first regions may be the answer, and the rest only a context
     tracer: Tracer
     tree: Tree
+    labels: tuple[str, ...]  # the caller's or the detector's
+    given: bool
     remark: str | None = None
 
-    def presence(self) -> verdict.Presence:
-        return verdict.Presence(self.tracer.prepared, self.tree, self.choices)
+    @property
+    def scene(self) -> Scene:
+        """With predicted categories, and the regions that the expression's nouns found."""
+        return self.looks.scene
+
+    def examiner(self, flip: Sequence[int] = ()) -> Examiner:
+        trace = self.tracer.trace(0, flip)
+        return Examiner(self.looks, self.tree, trace, self.choices, self.labels, self.given)
+
+    def _is_a_poor_match(self, index: int) -> bool:
+        """For a checkpoint that brings a limit of its own, as release 1.0's does."""
+        limit = None if self.tracer.checkpoint.config.phrases else self.tracer.checkpoint.poor_match
+        return limit is not None and any(
+            source.values[source.of_expressions[0] + index, 0] < limit
+            for source in self.tracer.prepared.evidence.values()
+        )
 
     def answer(self, flip: Sequence[int] = ()) -> Answer:
-        trace, checkpoint = self.tracer.trace(0, flip), self.tracer.checkpoint
-        if checkpoint.config.phrases and trace.structure == TREE:
-            presence = self.presence()
-            if reason := verdict.why_not_found(trace, presence):
-                return Answer(trace, (), reason)
-            return Answer(trace, verdict.meant(trace, presence), self.remark)
-        limit = checkpoint.poor_match
-        if limit is not None and not checkpoint.config.phrases:
-            for source in self.tracer.prepared.evidence.values():
-                if source.values[source.of_expressions[0] + trace.index, 0] < limit:
-                    return Answer(trace, (), _POOR_MATCH)
-        return Answer(trace, (trace.index,), self.remark)
+        examiner, regions = self.examiner(flip), self.scene.regions
+        verdict = rules.decide(signs := examiner.signs(), confidence.shipped())
+        if self._is_a_poor_match(signs.index):
+            verdict = rules.Verdict((), 1 - verdict.confidence, (), _POOR_MATCH)
+        named = named_categories(self.tree)
+        absent = {
+            named[n] or t for n, t in things_to_find(self.tree).items() if n in verdict.refuted
+        }
+        labels = [
+            "" if region in regions.proposed and name in absent else name
+            for region, name in enumerate(regions.categories)
+        ]
+        return Answer(
+            trace=examiner.trace,
+            indices=verdict.indices,
+            warning=_said(
+                verdict.reason, _on_words(signs), self.remark if verdict.indices else None
+            ),
+            confidence=verdict.confidence,
+            confidences=verdict.confidences,
+            labels=tuple(labels),
+        )
+
+
+@dataclass(frozen=True)
+class Listing:
+    """An expression that lists things. All its questions choose among the same regions."""
+
+    text: str
+    questions: list[Question]
+    is_either: bool
+
+    def answer(self) -> tuple[Question, Answer]:
+        """With the question whose tree it shows."""
+        pairs = [(question, question.answer()) for question in self.questions]
+        found = [pair for pair in pairs if pair[1].indices]
+        if self.is_either and found:
+            pairs = found = [max(found, key=lambda pair: pair[1].confidence)]
+        (shown, first), answers = (found or pairs)[0], [answer for _, answer in pairs]
+        meant = {n: own for a in answers for n, own in zip(a.indices, a.confidences, strict=True)}
+        scores = np.mean([a.trace.scores[: shown.choices] for _, a in found or pairs[:1]], axis=0)
+        scores = [*scores.tolist(), *first.trace.scores[shown.choices :]]
+        shared = zip(*(each.labels[: shown.choices] for each in answers), strict=True)
+        return shown, Answer(
+            trace=replace(first.trace, text=self.text, scores=scores),
+            indices=tuple(meant),
+            warning=_said(*(each.warning for each in answers)),
+            confidence=math.prod(each.confidence for each in answers),
+            confidences=tuple(meant.values()),
+            labels=(*map(min, shared), *first.labels[shown.choices :]),
+        )
 
 
 def spec_of(checkpoint: Checkpoint) -> Spec:
     """How a photo is prepared for it."""
     reading, predictor = checkpoint.declared.reading, checkpoint.predictor
     return Spec("photo", None, checkpoint.data_config, reading=reading, predictor=predictor)
+
+
+def _has_evidence(checkpoint: Checkpoint, scene: Scene) -> bool:
+    return checkpoint.config.appearance != "none" and scene.picture is not None
 
 
 def _found(of_nouns: dict[int, list[int]], nodes: int, regions: int) -> Evidence:
@@ -81,6 +160,7 @@ def ask(
     text: str,
     given: bool = True,
     encoders: Encoders = IN_MEMORY,
+    with_rules: bool = True,
 ) -> Question | None:
     """None if there is no region to choose. With `given` boxes, the answer is one of them."""
     config, model = checkpoint.data_config, checkpoint.config
@@ -88,19 +168,64 @@ def ask(
         raise InputError("This checkpoint needs MAttNet's features, which a new photo lacks.")
     count, of_nouns = len(scene.regions), dict[int, list[int]]()
     tree = parse_phrases([text], encoders.stores)[0] if model.phrases else None
-    if tree and model.appearance != "none" and scene.picture:
-        regions, of_nouns = candidates.for_nouns(scene, tree, config, encoders, given)
+    if tree and with_rules and _has_evidence(checkpoint, scene):
+        regions, of_nouns = rules.for_nouns(scene, tree, config, encoders, given)
         scene = replace(scene, regions=regions)
     choices = count if given else len(scene.regions)
     if not choices:
         return None
-    remark = checkpoint.on_unknown_labels(scene.regions.categories, "this photo")
+    labels = tuple(
+        "" if region in scene.regions.proposed else name
+        for region, name in enumerate(scene.regions.categories)
+    )
+    remark = checkpoint.on_unknown_labels(labels, "this photo")
     only = tuple(range(choices)) if choices < len(scene.regions) else ()
     scene = replace(scene, expressions=(Expression(text, "new", -1, choices=only),))
     (scene,), prepared = describe([scene], spec_of(checkpoint), encoders, [])
     if of_nouns:
         prepared.evidence[FOUND] = _found(of_nouns, len(prepared.arrays.word), len(scene.regions))
-    return Question(scene, choices, Tracer(checkpoint, prepared), tree or prepared.tree(0), remark)
+    before = zip(labels, scene.regions.categories, strict=True)
+    labels = tuple(
+        label if label == name else "" for label, name in before
+    )  # others were predicted
+    looks, tracer = Looks(checkpoint, scene, prepared, encoders), Tracer(checkpoint, prepared)
+    return Question(looks, choices, tracer, tree or prepared.tree(0), labels, given, remark)
+
+
+def reply(
+    checkpoint: Checkpoint,
+    scene: Scene,
+    text: str,
+    given: bool = True,
+    encoders: Encoders = IN_MEMORY,
+    flip: Sequence[int] = (),
+) -> tuple[Question, Answer] | None:
+    """What `ground` says, and the question behind it. None if there is no region to choose."""
+    texts, is_either = [text], False
+    if checkpoint.config.phrases and not flip:
+        texts, is_either = rules.listed(text, parse_phrases([text], encoders.stores)[0])
+    if len(texts) == 1:
+        question = ask(checkpoint, scene, text, given, encoders)
+        return question and (question, question.answer(flip))
+    if not given and _has_evidence(checkpoint, scene):
+        for tree in parse_phrases(texts, encoders.stores):
+            found = rules.for_nouns(scene, tree, checkpoint.data_config, encoders, given)
+            scene = replace(scene, regions=found.regions)
+    questions = [ask(checkpoint, scene, each, given, encoders) for each in texts]
+    asked = [question for question in questions if question]
+    return Listing(text, asked, is_either).answer() if asked else None
+
+
+def encode_texts(
+    checkpoint: Checkpoint, texts: Sequence[str], encoders: Encoders = IN_MEMORY
+) -> None:
+    """All the expressions' phrases as one batch through the text networks, ahead of `ask`."""
+    if checkpoint.config.phrases and checkpoint.config.appearance != "none":
+        trees, config = parse_phrases(texts, encoders.stores), checkpoint.data_config
+        phrases = [text for tree in trees for text in (whole_query(tree), *queries(tree)) if text]
+        phrases += [text for tree in trees for text in things_to_find(tree).values()]
+        encoders.text_store(config.region_encoder, phrases, half=True)
+        open_vocabulary.queries(config.open_detector, phrases, encoders)
 
 
 def detect(
@@ -118,5 +243,5 @@ def finds(checkpoint: Checkpoint, spec: Spec, rows: Sequence[int]) -> list[bool]
     chosen, encoders = select(spec, Encoders()), Encoders(OpenStore)
     asked = [(scene, e.text) for scene in chosen.scenes for e in scene.expressions]
     OpenStore.named.cache_clear()
-    questions = (ask(checkpoint, *asked[row], chosen.regions != "det", encoders) for row in rows)
-    return [bool(question and question.answer().indices) for question in questions]
+    replies = (reply(checkpoint, *asked[row], chosen.regions != "det", encoders) for row in rows)
+    return [bool(each and each[1].indices) for each in replies]

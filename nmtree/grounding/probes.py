@@ -1,17 +1,23 @@
-"""Measuring what only `nmtree.ground` does: saying that a thing is absent, and finding several."""
+"""Putting questions with known answers to `ground`, and marking what it says."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
+from nmtree.config import DataConfig
 from nmtree.data import family, names
 from nmtree.data.catalog import read_family
 from nmtree.data.records import Scene, box_iou
 from nmtree.errors import InputError
 from nmtree.experiment import Run
-from nmtree.grounding import inference, questions
+from nmtree.grounding import exam, inference, questions
+from nmtree.grounding.exam import Sheet
+from nmtree.grounding.ground import load_checkpoint
+from nmtree.grounding.questions import Probe
 from nmtree.grounding.stores import OpenStore
 from nmtree.preparation.spec import Spec
 from nmtree.runtime.files import digest
@@ -20,6 +26,8 @@ from nmtree.training.checkpoint import Checkpoint
 from nmtree.vision.encoders import Encoders
 
 COLUMNS = ["kind", "regions", "image", "expression", "present", "found", "correct"]
+COLUMNS += ["data", "right", "confidence", "probability", "without_rules"]
+ON_DISK = Encoders(OpenStore)
 
 
 def _evaluation_photos(spec: Spec, count: int) -> list[Scene]:
@@ -35,24 +43,67 @@ def _evaluation_photos(spec: Spec, count: int) -> list[Scene]:
     return sorted(scenes.values(), key=lambda scene: digest(scene.id))[:count]
 
 
-def _rows(
-    checkpoint: Checkpoint, scene: Scene, categories: list[str], detector: str
-) -> Iterator[dict[str, Any]]:
-    encoders, truth = Encoders(OpenStore), scene.regions.boxes
-    detected = replace(scene, regions=inference.detect(checkpoint, scene, detector, encoders))
-    asked = [("det", detected, probe) for probe in questions.for_presence(scene, categories)]
-    for probe in questions.for_plurals(scene):
-        asked += [("gt", scene, probe), ("gt_boxes", scene.without_categories(), probe)]
-    for regions, seen, probe in asked:
-        question = inference.ask(checkpoint, seen, probe.text, regions != "det", encoders)
-        answer = question and question.answer()
-        indices = answer.indices if answer else ()
-        correct = set(indices) == set(probe.regions)
-        if question and answer and regions == "det" and probe.regions:
-            box = question.scene.regions.boxes[[answer.trace.index]]
-            correct = bool(box_iou(box, truth[list(probe.regions)]).max() >= 0.5)
-        values = probe.kind, regions, scene.id, probe.text, bool(probe.regions), bool(indices)
-        yield dict(zip(COLUMNS, (*values, correct), strict=True))
+def posed(
+    checkpoint: Checkpoint, sheet: Sheet, detector: str = DataConfig.detector
+) -> Iterator[tuple[str, Scene, Probe]]:
+    """Each question, with the kind of its regions and the photo as `ground` meets it."""
+    scene = sheet.scene
+    detected = replace(scene, regions=inference.detect(checkpoint, scene, detector, ON_DISK))
+    seen = {"det": detected, "gt": scene, "gt_boxes": scene.without_categories()}
+    inference.encode_texts(checkpoint, [probe.text for _, probe in sheet.asked], ON_DISK)
+    return ((regions, seen[regions], probe) for regions, probe in sheet.asked)
+
+
+def hits(boxes: np.ndarray, scene: Scene, probe: Probe) -> np.ndarray:
+    """(boxes, regions meant): whether a box is that region."""
+    return box_iou(boxes, scene.regions.boxes[list(probe.regions or ())]) >= 0.5
+
+
+def is_right(found: np.ndarray, probe: Probe) -> bool | None:
+    """From the `hits` of the boxes that were answered. None if the annotations cannot tell."""
+    if not (len(found) and probe.regions):
+        return None if len(found) and probe.present else len(found) == 0 and not probe.present
+    if probe.kind not in questions.PLURALS:  # "the cup" is any of them
+        return len(found) == 1 and bool(found.any())
+    return len(found) == len(probe.regions) and bool(found.any(0).all() and found.any(1).all())
+
+
+def _rows(checkpoint: Checkpoint, sheet: Sheet, detector: str) -> Iterator[dict[str, Any]]:
+    for regions, seen, probe in posed(checkpoint, sheet, detector):
+        row: dict[str, Any] = {"data": sheet.data, "kind": probe.kind, "regions": regions}
+        row |= {"image": sheet.scene.id, "expression": probe.text, "present": probe.present}
+        row |= {"found": False, "correct": not probe.present, "right": not probe.present}
+        if replied := inference.reply(checkpoint, seen, probe.text, regions != "det", ON_DISK):
+            question, answer = replied
+            found = hits(question.scene.regions.boxes, sheet.scene, probe)
+            row["right"] = is_right(found[list(answer.indices)], probe)
+            is_one = probe.regions and probe.kind not in questions.PLURALS
+            row["correct"] = bool(found[answer.trace.index].any() if is_one else row["right"])
+            row |= {"found": bool(answer.indices), "confidence": answer.confidence}
+            row["probability"] = answer.trace.scores[answer.trace.index]
+        if probe.kind in (exam.PEOPLES, exam.GENERATED):
+            plain = inference.ask(checkpoint, seen, probe.text, regions != "det", ON_DISK, False)
+            boxes = plain.scene.regions.boxes[[plain.tracer.trace(0).index]] if plain else None
+            row["without_rules"] = boxes is not None and hits(boxes, sheet.scene, probe).any()
+        yield row
+
+
+def _answers(checkpoint: Checkpoint, sheets: Sequence[Sheet], detector: str) -> pd.DataFrame:
+    OpenStore.named.cache_clear()
+    rows = [row for each in progress(sheets, "photos") for row in _rows(checkpoint, each, detector)]
+    return pd.DataFrame(rows, columns=COLUMNS).astype(
+        {"right": "boolean", "without_rules": "boolean"}
+    )
+
+
+def examine(data: str | Path, weights: str | Path = "shipped") -> pd.DataFrame:
+    """A row for each of `ground`'s answers to the test questions of a data root.
+
+    `right` says whether the whole answer is, `correct` whether the best guess is, and
+    `without_rules` whether the model's own choice is.
+    """
+    sheets = exam.sheets(Path(data).expanduser(), exam.TEST)
+    return _answers(load_checkpoint(weights), sheets, DataConfig.detector)
 
 
 def probe(run: Run, photos: int) -> pd.DataFrame:
@@ -60,11 +111,10 @@ def probe(run: Run, photos: int) -> pd.DataFrame:
     if run.job is None or run.job.dataset not in names.ON_COCO:
         raise InputError("Probes need a run on the RefCOCO photos, from `Study.runs()`.")
     scenes, detector = _evaluation_photos(run.job.training, photos), run.job.settings.data.detector
-    OpenStore.named.cache_clear()
     categories = [name for scene in scenes for name in sorted(set(scene.regions.categories))]
-    rows = [
-        row
-        for scene in progress(scenes, "probes")
-        for row in _rows(run.checkpoint, scene, categories, detector)
-    ]
-    return pd.DataFrame(rows, columns=COLUMNS)
+    sheets = []
+    for scene in scenes:
+        asked = [("det", each) for each in questions.for_presence(scene, categories)]
+        asked += [(r, each) for each in questions.for_plurals(scene) for r in ("gt", "gt_boxes")]
+        sheets.append(Sheet(exam.REFCOCO, scene, asked))
+    return _answers(run.checkpoint, sheets, detector)

@@ -1,5 +1,6 @@
-"""Questions, made from a photo's annotations, whose answer is nothing or several objects."""
+"""Questions for `ground`, made from a photo's annotations, captions and expressions."""
 
+import codecs
 import math
 import re
 from collections.abc import Iterator, Sequence
@@ -9,7 +10,9 @@ from typing import NamedTuple
 from nmtree.data import nouns
 from nmtree.data.records import Scene
 from nmtree.data.relations.geometry import Box, holds, ranked
+from nmtree.language.parse import pipeline
 from nmtree.plus.nouns import CATEGORY_OF
+from nmtree.plus.words import COLOURS, OF_A_BODY, VAGUE, listed_kind
 
 # For each colour, one that nobody would take it for.
 _OTHER_COLOUR = {"red": "green", "orange": "blue", "yellow": "purple", "green": "pink"}
@@ -17,13 +20,18 @@ _OTHER_COLOUR |= {"blue": "orange", "pink": "green", "black": "yellow", "white":
 _OTHER_COLOUR |= {"brown": "blue", "purple": "yellow"}
 _NEVER_PURPLE = {"cat", "dog", "horse", "sheep", "cow", "elephant", "bear", "zebra", "giraffe"}
 _NEVER_PURPLE |= {"banana", "orange", "broccoli", "carrot", "pizza", "hot dog", "sandwich"}
+PLURALS = ("all of a kind", "both", "two at a side", "all in a relation", "fewer than asked")
 _VISIBLE = 0.002  # of the picture
 
 
 class Probe(NamedTuple):
     kind: str
     text: str
-    regions: tuple[int, ...]  # those meant; none for a thing that is absent
+    regions: tuple[int, ...] | None  # those meant; none for an absent thing; None if unknown
+
+    @property
+    def present(self) -> bool:
+        return self.regions != ()
 
 
 def _members(scene: Scene) -> dict[str, list[int]]:
@@ -39,27 +47,39 @@ def _members(scene: Scene) -> dict[str, list[int]]:
     }
 
 
-def _wrong_colour(scene: Scene) -> Iterator[Probe]:
+def _coloured(said: Sequence[str]) -> Iterator[tuple[str, str]]:
+    """Each colour that people gave to a thing of some category, with their word for the thing."""
+    for text in said:
+        for colour, noun in re.findall(r"\b(\w+) (?=(\w+))", text.lower()):
+            if colour in _OTHER_COLOUR and CATEGORY_OF.get(noun, "person") != "person":
+                yield colour, noun
+
+
+def _wrong_colour(scene: Scene, said: Sequence[str]) -> Iterator[Probe]:
     """One that a kind of thing never has, or another than a person gave to the only one here."""
     if natural := sorted(_NEVER_PURPLE.intersection(scene.regions.categories)):
         colour = Random(f"colour/{scene.id}").choice(["purple", "blue"])
         yield Probe("absent attribute", f"the {colour} {natural[0]}", ())
         return
-    for expression in scene.expressions:
-        name = scene.regions.categories[expression.target]
-        words = re.fullmatch(r"(?:the |an? )?(\w+) (\w+)\b.*", expression.text)
-        if words and words[1] in _OTHER_COLOUR and CATEGORY_OF.get(words[2]) == name:
-            if scene.regions.categories.count(name) == 1:
-                yield Probe("absent attribute", f"the {_OTHER_COLOUR[words[1]]} {words[2]}", ())
+    for colour, noun in _coloured(said):
+        is_alone = scene.regions.categories.count(CATEGORY_OF.get(noun, "")) == 1
+        if is_alone and not any(_OTHER_COLOUR[colour] in text.lower() for text in said):
+            yield Probe("absent attribute", f"the {_OTHER_COLOUR[colour]} {noun}", ())
             return
 
 
-def for_presence(scene: Scene, categories: Sequence[str]) -> Iterator[Probe]:
+def for_presence(
+    scene: Scene, categories: Sequence[str], captions: Sequence[str] = ()
+) -> Iterator[Probe]:
     """Absent categories are drawn from `categories`, which may repeat the common ones."""
     rng, members = Random(f"presence/{scene.id}"), _members(scene)
-    expression = rng.choice(scene.expressions)
-    yield Probe("present, in a person's words", expression.text, (expression.target,))
-    yield from _wrong_colour(scene)
+    if scene.expressions:
+        expression = rng.choice(scene.expressions)
+        yield Probe("present, in a person's words", expression.text, (expression.target,))
+    yield from _wrong_colour(scene, [*(each.text for each in scene.expressions), *captions])
+    for colour, noun in sorted(set(_coloured(captions)))[:1]:
+        if len(own := members.get(CATEGORY_OF[noun], [])) == 1:
+            yield Probe("present attribute", f"the {colour} {noun}", tuple(own))
     if lacking := [name for name in categories if name not in scene.regions.categories]:
         yield Probe("absent category", f"the {rng.choice(lacking)}", ())
     if members:
@@ -67,6 +87,66 @@ def for_presence(scene: Scene, categories: Sequence[str]) -> Iterator[Probe]:
         yield Probe("present category", f"the {name}", tuple(members[name]))
         if lacking:
             yield Probe("absent anchor", f"the {name} next to the {rng.choice(lacking)}", ())
+
+
+def named_in(captions: Sequence[str]) -> list[str]:
+    """The singular nouns outside COCO that two of a photo's captions use for a thing or a place."""
+    found: list[str] = []
+    for doc in pipeline().pipe((text.lower() for text in captions), disable=["parser"]):
+        found += {
+            token.text
+            for token in doc
+            if token.tag_ == "NN"
+            and not any(t.tag_.startswith("NN") or t.text == "of" for t in doc[token.i + 1 :][:1])
+        }
+    known = {*(word for name in CATEGORY_OF for word in name.split()), *VAGUE, *COLOURS, *OF_A_BODY}
+    return sorted(
+        {w for w in found if found.count(w) > 1 and w not in known and not listed_kind(w)}
+    )
+
+
+def for_other_nouns(
+    scene: Scene, captions: Sequence[str], others: Sequence[str]
+) -> Iterator[Probe]:
+    """Absent ones are drawn from `others`, among those that no caption has."""
+    rng, named = Random(f"nouns/{scene.id}"), named_in(captions)
+    lacking = [noun for noun in others if noun not in " ".join(captions).lower()]
+    subject = rng.choice(sorted(set(scene.regions.categories)) or ["thing"])
+    for state, pool, regions in (("present", named, None), ("absent", lacking, ())):
+        for noun in rng.sample(pool, min(2, len(pool))):
+            yield Probe(f"{state} other noun", rng.choice(["the ", "the ", ""]) + noun, regions)
+        for noun in rng.sample(pool, min(1, len(pool))):
+            yield Probe(f"{state} other anchor", f"the {subject} next to the {noun}", regions)
+
+
+def garbled(probe: Probe) -> Probe:
+    """With a slip in each long word, or in a language that nobody speaks."""
+    rng = Random(f"garbled/{probe.text}")
+
+    def slip(word: re.Match[str]) -> str:
+        at = rng.randrange(1, len(word[0]) - 1)
+        return word[0][:at] + word[0][at + 1] + word[0][at] + word[0][at + 2 :]
+
+    text = (
+        re.sub(r"\w{4,}", slip, probe.text)
+        if rng.random() < 0.5
+        else codecs.encode(probe.text, "rot13")
+    )
+    return probe._replace(kind="garbled", text=text)
+
+
+def past_the_last(scene: Scene) -> Iterator[Probe]:
+    """An ordinal and a number that ask for more things than there are."""
+    from num2words import num2words
+
+    rng, members = Random(f"past/{scene.id}"), _members(scene)
+    if few := sorted(name for name, own in members.items() if len(own) < 6):
+        name = rng.choice(few)
+        many = len(members[name]) + rng.randint(2, 6)
+        yield Probe("absent rank", f"the {num2words(many, to='ordinal')} {name} from the left", ())
+        if len(members[name]) > 1 and nouns.plural(name) != name:
+            text = f"the {num2words(many)} {nouns.plural(name)}"
+            yield Probe("fewer than asked", text, tuple(members[name]))
 
 
 def _at_a_side(name: str, own: list[int], scene: Scene, rng: Random) -> Iterator[Probe]:

@@ -28,7 +28,7 @@ class Grounding:
     boxes: np.ndarray = field(repr=False)
     labels: tuple[str, ...] = field(repr=False)  # as the model saw them
     trace: Trace | None = field(repr=False)  # its lists go on over `context_boxes`
-    warning: str | None  # why it is not `found`
+    warning: str | None  # why it is not `found`, and any words that did not count
     mask: np.ndarray | None = field(repr=False)  # (H, W) over all of `indices`, if asked for
     _image: Image.Image = field(repr=False)
     indices: tuple[int, ...] = ()  # every region meant: several for a plural, none if not found
@@ -36,6 +36,10 @@ class Grounding:
     # Regions that a noun found beside the given boxes, which served only as contexts
     context_boxes: np.ndarray = field(default_factory=lambda: np.zeros((0, 4)), repr=False)
     context_labels: tuple[str, ...] = field(default=(), repr=False)
+    confidence: float = 0.0  # that the answer is right: that box, that set, or "not there"
+    confidences: tuple[float, ...] = ()  # that each of `indices` is meant
+    # The regions that were proposed for a noun, where no detector had a box. Contexts count on.
+    proposed: tuple[int, ...] = field(default=(), repr=False)
 
     @property
     def found(self) -> bool:
@@ -52,12 +56,16 @@ class Grounding:
             warning=self.warning,
             top_down=self.trace is None or self.trace.model != "NMTree",  # as its paper draws it
             answer_mask=self.mask,
+            confidence=self.confidence,
+            confidences=self.confidences,
+            proposed=self.proposed,
         )
 
     def to_json(self) -> str:
         """Everything but the photo; masks are in COCO's run-length form."""
         names = ("text", "found", "box", "index", "indices", "warning", "labels", "context_labels")
-        plain = {name: getattr(self, name) for name in names}
+        added = ("confidence", "confidences", "proposed")
+        plain = {name: getattr(self, name) for name in (*names, *added)}
         plain |= {
             name: getattr(self, name).tolist() for name in ("scores", "boxes", "context_boxes")
         }

@@ -13,13 +13,14 @@ from dataclasses import dataclass, field
 from nmtree.language import parse
 from nmtree.language.tree import Tree
 from nmtree.plus.nouns import CATEGORY_OF, may_be_plural
+from nmtree.plus.numbers import how_many
 from nmtree.plus.phrases import COPULA, NEGATION
 from nmtree.plus.tagging import tagged
-from nmtree.plus.words import BEING, COLOURS, COUNTS, DISTANCES, SHADES, Kind, Word, classified
+from nmtree.plus.words import BEING, COLOURS, DISTANCES, SHADES, Kind, Word, classified
 from nmtree.runtime.store import Store, pack, unpack
 
-VERSION = 4  # of the trees, and of the texts that their phrases are looked for by
-_TAGS_VERSION = 1
+VERSION = 5  # of the trees, and of the texts that their phrases are looked for by
+_TAGS_VERSION = 2
 # Dependency labels of the words that are no heads: on looks, on place or rank, and on how many.
 DESCRIBING, PLACING, COUNTING = "dep", "advmod", "nummod"
 
@@ -29,6 +30,7 @@ _WORN = {"wearing", "wears", "dressed", "with", "without", "no", "has", "have", 
 _WORN |= {"holds", "carrying", "riding"}
 SPATIAL = {"between", "near", "beside", "behind", "under", "beneath", "below", "above", "over"}
 SPATIAL |= {"underneath", "alongside"}
+_EXCEPTING = {"not", "nor", "but", "except", "except for", "excluding", "other"}
 _OF_PEOPLE = {"who", "wearing", "holding", "carrying", "riding", "dressed"}
 
 
@@ -76,12 +78,12 @@ class _Phrase:
     def equates(self) -> bool:
         """Whether it is a link such as "who is not", whose object is no second thing."""
         says_more = any(word.kind not in (Kind.HELPER, Kind.NEGATION) for word in self.words)
-        is_bare = self.texts in (["not"], ["nor"]) or bool(BEING.intersection(self.texts))
-        return is_bare and not says_more and bool(self.children)
+        is_being = bool(BEING.intersection(self.texts)) and not says_more
+        return (is_being or " ".join(self.texts) in _EXCEPTING) and bool(self.children)
 
     def counts(self, word: Word) -> bool:
         """Whether the word says how many, as in "two cups" but not in "two story bus"."""
-        return word.text in COUNTS and self.is_noun and may_be_plural(*self.head[:2])
+        return bool(how_many(word.text)) and self.is_noun and may_be_plural(*self.head[:2])
 
 
 def _run(words: Sequence[Word], start: int, *kinds: Kind) -> int:
@@ -307,7 +309,9 @@ def _turn_relative_clause(noun: _Phrase) -> None:
     if is_open and is_fronted and not link.is_noun and link.words[0].kind is Kind.HELPER:
         noun.children.remove(link)
         above.children.remove(noun if leading is above else leading)
-        above.hang(link).hang(noun)
+        above.hang(link)
+        for subject in [noun] if leading is above else leading.children:
+            link.hang(subject)
 
 
 def _descendants(phrase: _Phrase) -> list[_Phrase]:

@@ -10,6 +10,8 @@ CATEGORY_OF = {
     for name in names
     for form in (name, plural(name))
 }
+EVERYONE = ("everyone", "everybody")
+CATEGORY_OF |= dict.fromkeys(EVERYONE, "person")
 
 
 def is_plural(noun: str, tag: str) -> bool:

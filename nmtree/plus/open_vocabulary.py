@@ -32,7 +32,7 @@ def _propose(name: str, image: "Image.Image") -> np.ndarray:
     """A row for each of the model's boxes, in half precision as cached; see `Proposals`."""
     model, processor = _model(name)
     pixels = processor(images=image, return_tensors="pt").pixel_values
-    grid = model.image_embedder(pixels.to(model.device, model.owlvit.dtype))[0].float()
+    grid = model.image_embedder(pixels.to(model.device, model.owlvit.vision_model.dtype))[0].float()
     tokens, head = grid.flatten(1, 2), model.class_head
     centre, size = model.box_predictor(tokens, grid)[0].chunk(2, dim=1)
     scale = elu(head.logit_scale(tokens[0])) + 1
@@ -52,6 +52,11 @@ def _embed_texts(name: str, texts: Sequence[str]) -> np.ndarray:
         )
         vectors.append(model.owlvit.get_text_features(**tokens.to(model.device)).pooler_output)
     return normalize(torch.cat(vectors).float(), dim=1).half().cpu().numpy()
+
+
+def has_token(name: str, word: str) -> bool:
+    """Whether the word was common enough in the detector's captions to be one token."""
+    return len(_model(name)[1].tokenizer.tokenize(word)) == 1
 
 
 def proposals(name: str, scenes: Sequence[Scene], encoders: "Encoders") -> tuple[Store, list[str]]:

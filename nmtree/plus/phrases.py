@@ -3,6 +3,7 @@
 Letters: M phrases, K regions of an image, B expressions.
 """
 
+import re
 from functools import cached_property
 from typing import NamedTuple
 
@@ -20,9 +21,13 @@ COPULAS = (COPULA, f"{NEGATION}:{COPULA}")  # "who is (not) a woman"
 NOUN_HEADS = ("ROOT", "pobj", "appos")
 LINK_HEADS = ("prep", "amod", f"{NEGATION}:prep", *COPULAS)
 _IN_WORDS = ["second", "third", "fourth", "fifth", "sixth", "seventh", "eighth", "ninth", "tenth"]
-_IN_FIGURES = ["2nd", "3rd", "4th", "5th", "6th", "7th", "8th", "9th", "10th"]
-# How many things come before the one that an ordinal means.
-ORDINALS = {word: n for words in (_IN_WORDS, _IN_FIGURES) for n, word in enumerate(words, 1)}
+
+
+def ordinal(word: str) -> int:
+    """How many things come before the one that an ordinal means; 0 for any other word."""
+    if figures := re.fullmatch(r"([1-9][0-9]{0,3})(?:st|nd|rd|th)", word):
+        return int(figures[1]) - 1
+    return _IN_WORDS.index(word) + 1 if word in _IN_WORDS else 0
 
 
 class Group(NamedTuple):
@@ -54,8 +59,7 @@ class Phrases:
         self.noun = np.where(self.is_noun, np.arange(len(self.heads)), self.parent)
         # A negated link is read apart: in "man not on the left", "man" must not hear "left".
         self.clause = np.where(self.is_negated, np.arange(len(self.heads)), self.noun)
-        # By node: its value in ORDINALS; 0 for any other word.
-        self.ordinal = np.array([ORDINALS.get(word, 0) for word in batch.spelling])
+        self.ordinal = np.array([ordinal(word) for word in batch.spelling])  # by node
         of_clauses = np.zeros(len(self.heads), np.int64)
         np.maximum.at(of_clauses, self.clause[self.of_node], self.ordinal)
         self.rank = of_clauses[self.clause]  # the one that its clause asks for, from 0

@@ -2,9 +2,18 @@
 
 from nmtree.language.tree import Tree
 from nmtree.plus.grammar import DESCRIBING, SPATIAL
-from nmtree.plus.nouns import CATEGORY_OF
+from nmtree.plus.nouns import CATEGORY_OF, EVERYONE
 from nmtree.plus.phrases import LINK_HEADS, NEGATION, NOUN_HEADS
-from nmtree.plus.words import BEFORE_A_COLOUR, COLOURS, OF_A_BODY, VAGUE, Kind, listed_kind
+from nmtree.plus.words import (
+    ALL,
+    BEFORE_A_COLOUR,
+    COLOURS,
+    OF_A_BODY,
+    THINGS_TOO,
+    VAGUE,
+    Kind,
+    listed_kind,
+)
 
 _POSITIVE = {"without": "with"}
 _SAYS_NOTHING = ("", "'s")
@@ -22,8 +31,8 @@ def _children(tree: Tree, head: int, *labels: str) -> list[int]:
 
 def _name(tree: Tree, noun: int) -> list[int]:
     """The words that name the thing: of "second teddy bear", the last two."""
-    if listed_kind(tree.words[noun]) is not None:  # "left", with the noun left out
-        return []
+    if listed_kind(tree.words[noun]) and tree.words[noun] not in THINGS_TOO:
+        return []  # "left", with the noun left out
     return [n for n in _own_words(tree, noun) if n == noun or tree.dependencies[n] == DESCRIBING]
 
 
@@ -45,7 +54,7 @@ def _text(tree: Tree, nodes: list[int]) -> str:
     )
 
 
-def _is_spatial(tree: Tree, link: int) -> bool:
+def is_spatial(tree: Tree, link: int) -> bool:
     own = _own_words(tree, link)
     kinds = [listed_kind(tree.words[n]) for n in own]
     has_a_place = Kind.PLACE in kinds or any(tree.words[n] in SPATIAL for n in own)
@@ -54,7 +63,7 @@ def _is_spatial(tree: Tree, link: int) -> bool:
 
 def _link_query(tree: Tree, link: int) -> str:
     """Its noun with it: "man wearing white". An image-text model cannot judge a position."""
-    if _is_spatial(tree, link):
+    if is_spatial(tree, link):
         return ""
     own, objects = _own_words(tree, link), _children(tree, link, "pobj")
     described = [n for noun in objects for n in _described_name(tree, noun)]
@@ -88,7 +97,7 @@ def whole_query(tree: Tree) -> str:
     nodes, waiting = _name(tree, root), [root]
     for noun in waiting:
         for link in _children(tree, noun, *LINK_HEADS):
-            if not (_is_spatial(tree, link) or is_negated(tree, link)):
+            if not (is_spatial(tree, link) or is_negated(tree, link)):
                 waiting += _children(tree, link, "pobj")
                 nodes += _own_words(tree, link)
         waiting += _children(tree, noun, "appos")
@@ -116,8 +125,8 @@ def named_categories(tree: Tree) -> list[str | None]:
 
 
 def has_article(tree: Tree) -> bool:
-    """Whether words that the tree leaves out, such as "the" or "find", open the expression."""
-    return bool(tree.starts) and tree.starts[0] > 0
+    """Whether a word such as "the", "find" or "every" opens the expression."""
+    return bool(tree.starts) and (tree.starts[0] > 0 or tree.words[0] in (*ALL, *EVERYONE, "both"))
 
 
 def things_to_find(tree: Tree) -> dict[int, str]:
@@ -131,11 +140,12 @@ def things_to_find(tree: Tree) -> dict[int, str]:
             continue
         word, link = tree.words[node], tree.parents[node]
         if not category:
-            is_noun = tree.tags[node].startswith(("NN", "VB")) and word not in VAGUE | COLOURS
+            is_meant = link < 0 and has_article(tree)
+            is_noun = is_meant or tree.tags[node].startswith(("NN", "VB"))
+            is_noun &= word not in VAGUE | COLOURS
             describes = link >= 0 and (
                 tree.dependencies[node] == "appos" or tree.words[link] in ("in", "wearing", "is")
             )
-            is_meant = link < 0 and has_article(tree)
             if not is_noun or describes or (word in OF_A_BODY and not is_meant):
                 continue
         attributes = [

@@ -19,7 +19,7 @@ from nmtree.plus import geometry, modules
 from nmtree.plus import model as batched
 from nmtree.plus.appearance import TRUST_UNIT
 from nmtree.plus.pairs import pair_geometry
-from nmtree.plus.phrases import COPULAS, FOUND, LINK_HEADS, NEGATION, NOUN_HEADS, ORDINALS, Phrases
+from nmtree.plus.phrases import COPULAS, FOUND, LINK_HEADS, NEGATION, NOUN_HEADS, Phrases, ordinal
 from nmtree.plus.reader import PHRASE_SCALE, WORD_SHARE, Role
 from nmtree.plus.sources import SOURCES
 
@@ -69,7 +69,7 @@ def read(reader: Any, sentence: Sentence, t: int) -> Tensor:
 
     def embed(n: int) -> Tensor:
         meaning = reader.project(reader.words.weight[sentence.ids[n]])
-        if sentence.words[n] in ORDINALS:
+        if ordinal(sentence.words[n]):
             meaning = reader.roles.weight[Role.ORDINAL]
         elif sentence.labels[n].startswith(NEGATION):
             meaning = reader.roles.weight[Role.NEGATION]
@@ -196,7 +196,7 @@ def ground(model: Any, sentence: Sentence, picture: Picture, noise: Tensor | Non
     def counted(t: int, log_members: Tensor, beta: Tensor) -> Tensor:
         if model.count is None:
             return zeros
-        wanted = max(ORDINALS.get(sentence.words[n], 0) for n in sentence.clause(t))
+        wanted = max(ordinal(sentence.words[n]) for n in sentence.clause(t))
         return count(model.count, z[t], wanted, log_members.exp() * (1 - beta), beta, picture)
 
     is_comp = {t: assemble(t) for t in z if not sentence.is_noun(t) and sentence.nouns_below(t)}

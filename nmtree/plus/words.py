@@ -8,8 +8,9 @@ from enum import Enum, auto
 from itertools import takewhile
 from typing import NamedTuple
 
-from nmtree.plus.nouns import CATEGORY_OF, may_be_plural
-from nmtree.plus.phrases import ORDINALS
+from nmtree.plus.nouns import CATEGORY_OF, EVERYONE, may_be_plural
+from nmtree.plus.numbers import how_many
+from nmtree.plus.phrases import ordinal
 
 type Token = tuple[str, str, int]  # text, tag, and start in the normalised text
 
@@ -40,28 +41,27 @@ def _words(text: str) -> frozenset[str]:
 
 DISTANCES = _words("next close closer closest nearer nearest far farther farthest further furthest")
 DISTANCES |= _words("adjacent away distant")
-COUNTS = {"both": 2, "two": 2, "three": 3, "four": 4, "five": 5, "six": 6, "seven": 7, "eight": 8}
-COUNTS |= {str(number): number for number in range(2, 10)}
+ALL = _words("all every each")
 _DIRECTIONS = """left right top bottom middle center centre front back rear side sides hand corner
 edge end upper lower foreground background leftmost rightmost topmost bottommost uppermost lowermost
 frontmost backmost lefthand righthand central up down high higher highest low lowest halfway
 midway infront ontop"""
 _ORDERS = """first 1st last most least very largest biggest smallest tiniest littlest tallest
 shortest widest larger bigger smaller taller shorter just directly immediately slightly somewhere
-all way extreme"""
+way extreme"""
 _FRAME = "picture pic image photo photograph frame scene camera us me you viewer"
 _PREPOSITIONS = """on in at of to from by with near beside besides alongside behind under underneath
 beneath below above over between among amongst around inside outside within into onto atop against
 inbetween across along toward towards than off past beyond through for"""
 _DETERMINERS = """a an the this these those some its his their her my your another any whichever
-whatever every each"""
+whatever"""
 _HELPERS = "who which that whose where is are was were be been being do does thats whos"
 _LISTED = {
     Kind.DETERMINER: _words(_DETERMINERS),
-    Kind.PLACE: DISTANCES | set(ORDINALS) | _words(f"{_DIRECTIONS} {_ORDERS} {_FRAME}"),
+    Kind.PLACE: DISTANCES | ALL | _words(f"{_DIRECTIONS} {_ORDERS} {_FRAME}"),
     Kind.PREPOSITION: _words(_PREPOSITIONS),
     Kind.HELPER: _words(_HELPERS),
-    Kind.NEGATION: _words("not n't nt no non without neither nor never except"),
+    Kind.NEGATION: _words("not n't nt no non without neither nor never except excluding"),
     Kind.CONJUNCTION: _words("and but or while yet , ;"),
     Kind.VERB: _words("has have see wears holds located positioned placed situated"),
 }
@@ -76,32 +76,33 @@ SHADES = _words("light dark bright pale")
 BEING = _words("is are was were be 's thats whos")
 # Nouns that name no kind of object, and those that name a part of a person or an animal.
 VAGUE = _words("""one ones thing things object objects item items something anything nothing part
-piece half slice portion area section stuff animal food it them him her he she they""")
+piece pieces half halves slice slices bit portion area section stuff animal food it
+them him her he she they""")
 OF_A_BODY = _words("""shirt tshirt jacket coat sweater hoodie dress suit jersey vest uniform pants
 jeans shorts trousers skirt sleeve sleeves clothes hair head face arm arms leg legs body butt
 top hand""")
 
 # Places that are things too: "facing the camera", but "holding a camera".
 _PICTURES = _words("picture photo photograph frame camera")
-_ALSO_THINGS = _PICTURES | {"hand", "top"}
+THINGS_TOO = _PICTURES | {"hand"}
 _BEFORE_A_THING = _words("a an his her their 's holding holds carrying using taking with wearing")
 _KINDS_OF_TOP = _words("tank crop halter bikini striped sleeveless colored")
 _AFTER_A_MODAL = _words("see only barely hardly not n't nt be you tell")
 _HAVING = _words("with has have having without")
-_COMPARING = _words("all first 1st last larger bigger smaller taller shorter higher lower")
+_COMPARING = ALL | _words("first 1st last larger bigger smaller taller shorter higher lower")
 _AFTER_A_NOUN = (Kind.NOUN, Kind.HELPER, Kind.NEGATION)
 _IN_A_GROUP = (Kind.DETERMINER, Kind.MODIFIER, Kind.NOUN)
 
 
 def listed_kind(word: str) -> Kind | None:
     """None for a word of an open class."""
-    return _KIND_OF.get(word)
+    return Kind.PLACE if ordinal(word) else _KIND_OF.get(word)
 
 
 def _is_a_thing(text: str, earlier: Sequence[Word], following: str) -> bool:
     """Whether a word that mostly says where names a thing here: "a white top", "his hand"."""
     before = earlier[-1].text if earlier else ""
-    if _KIND_OF.get(following) is Kind.PLACE and following not in DISTANCES | _PICTURES:
+    if listed_kind(following) is Kind.PLACE and following not in DISTANCES | _PICTURES:
         return False  # "man in white top left"
     if text == "top":  # but "the white top shelf"
         is_described = before in COLOURS | SHADES | _KINDS_OF_TOP | {"a"}
@@ -118,11 +119,11 @@ def _is_a_thing(text: str, earlier: Sequence[Word], following: str) -> bool:
 def _by_neighbours(text: str, earlier: Sequence[Word], following: Token) -> Kind | None:
     """The kind of a word that plays several parts, which taggers mix up; None for any other."""
     before, (after, after_tag, _) = earlier[-1].text if earlier else "", following
-    if text in _ALSO_THINGS and _is_a_thing(text, earlier, after):
+    if text in THINGS_TOO | {"top"} and _is_a_thing(text, earlier, after):
         return Kind.NOUN
     if text in SHADES and after in COLOURS | {"colored", "coloured"} and before != "traffic":
         return Kind.MODIFIER
-    if text == "very" and after not in _KIND_OF and after_tag.startswith("JJ"):
+    if text == "very" and not listed_kind(after) and after_tag.startswith("JJ"):
         return Kind.MODIFIER
     if text in ("can", "ca", "cant", "cannot"):  # "the trash can", "the cow you can see"
         is_modal = text != "can" or after in _AFTER_A_MODAL or before in ("you", "we", "that")
@@ -143,9 +144,9 @@ def _kind(token: Token, earlier: Sequence[Word], following: Token) -> Kind:
     before = previous.kind if previous else None
     if text == "'s":
         return Kind.POSSESSIVE if before is Kind.NOUN and tag == "POS" else Kind.HELPER
-    if kind := _by_neighbours(text, earlier, following) or _KIND_OF.get(text):
+    if kind := _by_neighbours(text, earlier, following) or listed_kind(text):
         return kind
-    is_orange_thing = text == "orange" and (not after.isalpha() or after in _KIND_OF)
+    is_orange_thing = text == "orange" and (not after.isalpha() or listed_kind(after))
     is_worn = previous is not None and previous.text in BEFORE_A_COLOUR | SHADES
     if text in COLOURS and (is_worn or not is_orange_thing):
         return Kind.MODIFIER
@@ -161,7 +162,7 @@ def _kind(token: Token, earlier: Sequence[Word], following: Token) -> Kind:
 
 def _ordinal_before_its_noun(words: Sequence[Word], at: int) -> bool:
     """Whether this word is the preposition of "second from the left cow", or "second to last"."""
-    if not at or words[at - 1].text not in ORDINALS or words[at].text not in ("from", "to"):
+    if not at or not ordinal(words[at - 1].text) or words[at].text not in ("from", "to"):
         return False
     if at > 1 and words[at - 2].kind in (Kind.NOUN, Kind.HELPER):
         return False
@@ -174,10 +175,10 @@ def _is_partitive(words: Sequence[Word], at: int) -> bool:
     if not at or words[at].text != "of":
         return False
     before = words[at - 1].text
-    ranks = before in ORDINALS or before in _COMPARING or before.endswith(("est", "most"))
+    ranks = ordinal(before) > 0 or before in _COMPARING or before.endswith(("est", "most"))
     group = takewhile(lambda word: word.kind in _IN_A_GROUP, words[at + 1 :])
     is_plural = any(word.kind is Kind.NOUN and may_be_plural(*word[:2]) for word in group)
-    return is_plural and (before in COUNTS or (ranks and words[at - 1].kind is Kind.PLACE))
+    return is_plural and (bool(how_many(before)) or (ranks and words[at - 1].kind is Kind.PLACE))
 
 
 def _repeats_the_subject(words: Sequence[Word], at: int) -> bool:
@@ -205,7 +206,8 @@ def _is_among_those(words: Sequence[Word], at: int) -> bool:
 
 
 def _says_nothing(words: Sequence[Word], at: int) -> bool:
-    counts = _is_partitive(words, at) and words[at - 1].text in (*COUNTS, "all")
+    before = words[at - 1].text
+    counts = _is_partitive(words, at) and (before in ALL or bool(how_many(before)))
     return counts or _is_worn(words, at) or _is_among_those(words, at)
 
 
@@ -224,6 +226,14 @@ def _carries_negation(words: Sequence[Word], at: int) -> Kind:
     return Kind.NEGATION if opens_link and is_denied else Kind.CONJUNCTION
 
 
+def _is_in_a_series(words: Sequence[Word], at: int) -> bool:
+    """Whether this word is the comma of "a hat, scarf or tie"."""
+    if words[at].text != "," or not at or words[at - 1].kind is not Kind.NOUN:
+        return False
+    rest = [word for word in words[at + 1 :] if word.kind not in _IN_A_GROUP and word.text != ","]
+    return bool(rest) and rest[0].text in ("and", "or", "nor")
+
+
 def _with_idioms(words: list[Word]) -> list[Word]:
     """Some words play another part in a set phrase, or none."""
     kept: list[Word] = []
@@ -234,6 +244,10 @@ def _with_idioms(words: list[Word]) -> list[Word]:
             word = words[at] = word._replace(kind=Kind.NEGATION)
         elif word.text in ("or", "nor"):
             word = words[at] = word._replace(kind=_carries_negation(words, at))
+        elif _is_in_a_series(words, at):
+            word = word._replace(text="and")
+        elif word.text == "but" and at and words[at - 1].text in EVERYONE:
+            word = word._replace(kind=Kind.NEGATION)
         elif _says_nothing(words, at):
             continue
         elif _ordinal_before_its_noun(words, at) or _is_partitive(words, at):

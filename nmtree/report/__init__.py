@@ -44,6 +44,7 @@ __all__ = [
     "plot_comp_shares",
     "plot_curves",
     "plot_diagram",
+    "plot_reliability",
     "plot_wordclouds",
     "published",
     "qualitative",
@@ -61,6 +62,7 @@ __all__ = [
 _HOMES = {
     "explore": "nmtree.grounding.explorer",
     "lay_out_probes": "nmtree.grounding.probe_table",
+    "plot_reliability": "nmtree.grounding.reliability",
     **dict.fromkeys(
         ("cmn_examples", "cmn_shapes", "learning_curves", "qualitative", "wordclouds"),
         "nmtree.legacy.figures",

@@ -18,6 +18,7 @@ _FIGURES = {
     "wordclouds": "NMTree's Figure 3: the words that became Sum, and Comp",
     "comp_shares": "How often each frequent word became Comp",
     "training_photos": "NMTree on RefCOCO+, by the number of training photos; one seed",
+    "reliability": "nmtree.ground: how often it is right, by its confidence",
     "learning_curves": "Learning curves",
 }
 

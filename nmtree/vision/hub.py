@@ -23,6 +23,7 @@ _PINNED = {
 }
 _WEIGHTS = ("model.safetensors", "model.safetensors.index.json", "pytorch_model.bin")
 _CONNECT_SECONDS = 4
+_LARGE_TABLE = 10_000  # rows; no table of positions has as many
 
 
 @contextmanager
@@ -120,18 +121,29 @@ def has_fast_bfloat16(device: torch.device) -> bool:
     return torch.cpu._is_avx512_bf16_supported()
 
 
+def _halve(model: torch.nn.Module) -> None:
+    """To bfloat16. A table of tokens stays on disk, and only the rows that texts use are read."""
+    for module in model.modules():
+        if isinstance(module, torch.nn.Embedding) and module.num_embeddings > _LARGE_TABLE:
+            module.register_forward_hook(lambda _module, _ids, rows: rows.bfloat16())
+        else:
+            for parameter in module.parameters(recurse=False):
+                parameter.data = parameter.data.bfloat16()
+
+
 def _read(source: str, classes: tuple[str, str], half: bool, **options: Any) -> tuple[Any, Any]:
     import transformers
 
-    dtype = torch.bfloat16 if half and has_fast_bfloat16(default_device()) else torch.float32
     model_class, processor_class = (getattr(transformers, each) for each in classes)
     model, found = model_class.from_pretrained(
-        source, dtype=dtype, output_loading_info=True, **options
+        source, dtype=torch.float32, output_loading_info=True, **options
     )
     if missing := sorted(found["missing_keys"]):
         raise ValueError(
             f"it lacks {len(missing)} weights of a {classes[0]}, such as {missing[0]}."
         )
+    if half and has_fast_bfloat16(default_device()):
+        _halve(model)
     processor = processor_class.from_pretrained(source, **options)
     return model.eval().requires_grad_(False).to(default_device()), processor
 

@@ -52,7 +52,8 @@ def patch_grids(name: str, image: Image.Image, tiles: int) -> tuple[Tensor, Tens
         top, bottom = row * height // tiles, (row + 1) * height // tiles
         pictures.append(image.crop((left, top, right, bottom)))
     pixels = processor.image_processor(images=pictures, return_tensors="pt").pixel_values
-    tokens = model.vision_model(pixels.to(model.device, model.dtype)).last_hidden_state.float()
+    network = model.vision_model
+    tokens = network(pixels.to(network.device, network.dtype)).last_hidden_state.float()
     side = round(tokens.shape[1] ** 0.5)
     whole = tokens[0].view(side, side, -1)
     if tiles == 1:

@@ -50,7 +50,7 @@ def _plain(describer: Describer, rng: Random) -> dict[Description, str]:
     return found
 
 
-def _expressions(scene: Scene, split: str) -> list[Expression]:
+def expressions_of(scene: Scene, split: str) -> list[Expression]:
     rng = Random(f"coco_relations/{scene.id}/{split}")
     describer, count = Describer(scene, rng), _AN_IMAGE[split]
     found: dict[Description, str] = {}
@@ -98,7 +98,7 @@ def generate(sources: Sequence[Source], kept_out: set[str], plain: bool = False)
 
     def compute(part: list[tuple[Scene, tuple[str, ...]]]) -> list:
         return [
-            pack([astuple(e) for split in splits for e in _expressions(scene, split)])
+            pack([astuple(e) for split in splits for e in expressions_of(scene, split)])
             for scene, splits in part
         ]
 

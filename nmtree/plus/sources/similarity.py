@@ -22,15 +22,15 @@ if TYPE_CHECKING:
 _GENERIC = """left one, right one, middle one, one in front, one in back, person, white thing, part
 of something, blurry thing, closest one, dark thing, object""".replace("\n", " ").split(", ")
 _COMMON_PHRASES, _BASELINE_SHARE, _TEMPERATURE = 512, 0.7, 0.01
-_COSINE_UNIT = 30.0  # cosines differ by hundredths
+COSINE_UNIT = 30.0  # cosines differ by hundredths
 
 
-def _cosines(regions: np.ndarray, texts: np.ndarray, common: np.ndarray) -> np.ndarray:
+def likeness(regions: np.ndarray, texts: np.ndarray, common: np.ndarray) -> np.ndarray:
     """(T, K, V), from the vectors of regions (K, V, D) and of texts (T, D)."""
     regions, texts, common = (each.astype(np.float32) for each in (regions, texts, common))
     odds = np.exp(regions @ common.T / _TEMPERATURE, dtype=float)
     baseline = _BASELINE_SHARE * _TEMPERATURE * np.log(odds.mean(2))
-    return _COSINE_UNIT * (np.moveaxis(regions @ texts.T, 2, 0) - baseline)
+    return COSINE_UNIT * (np.moveaxis(regions @ texts.T, 2, 0) - baseline)
 
 
 class Similarity(Source):
@@ -61,4 +61,4 @@ class Similarity(Source):
         for part in batched(zip(keys, searches, strict=True), PHOTOS_AT_ONCE):
             vectors = texts.read_by_key([text for _, search in part for text in search.texts])
             for own, (_, search) in zip(regions.read([key for key, _ in part]), part, strict=True):
-                yield _cosines(own, np.concatenate([vectors[t] for t in search.texts]), common)
+                yield likeness(own, np.concatenate([vectors[t] for t in search.texts]), common)

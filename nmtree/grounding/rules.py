@@ -1,0 +1,210 @@
+"""Every rule by which `ground` may answer otherwise than its model does.
+
+1. A list of things is one question for each (`listed`).
+2. A noun finds boxes of its own, and after an article the answer is of its category (`for_nouns`).
+3. Nothing is found if a claim of the expression is false, or its ordinal is past the last thing.
+4. A plural means each region that is likely to be a member (both in `decide`).
+"""
+
+import math
+import re
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from nmtree.config import DataConfig
+from nmtree.data.records import Regions, Scene, box_iou, share_inside
+from nmtree.grounding.confidence import Calibration
+from nmtree.grounding.signs import Claim, Member, Role, Signs, Values, log_odds
+from nmtree.language.parse import normalise
+from nmtree.language.tree import Tree
+from nmtree.plus import open_vocabulary
+from nmtree.plus.queries import has_article, named_categories, things_to_find
+from nmtree.plus.words import COLOURS, OF_A_BODY, VAGUE
+from nmtree.vision.encoders import Encoders
+
+# In the open detector's log-odds. A box must be this sure, and nearly as sure as the noun's best.
+_LEAST_LOGIT, _WITHIN_OF_BEST = -3.5, 1.2
+_MOST_BOXES, _SAME_OBJECT, _DUPLICATE = 10, 0.6, 0.3
+
+
+_JOINT = re.compile(r"(?:[,;.]? (and|or|&)|[,;.]) ?(?:(?:the|an?|his|her|their|its|some) )?$")
+
+
+def _is_a_further_thing(tree: Tree, node: int, word: str | None) -> bool:
+    """In "man, red shirt" and "blue shirt and jeans", the second noun only describes the first."""
+    root, categories = tree.parents.index(-1), named_categories(tree)
+    if tree.words[node] in VAGUE | COLOURS or root not in things_to_find(tree):
+        return False
+    if categories[node]:
+        return bool(word) or categories[node] != categories[root]
+    is_bare = node not in tree.parents and categories[root] != "person"
+    return tree.words[node] not in OF_A_BODY and (bool(word) or is_bare)
+
+
+def listed(text: str, tree: Tree) -> tuple[list[str], bool]:
+    """The things that an expression lists, each as an expression; and whether one will do."""
+    plain, root = normalise(text), tree.parents.index(-1)
+    pieces, start, is_either = [], 0, False
+    for node, label in enumerate(tree.dependencies):
+        if label == "appos" and tree.parents[node] == root:
+            first = next(n for n in range(node + 1) if node in (n, *tree.ancestors(n)))
+            joint = _JOINT.search(plain, 0, tree.starts[first])
+            if joint and joint.start() > start and _is_a_further_thing(tree, node, joint[1]):
+                pieces.append(plain[start : joint.start()])
+                start, is_either = tree.starts[first], joint[1] == "or"
+    if not pieces:
+        return [text], False
+    first_piece, *others = [*pieces, plain[start:]]
+    first_piece = first_piece if has_article(tree) else f"the {first_piece}"
+    return [first_piece, *(f"the {piece}" for piece in others)], is_either
+
+
+class Candidates(NamedTuple):
+    regions: Regions  # the known ones first
+    of_nouns: dict[int, list[int]]  # by node: the only regions that a noun can mean, where known
+
+
+def _confident(boxes: np.ndarray, logits: np.ndarray, least: float) -> np.ndarray:
+    """The boxes (n, 4) that pass, best first, each a different object."""
+    from torchvision.ops import nms  # slow to load
+
+    passing = np.flatnonzero(logits >= max(least, logits.max() - _WITHIN_OF_BEST))
+    order = nms(torch.from_numpy(boxes[passing]), torch.from_numpy(logits[passing]), _DUPLICATE)
+    found = boxes[passing[order.numpy()]]
+    inside = share_inside(found, found)
+    is_nested = np.tril(np.maximum(inside, inside.T) > 0.8, -1).any(1)
+    return found[~is_nested][:_MOST_BOXES]
+
+
+def _of_the_root(tree: Tree, regions: Regions) -> dict[int, list[int]]:
+    """ "The red tie" is a tie. Without the article, RefCOCO's players mean its wearer."""
+    root = tree.parents.index(-1)
+    own = [n for n, name in enumerate(regions.categories) if name == named_categories(tree)[root]]
+    return {root: own} if own and has_article(tree) and "" not in regions.categories else {}
+
+
+def for_nouns(
+    scene: Scene, tree: Tree, config: DataConfig, encoders: Encoders, given: bool
+) -> Candidates:
+    """With `given` boxes, what is added can only be a context, so the root adds nothing."""
+    wanted, named = things_to_find(tree), named_categories(tree)
+    regions = scene.regions
+    # The detector's own categories are looked for only where it found none of them.
+    wanted = {
+        n: text for n, text in wanted.items() if not named[n] or named[n] not in regions.categories
+    }
+    if given and "" in regions.categories:  # a box without a label may be of any category
+        wanted = {node: text for node, text in wanted.items() if not named[node]}
+    of_nouns = _of_the_root(tree, regions)
+    if not wanted:
+        return Candidates(regions, of_nouns)
+    store, keys = open_vocabulary.proposals(config.open_detector, [scene], encoders)
+    proposals, texts = open_vocabulary.Proposals.of(store.read(keys)[0]), list(wanted.values())
+    queries = open_vocabulary.queries(config.open_detector, texts, encoders).read(texts)
+    logits = proposals.logits(np.concatenate(queries))
+    in_pixels = proposals.boxes * np.array([scene.width, scene.height] * 2, np.float32)
+    boxes, names, added = regions.boxes, list(regions.categories), list(regions.proposed)
+    for (node, text), own in zip(wanted.items(), logits, strict=True):
+        # The answer is never another thing's box, so its noun takes the best that it finds.
+        least = -np.inf if tree.parents[node] < 0 and not (given or named[node]) else _LEAST_LOGIT
+        for box in _confident(in_pixels, own, least):
+            overlap = box_iou(box[None], boxes)[0]
+            if overlap.max(initial=0) >= _SAME_OBJECT:
+                region = int(overlap.argmax())
+            elif given and tree.parents[node] < 0:
+                continue
+            else:
+                region, boxes = len(boxes), np.concatenate([boxes, box[None]])
+                names.append(named[node] or text)
+                added.append(region)
+            if not named[node]:
+                of_nouns.setdefault(node, []).append(region)
+    found = replace(regions, boxes=boxes, categories=tuple(names), proposed=tuple(added))
+    return Candidates(found, of_nouns)
+
+
+class Verdict(NamedTuple):
+    indices: tuple[int, ...]  # every region meant; none if nothing fits
+    confidence: float
+    confidences: tuple[float, ...] = ()
+    reason: str | None = None  # why nothing fits, or fewer than were asked for
+    refuted: tuple[int, ...] = ()  # the nouns whose things are not there
+
+
+def _is_refuted(claim: Claim, calibration: Calibration) -> bool:
+    model = calibration[claim.check]
+    return model(claim.values) < model.threshold
+
+
+def support(signs: Signs, calibration: Calibration) -> Values:
+    """The log-odds of the weakest claim of each kind."""
+    found = {role: 1.0 for role in Role if role is not Role.DENIED}
+    for claim in (claim for claim in signs.claims if claim.role in found):
+        found[claim.role] = min(found[claim.role], calibration[claim.check](claim.values))
+    return {role.value: log_odds(value) for role, value in found.items()}
+
+
+def member_model(signs: Signs) -> str:
+    return "counted" if signs.count else "member"
+
+
+def _members(signs: Signs, calibration: Calibration) -> dict[int, tuple[float, bool]]:
+    """For each region, the probability that it is meant, and whether it is taken."""
+
+    def weighed(member: Member) -> tuple[float, bool]:
+        model = calibration[member_model(signs)]
+        belongs, kin = model(member.values), calibration["kin"]
+        is_kin = 1.0 if member.kin is None else kin(member.kin)
+        is_taken = belongs >= model.threshold or member is signs.members[0]
+        return belongs * is_kin, is_taken and is_kin >= kin.threshold
+
+    return {member.region: weighed(member) for member in signs.members}
+
+
+def _why_not_found(signs: Signs, calibration: Calibration) -> str | None:
+    if signs.answer["unknown"] == 1 and not any(map(str.isalnum, "".join(signs.unknown))):
+        return "the expression has no words"
+    for claim in signs.claims:
+        if claim.role.is_needed and _is_refuted(claim, calibration):
+            return claim.denial
+    if signs.rank >= signs.rivals:
+        return f"it counts to {signs.rank + 1}, but there seem to be only {signs.rivals} to count"
+    if signs.members and not any(is_taken for _, is_taken in _members(signs, calibration).values()):
+        return f"this photo seems to have no {signs.head}"
+    return None
+
+
+def outcome(signs: Signs, calibration: Calibration) -> tuple[str, Values]:
+    """The kind of answer, which names the model of its confidence, and the signs for that."""
+    values = signs.answer | support(signs, calibration)
+    if _why_not_found(signs, calibration):
+        weakest = min(values[role] for role in Role if role.is_needed)
+        own = {name: values[name] for name in ("words", "given", "unknown", "unknown_head")}
+        return "nothing", own | {"weakest": min(weakest, 0), "too_few": signs.rank >= signs.rivals}
+    if not signs.members:
+        seen = "one_given" if values["given"] else "one_detected"
+        return seen if signs.can_see else "one_unseen", values
+    members = _members(signs, calibration).values()
+    exact = math.prod(own if is_taken else 1 - own for own, is_taken in members)
+    own = {name: values[name] for name in ("head", "given", "unknown", "unknown_head", "words")}
+    is_short = sum(is_taken for _, is_taken in members) < (signs.count or 0)
+    return "several", own | {"exact": log_odds(exact), "is_short": is_short}
+
+
+def decide(signs: Signs, calibration: Calibration) -> Verdict:
+    kind, values = outcome(signs, calibration)
+    confidence = calibration[kind](values)
+    refuted = tuple(claim.node for claim in signs.claims if _is_refuted(claim, calibration))
+    if kind == "nothing":
+        return Verdict(
+            (), confidence, (), f"Not found: {_why_not_found(signs, calibration)}.", refuted
+        )
+    if kind != "several":
+        return Verdict((signs.index,), confidence, (confidence,), None, refuted)
+    taken = {n: own for n, (own, is_taken) in _members(signs, calibration).items() if is_taken}
+    short = f"Only {len(taken)} of {signs.count} were found." if values["is_short"] else None
+    each = tuple(max(own, confidence) for own in taken.values())  # the set is right only if each is
+    return Verdict(tuple(taken), confidence, each, short, refuted)
