@@ -75,23 +75,24 @@ def test_so_it_is_in_all_of_refcoco(real_root):
 
 
 @pytest.mark.parametrize(
-    ("text", "wanted", "is_either"),
+    ("text", "wanted", "joint"),
     [
-        ("the dog and the baby", ["the dog", "the baby"], False),
-        ("dog, bowl, bottle", ["the dog", "the bowl", "the bottle"], False),
-        ("dog . bowl .", ["the dog", "the bowl"], False),
-        ("piano, guitar", ["the piano", "the guitar"], False),
-        ("a cup, a fork, and a red bowl", ["a cup", "the fork", "the red bowl"], False),
-        ("the dog on the left and two cats", ["the dog on the left", "the two cats"], False),
-        ("dog or horse", ["the dog", "the horse"], True),
-        ("man, red shirt", ["man, red shirt"], False),
-        ("blue shirt and jeans", ["blue shirt and jeans"], False),
-        ("the black and white dog", ["the black and white dog"], False),
-        ("the cup between the dog and the cat", ["the cup between the dog and the cat"], False),
+        ("the dog and the baby", ["the dog", "the baby"], "and"),
+        ("dog, bowl, bottle", ["the dog", "the bowl", "the bottle"], "and"),
+        ("dog . bowl .", ["the dog", "the bowl"], "and"),
+        ("piano, guitar", ["the piano", "the guitar"], "and"),
+        ("a cup, a fork, and a red bowl", ["a cup", "the fork", "the red bowl"], "and"),
+        ("the dog on the left and two cats", ["the dog on the left", "the two cats"], "and"),
+        ("dog or horse", ["the dog", "the horse"], "or"),
+        ("everyone but the boy and the dog", ["everyone", "the boy", "the dog"], "except"),
+        ("man, red shirt", ["man, red shirt"], "and"),
+        ("blue shirt and jeans", ["blue shirt and jeans"], "and"),
+        ("the black and white dog", ["the black and white dog"], "and"),
+        ("the cup between the dog and the cat", ["the cup between the dog and the cat"], "and"),
     ],
 )
-def test_what_is_a_list(text, wanted, is_either):
-    assert rules.listed(text, tree_of(text)) == (wanted, is_either)
+def test_what_is_a_list(text, wanted, joint):
+    assert rules.listed(text, tree_of(text)) == (wanted, joint)
 
 
 def test_a_list_gives_each_thing_and_names_the_missing(ground, monkeypatch):
@@ -105,6 +106,9 @@ def test_a_list_gives_each_thing_and_names_the_missing(ground, monkeypatch):
     assert one.indices == (2,) and "no bus" in one.warning
     assert ask("bus or car").indices == ask("car or bus").indices == (2,)
     assert not ask("bus or cat").found
+    others = ground("all cars except the car on the left", boxes=BOXES, labels=["car"] * 3)
+    left = ground("the car on the left", boxes=BOXES, labels=["car"] * 3)
+    assert set(others.indices) == {0, 1, 2} - {left.index}
 
 
 def test_numbers_past_ten(ground):

@@ -32,6 +32,7 @@ _TOLERANCES = {
     "thing_context": (0.15, 0.08),
     "colour": (0.3, 0.05),
 }
+_OF_CATEGORIES = ("predicted", "all_labelled")  # signs that other things lack
 _FALSE_IN = {
     "absent category": "head",
     "absent other noun": "head",
@@ -81,7 +82,7 @@ def fit_logistic(name: str, sample: Sample) -> Logistic:
     if len(set(truth)) < 2:
         raise InputError(f"These photos are too few to fit {name!r}: it needs both outcomes.")
     signs = pd.DataFrame([values for values, _ in sample]).astype(float).fillna(0)
-    signs = signs.loc[:, signs.std() > 0]
+    signs = signs.loc[:, signs.nunique() > 1]
     x = ((signs - signs.mean()) / signs.std()).to_numpy()
 
     def loss(parameters: np.ndarray) -> tuple[float, np.ndarray]:
@@ -119,6 +120,11 @@ def samples(found: Sequence[Case]) -> dict[str, Sample]:
                 by_model[claim.check].append((claim.values, probe.present))
         for member in signs.members if probe.kind in PLURALS else ():
             by_model[rules.member_model(signs)].append((member.values, hits[member.region].any()))
+    # Captions name few small things, so those of a category teach the model of other things too.
+    for role in ("", "_context"):
+        for values, is_true in by_model[f"category{role}"]:
+            own = {name: value for name, value in values.items() if name not in _OF_CATEGORIES}
+            by_model[f"any_thing{role}"].append((own, is_true))
     return by_model
 
 
@@ -126,7 +132,7 @@ def fit(found: Sequence[Case]) -> Calibration:
     """First what decides an answer, and then the confidence of the answers so decided."""
     by_model, calibration = samples(found), dict.fromkeys(_OUTCOMES, Logistic())
     for name in (*_TOLERANCES, "kin", "member", "counted"):
-        calibration[name] = fit_logistic(name, by_model[name])
+        calibration[name] = fit_logistic(name, by_model[name] + by_model[f"any_{name}"])
     for name, tolerances in _TOLERANCES.items():
         calibration[name] = _with_threshold(calibration[name], by_model[name], *tolerances)
     for probe, signs, hits, _ in found:

@@ -108,19 +108,38 @@ class Question:
         )
 
 
+def _less(text: str, whole: Answer, *excepted: Answer) -> Answer:
+    left_out = {region for answer in excepted for region in answer.indices}
+    kept = {
+        n: own for n, own in zip(whole.indices, whole.confidences, strict=True) if n not in left_out
+    }
+    is_emptied = whole.indices and not kept
+    warnings = [answer.warning for answer in (whole, *excepted)]
+    return replace(
+        whole,
+        trace=replace(whole.trace, text=text),
+        indices=tuple(kept),
+        warning=_said("Not found: there is no other." if is_emptied else None, *warnings),
+        confidence=math.prod(answer.confidence for answer in (whole, *excepted)),
+        confidences=tuple(kept.values()),
+    )
+
+
 @dataclass(frozen=True)
 class Listing:
     """An expression that lists things. All its questions choose among the same regions."""
 
     text: str
     questions: list[Question]
-    is_either: bool
+    joint: str  # "and", "or" or "except"
 
     def answer(self) -> tuple[Question, Answer]:
         """With the question whose tree it shows."""
         pairs = [(question, question.answer()) for question in self.questions]
+        if self.joint == "except":
+            return pairs[0][0], _less(self.text, *(answer for _, answer in pairs))
         found = [pair for pair in pairs if pair[1].indices]
-        if self.is_either and found:
+        if self.joint == "or" and found:
             pairs = found = [max(found, key=lambda pair: pair[1].confidence)]
         (shown, first), answers = (found or pairs)[0], [answer for _, answer in pairs]
         meant = {n: own for a in answers for n, own in zip(a.indices, a.confidences, strict=True)}
@@ -201,9 +220,9 @@ def reply(
     flip: Sequence[int] = (),
 ) -> tuple[Question, Answer] | None:
     """What `ground` says, and the question behind it. None if there is no region to choose."""
-    texts, is_either = [text], False
+    texts, joint = [text], "and"
     if checkpoint.config.phrases and not flip:
-        texts, is_either = rules.listed(text, parse_phrases([text], encoders.stores)[0])
+        texts, joint = rules.listed(text, parse_phrases([text], encoders.stores)[0])
     if len(texts) == 1:
         question = ask(checkpoint, scene, text, given, encoders)
         return question and (question, question.answer(flip))
@@ -213,7 +232,7 @@ def reply(
             scene = replace(scene, regions=found.regions)
     questions = [ask(checkpoint, scene, each, given, encoders) for each in texts]
     asked = [question for question in questions if question]
-    return Listing(text, asked, is_either).answer() if asked else None
+    return Listing(text, asked, joint).answer() if asked else None
 
 
 def encode_texts(

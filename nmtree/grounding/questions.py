@@ -120,19 +120,17 @@ def for_other_nouns(
 
 
 def garbled(probe: Probe) -> Probe:
-    """With a slip in each long word, or in a language that nobody speaks."""
+    """With a slip in each long word; or with all, or its last word, in a language of nobody's."""
     rng = Random(f"garbled/{probe.text}")
 
     def slip(word: re.Match[str]) -> str:
         at = rng.randrange(1, len(word[0]) - 1)
         return word[0][:at] + word[0][at + 1] + word[0][at] + word[0][at + 2 :]
 
-    text = (
-        re.sub(r"\w{4,}", slip, probe.text)
-        if rng.random() < 0.5
-        else codecs.encode(probe.text, "rot13")
-    )
-    return probe._replace(kind="garbled", text=text)
+    start, space, last = probe.text.rpartition(" ")
+    forms = [codecs.encode(probe.text, "rot13"), re.sub(r"\w{4,}", slip, probe.text)]
+    forms += 2 * [start + space + codecs.encode(last, "rot13")]
+    return probe._replace(kind="garbled", text=rng.choice(forms))
 
 
 def past_the_last(scene: Scene) -> Iterator[Probe]:

@@ -1,6 +1,6 @@
 """Every rule by which `ground` may answer otherwise than its model does.
 
-1. A list of things is one question for each (`listed`).
+1. A list of things is one question for each, and so is "all except" (`listed`).
 2. A noun finds boxes of its own, and after an article the answer is of its category (`for_nouns`).
 3. Nothing is found if a claim of the expression is false, or its ordinal is past the last thing.
 4. A plural means each region that is likely to be a member (both in `decide`).
@@ -18,11 +18,14 @@ from nmtree.config import DataConfig
 from nmtree.data.records import Regions, Scene, box_iou, share_inside
 from nmtree.grounding.confidence import Calibration
 from nmtree.grounding.signs import Claim, Member, Role, Signs, Values, log_odds
+from nmtree.grounding.stores import MemoryStore
 from nmtree.language.parse import normalise
 from nmtree.language.tree import Tree
 from nmtree.plus import open_vocabulary
+from nmtree.plus.grammar import parse_phrases
+from nmtree.plus.nouns import is_plural
 from nmtree.plus.queries import has_article, named_categories, things_to_find
-from nmtree.plus.words import COLOURS, OF_A_BODY, VAGUE
+from nmtree.plus.words import ALL, COLOURS, OF_A_BODY, VAGUE
 from nmtree.vision.encoders import Encoders
 
 # In the open detector's log-odds. A box must be this sure, and nearly as sure as the noun's best.
@@ -30,6 +33,9 @@ _LEAST_LOGIT, _WITHIN_OF_BEST = -3.5, 1.2
 _MOST_BOXES, _SAME_OBJECT, _DUPLICATE = 10, 0.6, 0.3
 
 
+_EXCEPT = re.compile(
+    r",? (?:except(?: for)?|excluding|other than|apart from|but(?: not)?) (?=the \w)"
+)
 _JOINT = re.compile(r"(?:[,;.]? (and|or|&)|[,;.]) ?(?:(?:the|an?|his|her|their|its|some) )?$")
 
 
@@ -44,22 +50,27 @@ def _is_a_further_thing(tree: Tree, node: int, word: str | None) -> bool:
     return tree.words[node] not in OF_A_BODY and (bool(word) or is_bare)
 
 
-def listed(text: str, tree: Tree) -> tuple[list[str], bool]:
-    """The things that an expression lists, each as an expression; and whether one will do."""
+def listed(text: str, tree: Tree) -> tuple[list[str], str]:
+    """The things that an expression lists, each as an expression, and "and", "or" or "except"."""
     plain, root = normalise(text), tree.parents.index(-1)
-    pieces, start, is_either = [], 0, False
+    is_several = is_plural(tree.words[root], tree.tags[root]) or tree.words[0] in ALL
+    if is_several and (exception := _EXCEPT.search(plain, tree.starts[root])):
+        excepted = plain[exception.end() :]
+        others, _ = listed(excepted, parse_phrases([excepted], MemoryStore)[0])
+        return [plain[: exception.start()], *others], "except"
+    pieces, start, word = [], 0, "and"
     for node, label in enumerate(tree.dependencies):
         if label == "appos" and tree.parents[node] == root:
             first = next(n for n in range(node + 1) if node in (n, *tree.ancestors(n)))
             joint = _JOINT.search(plain, 0, tree.starts[first])
             if joint and joint.start() > start and _is_a_further_thing(tree, node, joint[1]):
-                pieces.append(plain[start : joint.start()])
-                start, is_either = tree.starts[first], joint[1] == "or"
+                pieces.append(plain[start : joint.start()].rstrip())
+                start, word = tree.starts[first], "or" if joint[1] == "or" else "and"
     if not pieces:
-        return [text], False
+        return [text], word
     first_piece, *others = [*pieces, plain[start:]]
     first_piece = first_piece if has_article(tree) else f"the {first_piece}"
-    return [first_piece, *(f"the {piece}" for piece in others)], is_either
+    return [first_piece, *(f"the {piece}" for piece in others)], word
 
 
 class Candidates(NamedTuple):
@@ -158,7 +169,8 @@ def _members(signs: Signs, calibration: Calibration) -> dict[int, tuple[float, b
         model = calibration[member_model(signs)]
         belongs, kin = model(member.values), calibration["kin"]
         is_kin = 1.0 if member.kin is None else kin(member.kin)
-        is_taken = belongs >= model.threshold or member is signs.members[0]
+        makes_up_the_count = bool(signs.count) and member.values["kind"] > 0
+        is_taken = belongs >= model.threshold or makes_up_the_count or member is signs.members[0]
         return belongs * is_kin, is_taken and is_kin >= kin.threshold
 
     return {member.region: weighed(member) for member in signs.members}

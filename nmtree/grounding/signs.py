@@ -50,6 +50,11 @@ KIN = {
 }
 
 
+def caption(thing: str) -> str:
+    """SigLIP learned from captions, and reads a word in one more surely than alone."""
+    return f"a photo of a {thing}"
+
+
 def log_odds(probability: float) -> float:
     return float(logit(np.clip(probability, _SURE, 1 - _SURE)))
 
@@ -158,6 +163,8 @@ class Examiner:
             "lead": looks.lead(looks.views[best], text, category),
             "photo_likeness": looks.likeness(looks.photo, text),
             "photo_lead": looks.lead(looks.photo, text, category),
+            "caption_likeness": looks.likeness(looks.views[best], caption(text)),
+            "photo_caption_likeness": looks.likeness(looks.photo, caption(text)),
             "commonness": looks.commonness(text),
             "likeness_anywhere": similar.max(),
             "given": self.given,
@@ -198,7 +205,7 @@ class Examiner:
     def kin(self, region: int, word: str) -> Values:
         """That a person is what the word says, and not rather another of `_PEOPLE`."""
         is_covered, values = np.isin(_PEOPLE, KIN[word]), {}
-        looks, texts = self.looks, [f"a photo of a {name}" for name in _PEOPLE]
+        looks, texts = self.looks, [caption(name) for name in _PEOPLE]
         for name, views in (("", looks.views[region]), ("close_", looks.close_up(region))):
             cosines = looks.cosines(views, texts)
             values[f"{name}lead"] = cosines[is_covered].max() - cosines[~is_covered].max()
@@ -253,9 +260,9 @@ class Examiner:
         shares, kinds = np.array(self.trace.nodes[self.root].members), self._kinds()
         is_it, says_where = self.looks.evidence(IsIt.name, self.root), self._says_where()
         order = np.argsort(-scores, kind="stable")
-        order = order[
-            ((kinds if is_whole else shares)[order] > _LEAST_MEMBER) | (order == order[0])
-        ]
+        # A number with a place takes the first so many, however far from that place the last is.
+        possible = kinds if is_whole or (count and says_where) else shares
+        order = order[(possible[order] > _LEAST_MEMBER) | (order == order[0])]
         found = []
         for place, region in enumerate(order[:count].tolist()):
             behind = max(scores[region] - scores.max(), -12)
@@ -309,6 +316,7 @@ class Examiner:
             "crowded": overlaps[is_rival].max(initial=0),
             "given": self.given,
             "unknown": len(unknown) / len(tree.words),
+            "any_unknown": bool(unknown),
             "unknown_head": tree.words[self.root] in unknown,
             "unused": bool(unused),
         }

@@ -119,7 +119,8 @@ def _noun_end(words: Sequence[Word], start: int) -> int:
             if has_noun or following not in _CONTENT or (end > start and word.tag == "VBG"):
                 break
         elif word.kind is Kind.CONJUNCTION:  # "black and white cat"
-            if has_noun or end == start or following is not Kind.MODIFIER:
+            joins_modifiers = end > start and words[end - 1].kind is not Kind.PLACE
+            if has_noun or not joins_modifiers or following is not Kind.MODIFIER:
                 break
         elif word.kind not in (*_CONTENT, Kind.PLACE):
             break
