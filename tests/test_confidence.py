@@ -85,6 +85,11 @@ def test_so_it_is_in_all_of_refcoco(real_root):
         ("the dog on the left and two cats", ["the dog on the left", "the two cats"], "and"),
         ("dog or horse", ["the dog", "the horse"], "or"),
         ("everyone but the boy and the dog", ["everyone", "the boy", "the dog"], "except"),
+        ("my dog & my cat", ["my dog", "the cat"], "and"),
+        ("all cars except the left one", ["all cars except the left one"], "and"),
+        ("the orange and white cat", ["the orange and white cat"], "and"),
+        ("the man. A dog is next to him", ["the man. A dog is next to him"], "and"),
+        ("man, red tie", ["man, red tie"], "and"),
         ("man, red shirt", ["man, red shirt"], "and"),
         ("blue shirt and jeans", ["blue shirt and jeans"], "and"),
         ("the black and white dog", ["the black and white dog"], "and"),
@@ -109,6 +114,13 @@ def test_a_list_gives_each_thing_and_names_the_missing(ground, monkeypatch):
     others = ground("all cars except the car on the left", boxes=BOXES, labels=["car"] * 3)
     left = ground("the car on the left", boxes=BOXES, labels=["car"] * 3)
     assert set(others.indices) == {0, 1, 2} - {left.index}
+
+
+@pytest.mark.parametrize("text", ["the non-red car", "the 21st century car"])
+def test_a_denied_colour_and_an_ordinal_in_a_name_are_no_claims(ground, monkeypatch, text):
+    refuting(monkeypatch, "colour")
+    assert ground(text, boxes=BOXES, labels=["car"] * 3).found
+    assert not ground("the red car", boxes=BOXES, labels=["car"] * 3).found
 
 
 def test_numbers_past_ten(ground):

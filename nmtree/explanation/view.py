@@ -188,9 +188,8 @@ class View:
 
     @property
     def remarks(self) -> list[str]:
-        """An answer with a confidence names its unknown words in the warning."""
-        nodes = self.trace.nodes if self.trace and self.confidence is None else []
-        unknown = dict.fromkeys(node.word for node in nodes if not node.known)
+        nodes, said = self.trace.nodes if self.trace else [], self.warning or ""
+        unknown = dict.fromkeys(n.word for n in nodes if not n.known and n.word not in said)
         found = [self.warning] if self.warning and self.indices else []
         return (
             [*found, f"Words that the model does not know: {', '.join(unknown)}"]

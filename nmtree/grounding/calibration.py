@@ -91,7 +91,9 @@ def fit_logistic(name: str, sample: Sample) -> Logistic:
         value = (np.logaddexp(0, logits) - truth * logits).sum() + _PRIOR * weights @ weights / 2
         return value, np.append(error.sum(), error @ x + _PRIOR * weights)
 
-    bias, *scaled = minimize(loss, np.zeros(1 + x.shape[1]), jac=True).x
+    # An unknown word is never a good sign, whatever its few cases say.
+    bounds = [(None, 0 if "unknown" in sign else None) for sign in ("bias", *signs)]
+    bias, *scaled = minimize(loss, np.zeros(len(bounds)), jac=True, bounds=bounds).x
     weights = np.array(scaled) / signs.std()
     return Logistic(weights.round(4).to_dict(), round(float(bias - weights @ signs.mean()), 4))
 
@@ -111,7 +113,7 @@ def _with_threshold(model: Logistic, sample: Sample, passing: float, refuted: fl
 
 def samples(found: Sequence[Case]) -> dict[str, Sample]:
     """For the claims and the members. All claims of an expression that fits something are true."""
-    by_model = defaultdict(list)
+    by_model = defaultdict[str, Sample](list)
     for probe, signs, hits, kin in found:
         by_model["kin"] += kin
         for claim in signs.claims if probe.kind != "garbled" else ():

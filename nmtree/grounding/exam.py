@@ -24,9 +24,9 @@ from nmtree.runtime.files import digest, expecting, read_json
 FIT, TEST = "fit", "test"
 REFCOCO, COCO, REFCOCOS = "RefCOCO photos", "COCO val2017", "RefCOCOS"
 PEOPLES, GENERATED = "people's expressions", "generated relations"
-_COCO_PHOTOS = {FIT: 160, TEST: 120}
+_COCO_PHOTOS = {FIT: 160, TEST: 100}
 _MOST_REFCOCO_PHOTOS = 200
-_EXPRESSIONS = {FIT: 5, TEST: 8}  # of people, on each photo
+_EXPRESSIONS = 5  # of people, on each photo
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ def _plurals(scene: Scene, *kinds: str) -> list[tuple[str, Probe]]:
 def _of_refcoco(root: Path, part: str) -> Iterator[Sheet]:
     """The val splits' photos to fit on, and the test splits' to test on."""
     family, merged = read_family(root), dict[str, Scene]()
-    splits = defaultdict(set)
+    splits = defaultdict[str, set[str]](set)
     for scene in (
         scene for name in names.JOINED if name in family for scene in family[name].scenes
     ):
@@ -64,11 +64,11 @@ def _of_refcoco(root: Path, part: str) -> Iterator[Sheet]:
     ]
     categories = [name for scene in scenes for name in sorted(set(scene.regions.categories))]
     for scene in sorted(scenes, key=lambda scene: digest(scene.id))[:_MOST_REFCOCO_PHOTOS]:
-        said = _peoples(scene, _EXPRESSIONS[part])
+        said = _peoples(scene, _EXPRESSIONS)
         generated = [p for p in questions.for_presence(scene, categories) if not p.present]
         asked = [("det", probe) for probe in (*said, *generated, questions.garbled(said[0]))]
-        for regions, own in (("gt", said[:2]), ("gt_boxes", said[-2:])):
-            asked += [(regions, probe) for probe in (*own, *generated[:1])]
+        for regions, some in (("gt", said[:2]), ("gt_boxes", said[-2:])):
+            asked += [(regions, probe) for probe in (*some, *generated[:1])]
         yield Sheet(REFCOCO, scene, asked + _plurals(scene, "gt", "gt_boxes"))
 
 

@@ -108,52 +108,50 @@ class Question:
         )
 
 
-def _less(text: str, whole: Answer, *excepted: Answer) -> Answer:
+def _union(answers: Sequence[Answer], choices: int) -> Answer:
+    found = [answer for answer in answers if answer.indices] or answers[:1]
+    meant = {n: own for a in answers for n, own in zip(a.indices, a.confidences, strict=True)}
+    mean = np.mean([answer.trace.scores[:choices] for answer in found], axis=0)
+    is_doubled = len(meant) < sum(len(answer.indices) for answer in answers)
+    doubled = "Two things of the list are one region." if is_doubled else None
+    return replace(
+        found[0],
+        trace=replace(found[0].trace, scores=[*mean.tolist(), *found[0].trace.scores[choices:]]),
+        indices=tuple(meant),
+        warning=_said(*(answer.warning for answer in answers), doubled),
+        confidence=math.prod(answer.confidence for answer in answers),
+        confidences=tuple(meant.values()),
+    )
+
+
+def _difference(whole: Answer, *excepted: Answer) -> Answer:
     left_out = {region for answer in excepted for region in answer.indices}
-    kept = {
-        n: own for n, own in zip(whole.indices, whole.confidences, strict=True) if n not in left_out
-    }
-    is_emptied = whole.indices and not kept
-    warnings = [answer.warning for answer in (whole, *excepted)]
+    kept = dict(zip(whole.indices, whole.confidences, strict=True))
+    kept = {region: own for region, own in kept.items() if region not in left_out}
+    emptied = "Not found: there is no other." if whole.indices and not kept else None
     return replace(
         whole,
-        trace=replace(whole.trace, text=text),
         indices=tuple(kept),
-        warning=_said("Not found: there is no other." if is_emptied else None, *warnings),
+        warning=_said(emptied, *(answer.warning for answer in (whole, *excepted))),
         confidence=math.prod(answer.confidence for answer in (whole, *excepted)),
         confidences=tuple(kept.values()),
     )
 
 
-@dataclass(frozen=True)
-class Listing:
-    """An expression that lists things. All its questions choose among the same regions."""
-
-    text: str
-    questions: list[Question]
-    joint: str  # "and", "or" or "except"
-
-    def answer(self) -> tuple[Question, Answer]:
-        """With the question whose tree it shows."""
-        pairs = [(question, question.answer()) for question in self.questions]
-        if self.joint == "except":
-            return pairs[0][0], _less(self.text, *(answer for _, answer in pairs))
-        found = [pair for pair in pairs if pair[1].indices]
-        if self.joint == "or" and found:
-            pairs = found = [max(found, key=lambda pair: pair[1].confidence)]
-        (shown, first), answers = (found or pairs)[0], [answer for _, answer in pairs]
-        meant = {n: own for a in answers for n, own in zip(a.indices, a.confidences, strict=True)}
-        scores = np.mean([a.trace.scores[: shown.choices] for _, a in found or pairs[:1]], axis=0)
-        scores = [*scores.tolist(), *first.trace.scores[shown.choices :]]
-        shared = zip(*(each.labels[: shown.choices] for each in answers), strict=True)
-        return shown, Answer(
-            trace=replace(first.trace, text=self.text, scores=scores),
-            indices=tuple(meant),
-            warning=_said(*(each.warning for each in answers)),
-            confidence=math.prod(each.confidence for each in answers),
-            confidences=tuple(meant.values()),
-            labels=(*map(min, shared), *first.labels[shown.choices :]),
-        )
+def _joined(text: str, questions: Sequence[Question], joint: str) -> tuple[Question, Answer]:
+    """One answer to the things of a list, which all choose among the same regions."""
+    answers, choices = [question.answer() for question in questions], questions[0].choices
+    found = [number for number, answer in enumerate(answers) if answer.indices]
+    if joint == "except":
+        shown, answer = 0, _difference(*answers)
+    elif joint == "or" and found:
+        shown = max(found, key=lambda number: answers[number].confidence)
+        answer = replace(answers[shown], warning=_said(*(each.warning for each in answers)))
+    else:
+        shown, answer = (found or [0])[0], _union(answers, choices)
+    shared = zip(*(each.labels[:choices] for each in answers), strict=True)
+    labels = (*map(min, shared), *answer.labels[choices:])  # "" if any question refuted it
+    return questions[shown], replace(answer, trace=replace(answer.trace, text=text), labels=labels)
 
 
 def spec_of(checkpoint: Checkpoint) -> Spec:
@@ -225,14 +223,14 @@ def reply(
         texts, joint = rules.listed(text, parse_phrases([text], encoders.stores)[0])
     if len(texts) == 1:
         question = ask(checkpoint, scene, text, given, encoders)
-        return question and (question, question.answer(flip))
+        return (question, question.answer(flip)) if question else None
     if not given and _has_evidence(checkpoint, scene):
         for tree in parse_phrases(texts, encoders.stores):
             found = rules.for_nouns(scene, tree, checkpoint.data_config, encoders, given)
             scene = replace(scene, regions=found.regions)
     questions = [ask(checkpoint, scene, each, given, encoders) for each in texts]
     asked = [question for question in questions if question]
-    return Listing(text, asked, joint).answer() if asked else None
+    return _joined(text, asked, joint) if asked else None
 
 
 def encode_texts(

@@ -25,7 +25,7 @@ from nmtree.plus import open_vocabulary
 from nmtree.plus.grammar import parse_phrases
 from nmtree.plus.nouns import is_plural
 from nmtree.plus.queries import has_article, named_categories, things_to_find
-from nmtree.plus.words import ALL, COLOURS, OF_A_BODY, VAGUE
+from nmtree.plus.words import ALL, COLOURS, DETERMINERS, OF_A_BODY, VAGUE, Kind, listed_kind
 from nmtree.vision.encoders import Encoders
 
 # In the open detector's log-odds. A box must be this sure, and nearly as sure as the noun's best.
@@ -36,7 +36,7 @@ _MOST_BOXES, _SAME_OBJECT, _DUPLICATE = 10, 0.6, 0.3
 _EXCEPT = re.compile(
     r",? (?:except(?: for)?|excluding|other than|apart from|but(?: not)?) (?=the \w)"
 )
-_JOINT = re.compile(r"(?:[,;.]? (and|or|&)|[,;.]) ?(?:(?:the|an?|his|her|their|its|some) )?$")
+_JOINT = re.compile(rf"(?:[,;.]? (and|or|&)|[,;.]) ?(?:(?:{'|'.join(sorted(DETERMINERS))}) )?$")
 
 
 def _is_a_further_thing(tree: Tree, node: int, word: str | None) -> bool:
@@ -45,19 +45,34 @@ def _is_a_further_thing(tree: Tree, node: int, word: str | None) -> bool:
     if tree.words[node] in VAGUE | COLOURS or root not in things_to_find(tree):
         return False
     if categories[node]:
-        return bool(word) or categories[node] != categories[root]
+        is_a_sentence = any(listed_kind(later) is Kind.HELPER for later in tree.words[node:])
+        is_worn = categories[root] == "person" and tree.words[node - 1] in COLOURS
+        return bool(word) or not (categories[node] == categories[root] or is_a_sentence or is_worn)
     is_bare = node not in tree.parents and categories[root] != "person"
     return tree.words[node] not in OF_A_BODY and (bool(word) or is_bare)
+
+
+def _excepting(plain: str, tree: Tree) -> list[str]:
+    """A plural, and then each thing that is excepted from it by name."""
+    root = tree.parents.index(-1)
+    is_several = is_plural(tree.words[root], tree.tags[root]) or tree.words[0] in ALL
+    exception = _EXCEPT.search(plain, tree.starts[root])
+    if not (is_several and exception) or "of" in tree.words[:root]:  # "the largest of the cups"
+        return []
+    whole, rest = plain[: exception.start()], plain[exception.end() :]
+    of_whole, of_rest = parse_phrases([whole, rest], MemoryStore)
+    if of_rest.parents.index(-1) not in things_to_find(of_rest):  # "except the left one"
+        return []
+    if len(listed(whole, of_whole)[0]) > 1:
+        return []
+    return [whole, *listed(rest, of_rest)[0]]
 
 
 def listed(text: str, tree: Tree) -> tuple[list[str], str]:
     """The things that an expression lists, each as an expression, and "and", "or" or "except"."""
     plain, root = normalise(text), tree.parents.index(-1)
-    is_several = is_plural(tree.words[root], tree.tags[root]) or tree.words[0] in ALL
-    if is_several and (exception := _EXCEPT.search(plain, tree.starts[root])):
-        excepted = plain[exception.end() :]
-        others, _ = listed(excepted, parse_phrases([excepted], MemoryStore)[0])
-        return [plain[: exception.start()], *others], "except"
+    if excepting := _excepting(plain, tree):
+        return excepting, "except"
     pieces, start, word = [], 0, "and"
     for node, label in enumerate(tree.dependencies):
         if label == "appos" and tree.parents[node] == root:
@@ -152,7 +167,7 @@ def _is_refuted(claim: Claim, calibration: Calibration) -> bool:
 
 def support(signs: Signs, calibration: Calibration) -> Values:
     """The log-odds of the weakest claim of each kind."""
-    found = {role: 1.0 for role in Role if role is not Role.DENIED}
+    found: dict[Role, float] = {role: 1.0 for role in Role if role is not Role.DENIED}
     for claim in (claim for claim in signs.claims if claim.role in found):
         found[claim.role] = min(found[claim.role], calibration[claim.check](claim.values))
     return {role.value: log_odds(value) for role, value in found.items()}

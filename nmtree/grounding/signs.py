@@ -196,6 +196,7 @@ class Examiner:
             for link, label in enumerate(tree.dependencies)
             if label == "amod" and tree.parents[link] == self.root and tree.words[link] in COLOURS
         ]
+        colours = [link for link in colours if not is_negated(tree, link)]
         # A label, the caller's or the detector's, is taken on trust.
         named, labels = named_categories(tree), set(self.labels) - {""}
         things = [(n, text) for n, text in things_to_find(tree).items() if named[n] not in labels]
@@ -285,6 +286,12 @@ class Examiner:
         """That of "the third cup" or "the cup third from the left", not of "in the third row"."""
         tree, found = self.tree, 0
         for node, word in enumerate(tree.words):
+            if (
+                node + 1 < self.root
+                and tree.is_noun(node + 1)
+                and tree.dependencies[node + 1] == "amod"
+            ):
+                continue  # "the second floor window" counts floors
             phrase = self.trace.nodes[node].phrase or self.trace.nodes[tree.parents[node]].phrase
             is_own = self.root in (node, tree.parents[node]) or "from" in (phrase or "").split()
             nouns = [n for n in tree.ancestors(node) if tree.dependencies[n] in NOUN_HEADS]

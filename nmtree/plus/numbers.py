@@ -3,7 +3,7 @@
 import functools
 
 LONGEST = 3  # tokens of a number in words: "twenty", "-", "first"
-_MOST = 100
+_MOST = 99
 
 
 @functools.cache

@@ -70,8 +70,8 @@ def parts(text: str) -> list[Part]:
 
 def spelling(token: Any) -> str:
     """ "w/o" is "without", and "t.v" is "tv"."""
-    if "/" in token.text:
-        return "with" if token.text == "w/" else token.norm_
+    if "/" in token.text or token.text == "&":
+        return {"w/": "with", "&": "and"}.get(token.text, token.norm_)
     is_abbreviation = re.fullmatch(r"(?:[a-z]{1,2}\.)+[a-z]?", token.text)
     return token.text.replace(".", "") if is_abbreviation else token.text
 

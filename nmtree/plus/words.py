@@ -53,11 +53,11 @@ _FRAME = "picture pic image photo photograph frame scene camera us me you viewer
 _PREPOSITIONS = """on in at of to from by with near beside besides alongside behind under underneath
 beneath below above over between among amongst around inside outside within into onto atop against
 inbetween across along toward towards than off past beyond through for"""
-_DETERMINERS = """a an the this these those some its his their her my your another any whichever
-whatever"""
+DETERMINERS = _words("""a an the this these those some its his their her my your another any
+whichever whatever""")
 _HELPERS = "who which that whose where is are was were be been being do does thats whos"
 _LISTED = {
-    Kind.DETERMINER: _words(_DETERMINERS),
+    Kind.DETERMINER: DETERMINERS,
     Kind.PLACE: DISTANCES | ALL | _words(f"{_DIRECTIONS} {_ORDERS} {_FRAME}"),
     Kind.PREPOSITION: _words(_PREPOSITIONS),
     Kind.HELPER: _words(_HELPERS),
@@ -234,6 +234,12 @@ def _is_in_a_series(words: Sequence[Word], at: int) -> bool:
     return bool(rest) and rest[0].text in ("and", "or", "nor")
 
 
+def _is_one_of_two_colours(words: Sequence[Word], at: int) -> bool:
+    """Whether it is the "orange" of "orange and white", and so no fruit."""
+    texts = [word.text for word in words[at : at + 3]]
+    return texts[:2] == ["orange", "and"] and bool(COLOURS.intersection(texts[2:]))
+
+
 def _with_idioms(words: list[Word]) -> list[Word]:
     """Some words play another part in a set phrase, or none."""
     kept: list[Word] = []
@@ -244,6 +250,8 @@ def _with_idioms(words: list[Word]) -> list[Word]:
             word = words[at] = word._replace(kind=Kind.NEGATION)
         elif word.text in ("or", "nor"):
             word = words[at] = word._replace(kind=_carries_negation(words, at))
+        elif _is_one_of_two_colours(words, at):
+            word = word._replace(kind=Kind.MODIFIER)
         elif _is_in_a_series(words, at):
             word = word._replace(text="and")
         elif word.text == "but" and at and words[at - 1].text in EVERYONE:
