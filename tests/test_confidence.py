@@ -141,9 +141,9 @@ def test_all_of_a_kind(ground, text):
 @pytest.mark.parametrize(
     ("text", "named"),
     [
-        ("the litle gril", "Unknown words: litle, gril"),
+        ("the litle gril", "does not know: litle, gril"),
         ("la persona a la izquierda", "izquierda"),
-        ("\u5de6\u8fb9\u7684\u4eba", "Unknown words"),
+        ("\u5de6\u8fb9\u7684\u4eba", "does not know"),
         ("???", "has no words"),
         ("This is a kitchen. Where is the dog?", "not used: a kitchen"),
     ],
@@ -202,6 +202,7 @@ def test_the_fit_finds_the_weights_that_made_the_data(tmp_path):
     assert np.mean(alarms) == pytest.approx(0.05, abs=0.002)
 
 
+@pytest.mark.slow
 def test_no_photo_is_both_fitted_and_tested_on(real_root):
     if not (real_root / "coco" / "val2017").is_dir():
         pytest.skip("needs COCO val2017 in NMTREE_DATA")

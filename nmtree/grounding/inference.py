@@ -49,7 +49,7 @@ def _said(*sentences: str | None) -> str | None:
 def _on_words(signs: Signs) -> str | None:
     unknown, unused = ", ".join(dict.fromkeys(signs.unknown)), " ".join(signs.unused)
     return _said(
-        unknown and f"Unknown words: {unknown}. Check the spelling; only English is read.",
+        unknown and f"Words that the model does not know: {unknown}. It reads English alone.",
         unused and f"Words that were not used: {unused}.",
     )
 

@@ -162,7 +162,7 @@ class Verdict(NamedTuple):
 
 def _is_refuted(claim: Claim, calibration: Calibration) -> bool:
     model = calibration[claim.check]
-    return model(claim.values) < model.threshold
+    return claim.is_contradicted or model(claim.values) < model.threshold
 
 
 def support(signs: Signs, calibration: Calibration) -> Values:

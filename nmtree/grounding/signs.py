@@ -20,7 +20,13 @@ from nmtree.plus.grammar import COUNTING, PLACING
 from nmtree.plus.nouns import EVERYONE, is_plural
 from nmtree.plus.numbers import how_many
 from nmtree.plus.phrases import FOUND, NOUN_HEADS, ordinal
-from nmtree.plus.queries import is_negated, is_spatial, named_categories, things_to_find
+from nmtree.plus.queries import (
+    has_article,
+    is_negated,
+    is_spatial,
+    named_categories,
+    things_to_find,
+)
 from nmtree.plus.sources.detection import HoldsIt, IsIt
 from nmtree.plus.sources.similarity import Similarity
 from nmtree.plus.unread import is_english, unused_words
@@ -80,6 +86,7 @@ class Claim:
     denial: str  # what to say if it is false
     values: Values
     role: Role
+    is_contradicted: bool = False  # the caller labelled every box, and none as "the" thing
 
 
 @dataclass(frozen=True)
@@ -174,7 +181,8 @@ class Examiner:
             values["all_labelled"] = self.given and all(self.labels[: self.choices])
         check = ("category" if category else "thing") + ("" if is_head else "_context")
         denial = f"this photo seems to have no {text}"
-        return Claim(check, node, denial, values, self._role(node))
+        is_contradicted = is_head and bool(values.get("all_labelled")) and has_article(self.tree)
+        return Claim(check, node, denial, values, self._role(node), is_contradicted)
 
     def _colour(self, link: int) -> Claim:
         """That the answer has this colour, and not rather another."""
