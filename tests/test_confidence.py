@@ -151,6 +151,7 @@ def test_all_of_a_kind(ground, text):
 def test_words_that_did_not_count_are_named(ground, text, named):
     found = ground(text, boxes=BOXES, labels=["dog", "person", "car"])
     assert named in found.warning and named in found.explain()
+    assert found.confidence <= 0.5 or "not used" in named
 
 
 def test_a_box_that_was_proposed_for_an_absent_thing_does_not_bear_its_name(ground, monkeypatch):

@@ -146,7 +146,8 @@ def _joined(text: str, questions: Sequence[Question], joint: str) -> tuple[Quest
         shown, answer = 0, _difference(*answers)
     elif joint == "or" and found:
         shown = max(found, key=lambda number: answers[number].confidence)
-        answer = replace(answers[shown], warning=_said(*(each.warning for each in answers)))
+        in_doubt = (each.warning for each in answers if each.indices or each.confidence < 0.5)
+        answer = replace(answers[shown], warning=_said(*in_doubt))
     else:
         shown, answer = (found or [0])[0], _union(answers, choices)
     shared = zip(*(each.labels[:choices] for each in answers), strict=True)

@@ -33,6 +33,7 @@ _LEAST_LOGIT, _WITHIN_OF_BEST = -3.5, 1.2
 _MOST_BOXES, _SAME_OBJECT, _DUPLICATE = 10, 0.6, 0.3
 
 
+_IF_UNREAD = 0.5  # not fitted: a word that nothing has read may well be the one that decides
 _EXCEPT = re.compile(
     r",? (?:except(?: for)?|excluding|other than|apart from|but(?: not)?) (?=the \w)"
 )
@@ -223,7 +224,7 @@ def outcome(signs: Signs, calibration: Calibration) -> tuple[str, Values]:
 
 def decide(signs: Signs, calibration: Calibration) -> Verdict:
     kind, values = outcome(signs, calibration)
-    confidence = calibration[kind](values)
+    confidence = calibration[kind](values) * (_IF_UNREAD if signs.has_unread else 1)
     refuted = tuple(claim.node for claim in signs.claims if _is_refuted(claim, calibration))
     if kind == "nothing":
         return Verdict(

@@ -4,7 +4,7 @@ A softmax only compares the candidates. So beside it stand the *claims* that an 
 that this thing is here and has that colour, each with what the frozen networks say to it.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum, auto
 
 import numpy as np
@@ -110,6 +110,7 @@ class Signs:
     members: list[Member] = field(default_factory=list)  # best first; none for a singular
     count: int | None = None  # that a plural asks for
     rank: int = 0  # that an ordinal asks for, from 0
+    has_unread: bool = False  # an unknown word that is not even a slip seen in training
     rivals: int = 1  # the regions that the head noun may count
 
 
@@ -365,17 +366,17 @@ class Examiner:
         unknown = [word for node, word in enumerate(tree.words) if not self._is_known(node)]
         unused = unused_words(self.trace.text, tree) if has_phrases else []
         answer, head = self._answer(unknown, unused), tree.words[self.root]
+        has_unread = any(node.word in unknown and not node.known for node in self.trace.nodes)
+        common = Signs(
+            self.trace.index, False, answer, unknown, unused, head, has_unread=has_unread
+        )
         if shares is None:  # a model that does not count always means one region
-            return Signs(self.trace.index, False, answer, unknown, unused, head)
+            return common
         counts = (how_many(word) for word, label in self._own_words().items() if label == COUNTING)
         count = next(counts, None)
-        return Signs(
-            index=self.trace.index,
+        return replace(
+            common,
             can_see=self.looks.can_see,
-            answer=answer,
-            unknown=unknown,
-            unused=unused,
-            head=head,
             claims=self._claims() if self.looks.can_see else [],
             members=self._members(count) if self._is_several(count) else [],
             count=count,
