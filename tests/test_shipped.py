@@ -5,6 +5,7 @@ answer: a category, and which of its objects counting from the left.
 """
 
 import json
+from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,7 @@ import pytest
 
 import nmtree
 from nmtree.data.records import box_iou
+from nmtree.grounding import exam
 from nmtree.training.checkpoint import locate
 
 pytestmark = pytest.mark.slow
@@ -23,6 +25,13 @@ def refcocos(real_root):
     if not (real_root / "refcocos").is_dir():
         pytest.skip("needs RefCOCOS: refcocos/ in NMTREE_DATA, laid out as a user's table")
     return real_root / "refcocos"
+
+
+@pytest.fixture
+def val2017(real_root):
+    if not (real_root / "coco" / "actions.csv").exists():
+        pytest.skip("needs COCO val2017 with its keypoints, and coco/actions.csv, in NMTREE_DATA")
+    return real_root / "coco"
 
 
 def corners(x, y, w, h):
@@ -77,6 +86,26 @@ def test_expressions_of_several_steps_from_pixels_alone(refcocos):
     ]
     print(f"{sum(map(bool, right))} of {len(right)}")
     assert sum(map(bool, right)) >= 0.25 * len(right)
+
+
+def test_a_face_holds_its_owners_nose(val2017):
+    """Of the leftmost or rightmost person, on photos of several that nothing was fitted on."""
+    people = defaultdict(list)
+    keypoints = json.loads((val2017 / "annotations" / "person_keypoints_val2017.json").read_text())
+    for each in keypoints["annotations"]:
+        people[str(each["image_id"])].append(each)
+    right = []
+    for scene, _ in exam._captioned(val2017.parent, exam.TEST):
+        row = sorted(people[scene.id], key=lambda each: 2 * each["bbox"][0] + each["bbox"][2])
+        asked = {"the leftmost person's face": 0, "the head of the rightmost person": -1}
+        for text, place in asked.items() if len(row) > 1 else ():
+            (x, y, shown), height = row[place]["keypoints"][:3], row[place]["bbox"][3]
+            if shown == 2 and height > 80:
+                g = nmtree.ground(scene.picture.open(), text)
+                x1, y1, x2, y2 = g.box
+                right.append(g.found and x1 <= x <= x2 and y1 <= y <= y2)
+    print(f"{sum(right)} of {len(right)}")
+    assert sum(right) >= 0.7 * len(right)
 
 
 @pytest.mark.parametrize("method", ["nmtree", "cmn"])

@@ -10,7 +10,7 @@ from nmtree.config import DataConfig
 from nmtree.data.records import Expression, Regions, Scene
 from nmtree.errors import InputError
 from nmtree.explanation.tracer import Tracer
-from nmtree.grounding import confidence, rules
+from nmtree.grounding import confidence, parts, rules
 from nmtree.grounding.looks import Looks
 from nmtree.grounding.signs import Examiner, Signs
 from nmtree.grounding.stores import MemoryStore, OpenStore
@@ -179,8 +179,9 @@ def ask(
     given: bool = True,
     encoders: Encoders = IN_MEMORY,
     with_rules: bool = True,
+    among: Sequence[int] = (),
 ) -> Question | None:
-    """None if there is no region to choose. With `given` boxes, the answer is one of them."""
+    """None if there is no region to choose. The answer is one of the `given` boxes, or `among`."""
     config, model = checkpoint.data_config, checkpoint.config
     if config.features == "mattnet":
         raise InputError("This checkpoint needs MAttNet's features, which a new photo lacks.")
@@ -189,6 +190,8 @@ def ask(
     if tree and with_rules and _has_evidence(checkpoint, scene):
         regions, of_nouns = rules.for_nouns(scene, tree, config, encoders, given)
         scene = replace(scene, regions=regions)
+    if tree and among:
+        of_nouns[tree.parents.index(-1)] = list(among)
     choices = count if given else len(scene.regions)
     if not choices:
         return None
@@ -210,6 +213,49 @@ def ask(
     return Question(looks, choices, tracer, tree or prepared.tree(0), labels, given, remark)
 
 
+def _of_a_part(
+    text: str, part: parts.Part, of_owner: Question, owner: Answer
+) -> tuple[Question, Answer]:
+    """The part of each region that answers to its owner."""
+    scene, checkpoint, encoders = of_owner.scene, of_owner.looks.checkpoint, of_owner.looks.encoders
+    boxes, confidences = [], []
+    for region, sure in zip(owner.indices, owner.confidences, strict=True):
+        own = parts.boxes_of(
+            part, scene.regions.boxes[region], scene, checkpoint.data_config, encoders
+        )
+        own = own[: None if part.is_plural and len(owner.indices) == 1 else 1]
+        boxes += list(own)
+        confidences += [sure * parts.IS_RIGHT] * len(own)
+    if not boxes:
+        unseen = f"Not found: no {part.name} shows on {part.owner}." if owner.indices else None
+        return of_owner, replace(
+            owner,
+            trace=replace(owner.trace, text=text),
+            indices=(),
+            warning=_said(unseen, owner.warning),
+            confidence=owner.confidence * (0.5 if unseen else 1),  # a small part is easily missed
+            confidences=(),
+        )
+    added = tuple(range(len(scene.regions), len(scene.regions) + len(boxes)))
+    regions = Regions(
+        np.concatenate([scene.regions.boxes, boxes]),
+        (*scene.regions.categories, *[part.name] * len(boxes)),
+        proposed=(*scene.regions.proposed, *added),
+    )
+    whole, scene = f"the {part.name} of {part.owner}", replace(scene, regions=regions)
+    question = ask(checkpoint, scene, whole, False, encoders, with_rules=False, among=added)
+    assert question is not None
+    side = part.side and f"The {part.side} one is taken to be that on the picture's {part.side}."
+    return question, Answer(
+        trace=replace(question.tracer.trace(0), text=text),
+        indices=added,
+        warning=_said(owner.warning, side),
+        confidence=owner.confidence * parts.IS_RIGHT ** len(added),
+        confidences=tuple(confidences),
+        labels=(*owner.labels, *[part.name] * len(added)),
+    )
+
+
 def reply(
     checkpoint: Checkpoint,
     scene: Scene,
@@ -221,7 +267,12 @@ def reply(
     """What `ground` says, and the question behind it. None if there is no region to choose."""
     texts, joint = [text], "and"
     if checkpoint.config.phrases and not flip:
-        texts, joint = rules.listed(text, parse_phrases([text], encoders.stores)[0])
+        (tree,) = parse_phrases([text], encoders.stores)
+        texts, joint = rules.listed(text, tree)
+        can_look = len(texts) == 1 and not given and _has_evidence(checkpoint, scene)
+        if can_look and (part := parts.part_of(text, tree)):
+            of_owner = reply(checkpoint, scene, part.owner, given, encoders)
+            return _of_a_part(text, part, *of_owner) if of_owner else None
     if len(texts) == 1:
         question = ask(checkpoint, scene, text, given, encoders)
         return (question, question.answer(flip)) if question else None

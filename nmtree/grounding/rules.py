@@ -4,6 +4,7 @@
 2. A noun finds boxes of its own, and after an article the answer is of its category (`for_nouns`).
 3. Nothing is found if a claim of the expression is false, or its ordinal is past the last thing.
 4. A plural means each region that is likely to be a member (both in `decide`).
+5. Without given boxes, a part is looked for inside its owner (`parts.py`).
 """
 
 import math
@@ -94,7 +95,18 @@ class Candidates(NamedTuple):
     of_nouns: dict[int, list[int]]  # by node: the only regions that a noun can mean, where known
 
 
-def _confident(boxes: np.ndarray, logits: np.ndarray, least: float) -> np.ndarray:
+def proposed(
+    scene: Scene, texts: list[str], config: DataConfig, encoders: Encoders
+) -> tuple[np.ndarray, np.ndarray]:
+    """The open detector's boxes (Q, 4), and the log-odds (T, Q) that each is what a text names."""
+    store, keys = open_vocabulary.proposals(config.open_detector, [scene], encoders)
+    proposals = open_vocabulary.Proposals.of(store.read(keys)[0])
+    queries = open_vocabulary.queries(config.open_detector, texts, encoders).read(texts)
+    in_pixels = proposals.boxes * np.array([scene.width, scene.height] * 2, np.float32)
+    return in_pixels, proposals.logits(np.concatenate(queries))
+
+
+def confident(boxes: np.ndarray, logits: np.ndarray, least: float) -> np.ndarray:
     """The boxes (n, 4) that pass, best first, each a different object."""
     from torchvision.ops import nms  # slow to load
 
@@ -128,16 +140,12 @@ def for_nouns(
     of_nouns = _of_the_root(tree, regions)
     if not wanted:
         return Candidates(regions, of_nouns)
-    store, keys = open_vocabulary.proposals(config.open_detector, [scene], encoders)
-    proposals, texts = open_vocabulary.Proposals.of(store.read(keys)[0]), list(wanted.values())
-    queries = open_vocabulary.queries(config.open_detector, texts, encoders).read(texts)
-    logits = proposals.logits(np.concatenate(queries))
-    in_pixels = proposals.boxes * np.array([scene.width, scene.height] * 2, np.float32)
+    in_pixels, logits = proposed(scene, list(wanted.values()), config, encoders)
     boxes, names, added = regions.boxes, list(regions.categories), list(regions.proposed)
     for (node, text), own in zip(wanted.items(), logits, strict=True):
         # The answer is never another thing's box, so its noun takes the best that it finds.
         least = -np.inf if tree.parents[node] < 0 and not (given or named[node]) else _LEAST_LOGIT
-        for box in _confident(in_pixels, own, least):
+        for box in confident(in_pixels, own, least):
             overlap = box_iou(box[None], boxes)[0]
             if overlap.max(initial=0) >= _SAME_OBJECT:
                 region = int(overlap.argmax())

@@ -41,6 +41,18 @@ def _propose(name: str, image: "Image.Image") -> np.ndarray:
     return rows.half().cpu().numpy()
 
 
+def _propose_in_windows(name: str, image: "Image.Image") -> np.ndarray:
+    from nmtree.vision import panorama
+
+    found = []
+    for window, picture in panorama.cut(image):
+        rows = _propose(name, picture)
+        in_pixels = rows[:, :4].clip(0, 1) * (picture.size * 2) + np.tile(window[:2], 2)
+        rows[:, :4] = in_pixels / (image.size * 2)
+        found.append(rows)
+    return np.concatenate(found)
+
+
 @torch.inference_mode()
 def _embed_texts(name: str, texts: Sequence[str]) -> np.ndarray:
     """Unit vectors (T, D)."""
@@ -62,7 +74,9 @@ def has_token(name: str, word: str) -> bool:
 def proposals(name: str, scenes: Sequence[Scene], encoders: "Encoders") -> tuple[Store, list[str]]:
     """The store of the detector's boxes, and each scene's key in it."""
     store = encoders.stores.named("proposals", 1, revision(name))
-    keys = encoders.each_photo(store, scenes, lambda i, _: _propose(name, i), with_boxes=False)
+    keys = encoders.each_photo(
+        store, scenes, lambda i, _: _propose_in_windows(name, i), with_boxes=False
+    )
     return store, keys
 
 

@@ -16,11 +16,11 @@ from nmtree.data.photos import pixels
 from nmtree.data.records import Regions, Scene
 from nmtree.runtime.files import digest
 from nmtree.runtime.store import Store, pack, unpack
-from nmtree.vision import cnn, detectors, image_text, one_pass
+from nmtree.vision import cnn, detectors, image_text, one_pass, panorama
 from nmtree.vision.hub import revision
 
 _GRIDS: OrderedDict[str, tuple[Tensor, Tensor]] = OrderedDict()
-_GRIDS_KEPT = 4
+_GRIDS_KEPT = panorama.MOST_WINDOWS + 1
 
 
 def _patch_grids(name: str, image: Image.Image, tiles: int) -> tuple[Tensor, Tensor]:
@@ -44,7 +44,8 @@ class Encoders:
         if not scene.picture or (with_boxes and not len(scene.regions)):
             return ""
         boxes = scene.regions.boxes.round(2).tobytes() if with_boxes else b""
-        return digest(scene.picture.digest(), scene.width, scene.height, boxes)
+        windows = panorama.windows(scene.width, scene.height)[1:].tolist()
+        return digest(scene.picture.digest(), scene.width, scene.height, boxes, *windows)
 
     def each_photo(
         self,
@@ -84,7 +85,13 @@ class Encoders:
         store = self.stores.named("regions", 1, revision(name), tiles)
 
         def compute(image: Image.Image, boxes: np.ndarray) -> np.ndarray:
-            return one_pass.pool(name, _patch_grids(name, image, tiles), boxes / (image.size * 2))
+            homes, vectors = panorama.homes(boxes, *image.size), dict[int, np.ndarray]()
+            for window in np.unique(homes, axis=0):
+                own, picture = np.flatnonzero((homes == window).all(1)), image.crop(tuple(window))
+                within = (boxes[own] - np.tile(window[:2], 2)) / (picture.size * 2)
+                pooled = one_pass.pool(name, _patch_grids(name, picture, tiles), within)
+                vectors.update(zip(own.tolist(), pooled, strict=True))
+            return np.stack([vectors[region] for region in range(len(boxes))])
 
         return store, self.each_photo(store, scenes, compute)
 
@@ -101,7 +108,9 @@ class Encoders:
         store = self.stores.named("detections", 1, revision(name), side)
 
         def compute(image: Image.Image, _: np.ndarray) -> np.ndarray:
-            found = detectors.detect(name, image, side)
+            found = panorama.joined(
+                [(window, detectors.detect(name, own, side)) for window, own in panorama.cut(image)]
+            )
             return pack([found.boxes.tolist(), found.categories])
 
         rows = map(unpack, store.read(self.each_photo(store, scenes, compute, with_boxes=False)))

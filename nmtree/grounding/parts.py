@@ -1,0 +1,80 @@
+"""A part, as in "the boy's face", is looked for inside its owner."""
+
+import re
+from typing import NamedTuple
+
+import numpy as np
+
+from nmtree.config import DataConfig
+from nmtree.data.nouns import plural
+from nmtree.data.records import Scene, share_inside
+from nmtree.grounding import rules
+from nmtree.grounding.signs import caption
+from nmtree.grounding.stores import MemoryStore
+from nmtree.language.parse import normalise
+from nmtree.language.tree import Tree
+from nmtree.plus.grammar import parse_phrases
+from nmtree.plus.queries import things_to_find
+from nmtree.plus.words import COLOURS, OF_A_BODY, Kind, listed_kind
+from nmtree.vision.encoders import Encoders
+
+_NAMES = """face head hair beard eye ear nose mouth neck shoulder arm elbow hand wrist leg knee foot
+tail paw hoof horn tusk trunk mane wing beak wheel tire door window windshield headlight handlebar
+handle lid screen hat cap helmet shirt jacket coat dress skirt shoe boot sock glove scarf collar"""
+_SINGULAR = {form: name for name in _NAMES.split() for form in (plural(name), name)}
+_SINGULAR |= {"feet": "foot", "hooves": "hoof", "scarves": "scarf"}
+_PART = rf"(?P<adjectives>(?:\w+ ){{0,2}}?)(?P<part>{'|'.join(_SINGULAR)})\b"
+_OF = re.compile(rf"(?:.*?\bthe |an? )?{_PART} of (?P<owner>(?:the|an?|this|that|both|each) .+)")
+_POSSESSIVE = re.compile(rf"(?P<owner>.+?)(?:'s|(?<=s)') {_PART}(?P<rest>.*)")
+_SIDES = {"left": min, "right": max}
+_INSIDE = 0.7  # of a part's box
+_WHOLE = 0.9  # a box that holds this much of its owner is the owner
+_LEAST_LOGIT = -5.0  # below nearly all visible faces, heads and hands in the calibration's photos
+#: Not fitted. With the owner right, about this share of the visible parts are.
+IS_RIGHT = 0.85
+
+
+class Part(NamedTuple):
+    name: str  # in the singular, with its adjectives
+    owner: str  # an expression
+    side: str  # "left", "right" or ""
+    is_plural: bool
+
+
+def _is_a_description(word: str) -> bool:
+    """In "the man on the left's head" and "the man in red's head", the head is the man's."""
+    return word in OF_A_BODY | COLOURS or listed_kind(word) is Kind.PLACE
+
+
+def part_of(text: str, tree: Tree) -> Part | None:
+    """What the expression asks for, if that is a part of something."""
+    plain, root = normalise(text), tree.parents.index(-1)
+    if (match := _OF.fullmatch(plain)) and tree.starts[root] >= match.start("adjectives"):
+        owner = match["owner"]
+    elif (match := _POSSESSIVE.fullmatch(plain)) and (
+        tree.starts[root] == match.start("part") or _is_a_description(match["owner"].split()[-1])
+    ):
+        owner = match["owner"] + match["rest"]
+    else:
+        return None
+    (of_owner,) = parse_phrases([owner], MemoryStore)
+    noun = of_owner.parents.index(-1)
+    if noun not in things_to_find(of_owner) or _is_a_description(of_owner.words[noun]):
+        return None  # "the left hand of the picture"
+    adjectives, name = match["adjectives"].split(), _SINGULAR[match["part"]]
+    side = next((word for word in adjectives if word in _SIDES), "")
+    described = " ".join([*(word for word in adjectives if word != side), name])
+    return Part(described, owner, side, name != match["part"])
+
+
+def boxes_of(
+    part: Part, owner: np.ndarray, scene: Scene, config: DataConfig, encoders: Encoders
+) -> np.ndarray:
+    """(n, 4), best first: each such part inside the owner's box, or that on the side asked for."""
+    boxes, (logits,) = rules.proposed(scene, [caption(part.name)], config, encoders)
+    is_inside = share_inside(boxes, owner[None])[:, 0] >= _INSIDE
+    is_inside &= share_inside(owner[None], boxes)[0] < _WHOLE
+    found = rules.confident(boxes, np.where(is_inside, logits, -np.inf), _LEAST_LOGIT)
+    if part.side and len(found):
+        return _SIDES[part.side](found[:2], key=lambda box: box[0] + box[2])[None]
+    return found

@@ -1,0 +1,56 @@
+"""Reading a very wide or tall picture in windows, since the networks shrink it to a square."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from PIL import Image
+
+from nmtree.data.records import Regions, box_iou, share_inside
+
+_WHOLE_UP_TO = 3.0  # in length over breadth
+_LENGTH, _OVERLAP = 2.0, 1 / 3  # of a window, in breadths; and of two, in windows
+MOST_WINDOWS = 8  # past that, they grow longer
+_SAME_OBJECT, _FITS = 0.5, 0.9
+
+
+def windows(width: int, height: int) -> np.ndarray:
+    """Overlapping boxes (n, 4) that cover the picture. An ordinary photo has one."""
+    length, breadth = max(width, height), min(width, height)
+    if length <= _WHOLE_UP_TO * breadth:
+        return np.array([[0, 0, width, height]])
+    count = min(math.ceil((length / breadth / _LENGTH - _OVERLAP) / (1 - _OVERLAP)), MOST_WINDOWS)
+    size = math.ceil(length / (count * (1 - _OVERLAP) + _OVERLAP))
+    starts = np.linspace(0, length - size, count).round().astype(int)
+    along = np.array([[start, 0, start + size, breadth] for start in starts])
+    return along if width > height else along[:, [1, 0, 3, 2]]
+
+
+def cut(image: Image.Image) -> list[tuple[np.ndarray, Image.Image]]:
+    """Each window, with its pixels."""
+    return [(window, image.crop(tuple(window))) for window in windows(*image.size)]
+
+
+def homes(boxes: np.ndarray, width: int, height: int) -> np.ndarray:
+    """(K, 4): the window that holds each box, or else the whole picture."""
+    own = windows(width, height)
+    inside = share_inside(boxes, own)
+    return np.where(inside.max(1)[:, None] >= _FITS, own[inside.argmax(1)], [0, 0, width, height])
+
+
+def joined(found: Sequence[tuple[np.ndarray, Regions]]) -> Regions:
+    """From each window's detections. Two are one object if they agree where the windows overlap."""
+    boxes, names = np.zeros((0, 4), np.float32), list[str]()
+    for number, (window, regions) in enumerate(found):
+        earlier = len(boxes)
+        start, end = np.tile(window[:2], 2), np.tile(found[number - 1][0][2:], 2)
+        for box, name in zip(regions.boxes + start, regions.categories, strict=True):
+            overlap = box_iou(box[None].clip(start, end), boxes[:earlier].clip(start, end))[0]
+            overlap *= [other == name for other in names[:earlier]]
+            if overlap.max(initial=0) >= _SAME_OBJECT:
+                twin = boxes[overlap.argmax()]
+                twin[:2], twin[2:] = np.minimum(twin, box)[:2], np.maximum(twin, box)[2:]
+            else:
+                boxes = np.concatenate([boxes, box[None]], dtype=np.float32)
+                names.append(name)
+    return Regions(boxes, tuple(names))

@@ -1,0 +1,70 @@
+"""Parts inside their owners, and panoramas in windows."""
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import nmtree
+from nmtree.data.records import Regions
+from nmtree.grounding import inference, parts, rules
+from nmtree.grounding.parts import Part
+from nmtree.vision import detectors, panorama
+from test_confidence import refuting, tree_of
+
+
+@pytest.mark.parametrize(
+    ("text", "part"),
+    [
+        ("The boy\u2019s face.", Part("face", "the boy", "", False)),
+        ("the left hand of the man in red", Part("hand", "the man in red", "left", False)),
+        ("the man on the left's head", Part("head", "the man on the left", "", False)),
+        ("the man's red hat near the dog", Part("red hat", "the man near the dog", "", False)),
+        ("find the feet of the two men", Part("foot", "the two men", "", True)),
+        ("the girls' faces", Part("face", "the girls", "", True)),
+        ("the man holding the boy's hand", None),
+        ("the man near the head of the horse", None),
+        ("the left hand of the picture", None),
+        ("a head of broccoli", None),
+        ("the girl's dog", None),
+    ],
+)
+def test_what_asks_for_a_part(text, part):
+    assert parts.part_of(text, tree_of(text)) == part
+
+
+def test_a_part_lies_inside_its_owner(plus_weights, monkeypatch):
+    refuting(monkeypatch)
+    owners = Regions(np.array([[0, 0, 30, 60], [40, 0, 90, 60]], np.float32), ("person", "horse"))
+    faces = np.array([[50, 5, 70, 25], [0, 0, 30, 60], [10, 5, 20, 15]], np.float32)
+    logits = np.array([[3.0, 2.0, 0.0]], np.float32)  # the horse's is surest, then the whole boy
+    monkeypatch.setattr(inference, "detect", lambda *_: owners)
+    monkeypatch.setattr(rules, "proposed", lambda *_: (faces, logits))
+    photo = Image.new("RGB", (90, 60), "white")
+    boy, g = nmtree.ground(photo, ["the boy", "the boy's face"], weights=plus_weights)
+    assert g.box == (10, 5, 20, 15) and g.labels[g.index] == "face" and g.text == "the boy's face"
+    assert g.indices == (g.trace.index,) and g.confidence < boy.confidence
+    logits[0, 2] = -9
+    g = nmtree.ground(photo, "the boy's face", weights=plus_weights)
+    assert not g.found and "no face shows on the boy" in g.warning
+
+
+@pytest.mark.parametrize("size", [(640, 480), (900, 300), (901, 300), (427, 3840), (20000, 3)])
+def test_windows_overlap_and_cover_the_picture(size):
+    windows, axis = panorama.windows(*size), int(size[1] > size[0])
+    assert (len(windows) == 1) == (max(size) <= 3 * min(size)) and len(windows) <= 8
+    assert windows[0, :2].tolist() == [0, 0] and windows[-1, 2:].tolist() == list(size)
+    assert (windows[1:, axis] < windows[:-1, axis + 2]).all()
+
+
+def test_a_thing_in_several_windows_is_found_once(plus_weights, hub, monkeypatch):
+    def detect(name, image, side):
+        boxes = detectors.find_shapes(image).boxes
+        return Regions(boxes, ("dog",) * len(boxes))
+
+    monkeypatch.setattr(detectors, "detect", detect)
+    photo = Image.new("RGB", (600, 60), "white")
+    things = [(20, 10, 40, 30), (85, 10, 100, 30), (150, 20, 420, 50), (570, 10, 590, 30)]
+    for box in things:
+        photo.paste("black", box)
+    g = nmtree.ground(photo, "the dog", weights=plus_weights, detector=hub["detector"])
+    assert sorted(map(tuple, g.boxes.tolist())) == things
