@@ -1,12 +1,24 @@
-"""Copy executed notebooks over their sources here: python notebooks/copy_outputs.py EXECUTED..."""
+"""Renew the outputs of the notebooks here: python notebooks/copy_outputs.py [NAME ...]
+
+A notebook that names a profile at its top gets the outputs that `./run_all.sh PROFILE` left under
+`work/notebooks/`. The others are run now.
+"""
 
 import base64
 import io
+import re
 import sys
 from pathlib import Path
 
 import nbformat
+from nbformat.v4 import new_output
 from PIL import Image
+
+from nmtree.experiment.reproduce import execute
+from nmtree.runtime.files import work_dir
+
+_PROFILE = re.compile(r"The committed outputs are from the `(\w+)` profile")
+_LEFT_OUT = "This shows a dataset's photos and sentences, which are not copied here. Run it to see."
 
 
 def _with_palette(png: str) -> str:
@@ -16,24 +28,42 @@ def _with_palette(png: str) -> str:
     return base64.b64encode(buffer.getvalue()).decode()
 
 
-def copy_outputs(executed: Path) -> None:
-    target = Path(__file__).with_name(executed.name)
-    notebook, cells = nbformat.read(target, 4), nbformat.read(executed, 4).cells
-    cells = [cell for cell in cells if "injected-parameters" not in cell.metadata.get("tags", [])]
-    if [cell.source for cell in cells] != [cell.source for cell in notebook.cells]:
-        sys.exit(f"{executed} was made from other cells than {target} has. Run it again.")
+def _kept(cell: nbformat.NotebookNode, number: int) -> list[nbformat.NotebookNode]:
+    if "shows-data" in cell.metadata.get("tags", []):
+        return [new_output("stream", name="stdout", text=_LEFT_OUT)]
+    outputs = [output for output in cell.outputs if output.get("name") != "stderr"]
+    for output in outputs:
+        if "execution_count" in output:
+            output.execution_count = number
+        if "image/png" in output.get("data", {}):
+            output.data["image/png"] = _with_palette(output.data["image/png"])
+    return outputs
+
+
+def renew(target: Path) -> str:
+    """Returns what became of it."""
+    notebook = nbformat.read(target, 4)
+    profile = _PROFILE.search(notebook.cells[0].source)
+    executed = work_dir() / "notebooks" / (profile[1] if profile else "") / target.name
+    if not profile:
+        execute(target, executed, {})
+    elif not executed.exists():
+        return f"left as it is, until ./run_all.sh {profile[1]} has run"
+    ran = nbformat.read(executed, 4)
+    cells = [c for c in ran.cells if "injected-parameters" not in c.metadata.get("tags", [])]
+    has_ended = ran.metadata.papermill.end_time and not ran.metadata.papermill.exception
+    if not has_ended or [c.source for c in cells] != [c.source for c in notebook.cells]:
+        return f"left as it is, since {executed} has other cells or did not end. Run it again"
     code = (pair for pair in zip(notebook.cells, cells, strict=True) if pair[0].cell_type == "code")
-    for number, (cell, ran) in enumerate(code, 1):
-        cell.execution_count = number
-        cell.outputs = [output for output in ran.outputs if output.get("name") != "stderr"]
-        for output in cell.outputs:
-            if "execution_count" in output:
-                output.execution_count = number
-            if "image/png" in output.get("data", {}):
-                output.data["image/png"] = _with_palette(output.data["image/png"])
+    for number, (cell, twin) in enumerate(code, 1):
+        cell.execution_count, cell.outputs = number, _kept(twin, number)
     nbformat.write(notebook, target)
+    return "renewed"
 
 
 if __name__ == "__main__":
-    for path in sys.argv[1:]:
-        copy_outputs(Path(path))
+    here = Path(__file__).parent
+    # The explorer's widgets need a live kernel.
+    every = sorted(path.stem for path in here.glob("*.ipynb") if path.stem != "explore")
+    for name in sys.argv[1:] or every:
+        print(f"{name}: {renew(here / f'{Path(name).stem}.ipynb')}", flush=True)
