@@ -3,13 +3,14 @@
 import numpy as np
 import pytest
 from PIL import Image
+from test_confidence import refuting, tree_of
 
 import nmtree
 from nmtree.data.records import Regions
 from nmtree.grounding import inference, parts, rules
 from nmtree.grounding.parts import Part
+from nmtree.grounding.signs import Examiner
 from nmtree.vision import detectors, panorama
-from test_confidence import refuting, tree_of
 
 
 @pytest.mark.parametrize(
@@ -68,3 +69,36 @@ def test_a_thing_in_several_windows_is_found_once(plus_weights, hub, monkeypatch
         photo.paste("black", box)
     g = nmtree.ground(photo, "the dog", weights=plus_weights, detector=hub["detector"])
     assert sorted(map(tuple, g.boxes.tolist())) == things
+
+
+def test_what_an_owner_may_lack_needs_more_evidence(plus_weights, monkeypatch):
+    refuting(monkeypatch)
+    owner = Regions(np.array([[0, 0, 30, 60]], np.float32), ("person",))
+    faint = np.array([[10, 5, 20, 15]], np.float32), np.array([[-4.0]], np.float32)
+    monkeypatch.setattr(inference, "detect", lambda *_: owner)
+    monkeypatch.setattr(rules, "proposed", lambda *_: faint)
+    photo = Image.new("RGB", (90, 60), "white")
+    head, hat = nmtree.ground(photo, ["the boy's head", "the boy's hat"], weights=plus_weights)
+    assert head.found and not hat.found
+
+
+def test_a_man_who_is_none_on_a_closer_look(plus_weights, monkeypatch):
+    """The stand-in networks read how much of a man someone is off this list."""
+    leads, boxes = [9.0, 9.0], [[0, 0, 30, 60], [40, 0, 90, 60]]
+    monkeypatch.setattr(Examiner, "_kin_lead", lambda *_: -1)
+    monkeypatch.setattr(Examiner, "kin", lambda _, region, kinds: {"close_lead": leads[region]})
+
+    def the_man():
+        photo = Image.new("RGB", (90, 60), "white")
+        given = {"boxes": boxes, "labels": ["person"] * 2}
+        return nmtree.ground(photo, "the man", **given, weights=plus_weights)
+
+    first = the_man()
+    assert first.found and first.warning is None
+    leads[first.index] = -9.0
+    assert the_man().indices == (1 - first.index,)
+    leads[:] = -9.0, -9.0
+    assert "no man" in the_man().warning and not the_man().found
+    leads[:] = -0.5, -0.5
+    assert the_man().indices == first.indices and "may be no man" in the_man().warning
+    assert the_man().confidence == pytest.approx(first.confidence / 2)

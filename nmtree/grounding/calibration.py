@@ -62,7 +62,7 @@ def _kin(examiner: Examiner, probe: Probe, regions: str) -> Sample:
     if not (regions != "det" and probe.kind == exam.PEOPLES and probe.regions and word in KIN):
         return []
     name = next(name for name in _OPPOSED if KIN[name] == KIN[word])
-    return [(examiner.kin(probe.regions[0], w), w == name) for w in (name, *_OPPOSED[name])]
+    return [(examiner.kin(probe.regions[0], KIN[w]), w == name) for w in (name, *_OPPOSED[name])]
 
 
 def cases(checkpoint: Checkpoint, sheets: Sequence[Sheet]) -> Iterator[Case]:

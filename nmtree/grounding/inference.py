@@ -40,6 +40,7 @@ class Answer:
     confidence: float
     confidences: tuple[float, ...]
     labels: tuple[str, ...]  # of all regions; "" for one that was proposed for an absent thing
+    rather: Sequence[int] = ()  # the regions to ask again among
 
 
 def _said(*sentences: str | None) -> str | None:
@@ -105,6 +106,7 @@ class Question:
             confidence=verdict.confidence,
             confidences=verdict.confidences,
             labels=tuple(labels),
+            rather=rules.rather(signs, confidence.shipped()),
         )
 
 
@@ -275,7 +277,11 @@ def reply(
             return _of_a_part(text, part, *of_owner) if of_owner else None
     if len(texts) == 1:
         question = ask(checkpoint, scene, text, given, encoders)
-        return (question, question.answer(flip)) if question else None
+        answer = question and question.answer(flip)
+        if answer and answer.rather and not flip:
+            question = ask(checkpoint, scene, text, given, encoders, among=answer.rather)
+            answer = question and question.answer()
+        return (question, answer) if question and answer else None
     if not given and _has_evidence(checkpoint, scene):
         for tree in parse_phrases(texts, encoders.stores):
             found = rules.for_nouns(scene, tree, checkpoint.data_config, encoders, given)

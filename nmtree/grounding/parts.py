@@ -18,10 +18,12 @@ from nmtree.plus.queries import things_to_find
 from nmtree.plus.words import COLOURS, OF_A_BODY, Kind, listed_kind
 from nmtree.vision.encoders import Encoders
 
-_NAMES = """face head hair beard eye ear nose mouth neck shoulder arm elbow hand wrist leg knee foot
-tail paw hoof horn tusk trunk mane wing beak wheel tire door window windshield headlight handlebar
-handle lid screen hat cap helmet shirt jacket coat dress skirt shoe boot sock glove scarf collar"""
-_SINGULAR = {form: name for name in _NAMES.split() for form in (plural(name), name)}
+_ALWAYS = """face head hair eye ear nose mouth neck shoulder arm elbow hand wrist leg knee foot
+tail paw hoof trunk mane wing beak wheel tire door window windshield headlight handlebar screen"""
+_SOMETIMES = """beard horn tusk handle lid
+hat cap helmet shirt jacket coat dress skirt shoe boot sock glove scarf collar"""
+_NAMES = (*_ALWAYS.split(), *_SOMETIMES.split())
+_SINGULAR = {form: name for name in _NAMES for form in (plural(name), name)}
 _SINGULAR |= {"feet": "foot", "hooves": "hoof", "scarves": "scarf"}
 _PART = rf"(?P<adjectives>(?:\w+ ){{0,2}}?)(?P<part>{'|'.join(_SINGULAR)})\b"
 _OF = re.compile(rf"(?:.*?\bthe |an? )?{_PART} of (?P<owner>(?:the|an?|this|that|both|each) .+)")
@@ -29,7 +31,9 @@ _POSSESSIVE = re.compile(rf"(?P<owner>.+?)(?:'s|(?<=s)') {_PART}(?P<rest>.*)")
 _SIDES = {"left": min, "right": max}
 _INSIDE = 0.7  # of a part's box
 _WHOLE = 0.9  # a box that holds this much of its owner is the owner
-_LEAST_LOGIT = -5.0  # below nearly all visible faces, heads and hands in the calibration's photos
+# In the open detector's log-odds, and not fitted. The first is below nearly all visible faces and
+# hands. What an owner may lack needs more, since a bare head scores about -4 as a hat.
+_LEAST_LOGIT, _LEAST_IF_OPTIONAL = -5.0, -3.0
 #: Not fitted. With the owner right, about this share of the visible parts are.
 IS_RIGHT = 0.85
 
@@ -74,7 +78,8 @@ def boxes_of(
     boxes, (logits,) = rules.proposed(scene, [caption(part.name)], config, encoders)
     is_inside = share_inside(boxes, owner[None])[:, 0] >= _INSIDE
     is_inside &= share_inside(owner[None], boxes)[0] < _WHOLE
-    found = rules.confident(boxes, np.where(is_inside, logits, -np.inf), _LEAST_LOGIT)
+    least = _LEAST_LOGIT if part.name in _ALWAYS.split() else _LEAST_IF_OPTIONAL
+    found = rules.confident(boxes, np.where(is_inside, logits, -np.inf), least)
     if part.side and len(found):
         return _SIDES[part.side](found[:2], key=lambda box: box[0] + box[2])[None]
     return found

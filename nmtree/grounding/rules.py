@@ -5,6 +5,7 @@
 3. Nothing is found if a claim of the expression is false, or its ordinal is past the last thing.
 4. A plural means each region that is likely to be a member (both in `decide`).
 5. Without given boxes, a part is looked for inside its owner (`parts.py`).
+6. Where "the man" is none on a closer look, the model chooses among those who are (`rather`).
 """
 
 import math
@@ -34,7 +35,8 @@ _LEAST_LOGIT, _WITHIN_OF_BEST = -3.5, 1.2
 _MOST_BOXES, _SAME_OBJECT, _DUPLICATE = 10, 0.6, 0.3
 
 
-_IF_UNREAD = 0.5  # not fitted: a word that nothing has read may well be the one that decides
+_IF_IN_DOUBT = 0.5  # not fitted: for a word that nothing has read, or a man who looks like none
+_NOBODY = 0.1  # not fitted: a person who is less likely than this to be "the child" is none
 _EXCEPT = re.compile(
     r",? (?:except(?: for)?|excluding|other than|apart from|but(?: not)?) (?=the \w)"
 )
@@ -165,7 +167,7 @@ class Verdict(NamedTuple):
     indices: tuple[int, ...]  # every region meant; none if nothing fits
     confidence: float
     confidences: tuple[float, ...] = ()
-    reason: str | None = None  # why nothing fits, or fewer than were asked for
+    reason: str | None = None  # why nothing fits, or too few do, or the answer is in doubt
     refuted: tuple[int, ...] = ()  # the nouns whose things are not there
 
 
@@ -200,12 +202,22 @@ def _members(signs: Signs, calibration: Calibration) -> dict[int, tuple[float, b
     return {member.region: weighed(member) for member in signs.members}
 
 
+def rather(signs: Signs, calibration: Calibration) -> list[int]:
+    """Those who are "the man" on their crops, if the model's choice is clearly none."""
+    kin = calibration["kin"]
+    if not signs.kin or kin(signs.kin[signs.index]) >= _NOBODY:
+        return []
+    return [region for region, values in signs.kin.items() if kin(values) >= kin.threshold]
+
+
 def _why_not_found(signs: Signs, calibration: Calibration) -> str | None:
     if signs.answer["unknown"] == 1 and not any(map(str.isalnum, "".join(signs.unknown))):
         return "the expression has no words"
     for claim in signs.claims:
         if claim.role.is_needed and _is_refuted(claim, calibration):
             return claim.denial
+    if signs.kin and max(map(calibration["kin"], signs.kin.values())) < _NOBODY:
+        return f"this photo seems to have no {signs.head}"
     if signs.rank >= signs.rivals:
         return f"it counts to {signs.rank + 1}, but there seem to be only {signs.rivals} to count"
     if signs.members and not any(is_taken for _, is_taken in _members(signs, calibration).values()):
@@ -232,14 +244,18 @@ def outcome(signs: Signs, calibration: Calibration) -> tuple[str, Values]:
 
 def decide(signs: Signs, calibration: Calibration) -> Verdict:
     kind, values = outcome(signs, calibration)
-    confidence = calibration[kind](values) * (_IF_UNREAD if signs.has_unread else 1)
+    confidence = calibration[kind](values) * (_IF_IN_DOUBT if signs.has_unread else 1)
     refuted = tuple(claim.node for claim in signs.claims if _is_refuted(claim, calibration))
     if kind == "nothing":
         return Verdict(
             (), confidence, (), f"Not found: {_why_not_found(signs, calibration)}.", refuted
         )
     if kind != "several":
-        return Verdict((signs.index,), confidence, (confidence,), None, refuted)
+        kin, doubt = calibration["kin"], None
+        if signs.kin and kin(signs.kin[signs.index]) < kin.threshold:
+            confidence *= _IF_IN_DOUBT
+            doubt = f"The person found may be no {signs.head}."
+        return Verdict((signs.index,), confidence, (confidence,), doubt, refuted)
     taken = {n: own for n, (own, is_taken) in _members(signs, calibration).items() if is_taken}
     short = f"Only {len(taken)} of {signs.count} were found." if values["is_short"] else None
     each = tuple(max(own, confidence) for own in taken.values())  # the set is right only if each is

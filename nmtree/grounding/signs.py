@@ -37,9 +37,11 @@ type Values = dict[str, float]
 _SURE = 1e-3  # no probability is nearer than this to 0 or 1
 _PROPOSED = 0.75  # stands in for the probability of its kind, for a box that a noun found
 _LEAST_MEMBER = 0.02  # below it, the model has all but ruled a region out
-_MOST_CLOSE_UPS = 12
+_MOST_CLOSE_UPS = 12  # for a plural
+_MOST_RIVALS = 3  # that get a close-up, where the answer to "the child" seems to be none
 _PALETTE = ("red", "orange", "yellow", "green", "blue", "purple", "pink", "brown", "black", "white")
 _PEOPLE = ("man", "woman", "boy", "girl")
+_FEMALE = ("woman", "girl")  # people use either word for a young woman
 _NAMES_OF_PEOPLE = {
     ("man",): ("man", "guy", "dude", "gentleman"),
     ("woman",): ("woman", "lady"),
@@ -112,6 +114,7 @@ class Signs:
     rank: int = 0  # that an ordinal asks for, from 0
     has_unread: bool = False  # an unknown word that is not even a slip seen in training
     rivals: int = 1  # the regions that the head noun may count
+    kin: dict[int, Values] = field(default_factory=dict)  # by region, if the answer's is in doubt
 
 
 @dataclass(frozen=True)
@@ -212,14 +215,31 @@ class Examiner:
         things.sort(key=lambda thing: thing[0] != self.root)
         return [*(self._thing(*each) for each in things), *map(self._colour, colours)]
 
-    def kin(self, region: int, word: str) -> Values:
-        """That a person is what the word says, and not rather another of `_PEOPLE`."""
-        is_covered, values = np.isin(_PEOPLE, KIN[word]), {}
-        looks, texts = self.looks, [caption(name) for name in _PEOPLE]
-        for name, views in (("", looks.views[region]), ("close_", looks.close_up(region))):
-            cosines = looks.cosines(views, texts)
-            values[f"{name}lead"] = cosines[is_covered].max() - cosines[~is_covered].max()
-        return values
+    def _kin_lead(self, views: np.ndarray, kinds: tuple[str, ...]) -> float:
+        cosines = self.looks.cosines(views, [caption(name) for name in _PEOPLE])
+        is_covered = np.isin(_PEOPLE, kinds)
+        return cosines[is_covered].max() - cosines[~is_covered].max()
+
+    def kin(self, region: int, kinds: tuple[str, ...]) -> Values:
+        """That a person is one of these kinds, and not rather another of `_PEOPLE`."""
+        return {
+            "lead": self._kin_lead(self.looks.views[region], kinds),
+            "close_lead": self._kin_lead(self.looks.close_up(region), kinds),
+        }
+
+    def _doubtful_kin(self) -> dict[int, Values]:
+        """Crops are taken only where the first look says that "the child" is no child."""
+        head, index, looks = self.tree.words[self.root], self.trace.index, self.looks
+        names = looks.scene.regions.categories[: self.choices]
+        if not looks.can_see or head not in KIN or names[index] != "person":
+            return {}
+        kinds = _FEMALE if set(KIN[head]) <= set(_FEMALE) else KIN[head]
+        people = (region for region, name in enumerate(names) if name == "person")
+        leads = {region: self._kin_lead(looks.views[region], kinds) for region in people}
+        if leads.pop(index) >= 0 or (own := self.kin(index, kinds))["close_lead"] >= 0:
+            return {}
+        rivals = sorted(leads, key=lambda region: -leads[region])[:_MOST_RIVALS]
+        return {index: own} | {region: self.kin(region, kinds) for region in rivals}
 
     def _kinds(self) -> np.ndarray:
         """(K,): the probability that each region is of the head noun's kind."""
@@ -288,7 +308,7 @@ class Examiner:
                 "behind_in_place": behind if says_where else 0,
             }
             has_kin = head in KIN and self.looks.can_see and place < _MOST_CLOSE_UPS
-            found.append(Member(region, values, self.kin(region, head) if has_kin else None))
+            found.append(Member(region, values, self.kin(region, KIN[head]) if has_kin else None))
         return found
 
     def _rank(self) -> int:
@@ -374,11 +394,13 @@ class Examiner:
             return common
         counts = (how_many(word) for word, label in self._own_words().items() if label == COUNTING)
         count = next(counts, None)
+        is_several = self._is_several(count)
         return replace(
             common,
             can_see=self.looks.can_see,
             claims=self._claims() if self.looks.can_see else [],
-            members=self._members(count) if self._is_several(count) else [],
+            members=self._members(count) if is_several else [],
+            kin={} if is_several else self._doubtful_kin(),
             count=count,
             rank=self._rank(),
             rivals=sum(share > _LEAST_MEMBER for share in shares[: self.choices]),
