@@ -73,6 +73,13 @@ class _Ablations(Layout):
     def further_grids(self, measurements: Measurements) -> Iterator[Grid]:
         yield from _by_kind(measurements)
 
+    def further_notes(self, measurements: Measurements) -> Iterator[str]:
+        if (measurements.metrics.dataset == names.RELATIONS).any():
+            yield (
+                "coco_relations is worded by the project that wrote NMTree+'s grammar, which lists "
+                "18 of test_wording's 26 new words. For people's words, read the RefCOCO columns."
+            )
+
 
 LAYOUT = _Ablations(
     "NMTree+: what each part adds",

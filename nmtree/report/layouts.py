@@ -52,6 +52,9 @@ class Layout:
     def further_grids(self, measurements: Measurements) -> Iterator[Grid]:
         yield from ()
 
+    def further_notes(self, measurements: Measurements) -> Iterator[str]:
+        yield from ()
+
 
 _PAPERS = {
     "table1": Layout("NMTree's Table 1: ablations", ("nmtree", 1), _TABLE1),

@@ -144,6 +144,7 @@ def lay_out(name: str, values: pd.DataFrame, measurements: Measurements) -> Sect
     recall = over_seeds(measurements.metrics.query("metric == 'candidate_recall'"))
     grids, remarks = list(_grids(frame, recall, table)), notes(frame, measurements.runs)
     grids += table.further_grids(measurements)
+    remarks[:0] = table.further_notes(measurements)
     if _repeats_true_boxes(frame).any():
         remarks.append(
             "On drawn shapes the detector finds every true box exactly, so accuracy on detected "
