@@ -132,6 +132,10 @@ def test_numbers_past_ten(ground):
     assert not beyond.found and "counts to 14" in beyond.warning
 
 
+def test_all_of_one_colour_is_one_thing(ground):
+    assert len(ground("all black dog", boxes=BOXES, labels=["dog"] * 3).indices) == 1
+
+
 @pytest.mark.parametrize("text", ["every person", "each person", "everyone", "all the people"])
 def test_all_of_a_kind(ground, text):
     found = ground(text, boxes=BOXES, labels=["person", "car", "person"])

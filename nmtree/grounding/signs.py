@@ -6,6 +6,7 @@ that this thing is here and has that colour, each with what the frozen networks 
 
 from dataclasses import dataclass, field, replace
 from enum import StrEnum, auto
+from itertools import pairwise
 
 import numpy as np
 from scipy.special import logit, logsumexp
@@ -274,10 +275,11 @@ class Examiner:
     def _is_several(self, count: int | None) -> bool:
         node, own = self.trace.nodes[self.root], self._own_words()
         name = " ".join(self.tree.words[: self.root + 1][-2:])  # "wine glasses"
+        before = self.tree.words[: self.root + 1]
+        # In "all brown dog", "all" is said of the colour.
+        quantifiers = {w for w, then in pairwise(before) if w != "all" or then not in COLOURS}
         says_so = (
-            is_plural(node.word, node.tag)
-            or is_plural(name, "")
-            or ALL & set(own) & {*self.tree.words[: self.root]}
+            is_plural(node.word, node.tag) or is_plural(name, "") or ALL & set(own) & quantifiers
         )
         return bool(count or says_so) and own.get("of") != PLACING  # "the largest of the cups"
 
