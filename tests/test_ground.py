@@ -42,7 +42,7 @@ def test_a_path_an_image_and_an_array_agree(ground, tmp_path):
 def test_a_photo_is_encoded_once(ground, monkeypatch):
     calls, real = [], one_pass.patch_grids
     monkeypatch.setattr(one_pass, "patch_grids", lambda *a: calls.append(1) or real(*a))
-    photo = PHOTO.rotate(3)
+    photo = PHOTO.rotate(45)  # which no other test has left in the caches
     results = ground(photo, ["this one", "the", TEXT], boxes=BOXES)
     assert ground(photo, TEXT, boxes=BOXES).scores == pytest.approx(results[2].scores, abs=1e-3)
     ground(photo, TEXT, boxes=BOXES[:2])
