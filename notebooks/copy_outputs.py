@@ -18,6 +18,7 @@ from nmtree.experiment.reproduce import execute
 from nmtree.runtime.files import work_dir
 
 _PROFILE = re.compile(r"The committed outputs are from the `(\w+)` profile")
+_PROGRESS = re.compile(r"Running \S+ on |  \S+ epoch \d+ of |\d+ of \d+ runs are done")
 _LEFT_OUT = "This shows a dataset's photos and sentences, which are not copied here. Run it to see."
 
 
@@ -31,7 +32,11 @@ def _with_palette(png: str) -> str:
 def _kept(cell: nbformat.NotebookNode, number: int) -> list[nbformat.NotebookNode]:
     if "shows-data" in cell.metadata.get("tags", []):
         return [new_output("stream", name="stdout", text=_LEFT_OUT)]
-    outputs = [output for output in cell.outputs if output.get("name") != "stderr"]
+    outputs = [
+        output
+        for output in cell.outputs
+        if output.get("name") != "stderr" and not _PROGRESS.match(output.get("text", ""))
+    ]
     for output in outputs:
         if "execution_count" in output:
             output.execution_count = number
