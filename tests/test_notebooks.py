@@ -114,3 +114,12 @@ def test_a_users_table_through_every_notebook(tmp_path, plus_weights):
         "NMTree+, fine-tuned"
         in next(tmp_path.glob("photos/my table+-from-*/README.md")).read_text()
     )
+
+
+@pytest.mark.slow
+def test_claims_are_tested_where_categories_are_both_true_and_predicted(photos_study, tmp_path):
+    plan = photos_study.plan
+    parameters = {"profile": str(plan.profile.path), "data": str(plan.root)}
+    parameters |= {"settings": plan.settings, "results": str(tmp_path)}
+    reproduce.execute(NOTEBOOKS / "13_claims.ipynb", tmp_path / "out.ipynb", parameters)
+    assert "The tree beats the chain" in next(tmp_path.rglob("claims.md")).read_text()
