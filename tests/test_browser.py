@@ -6,6 +6,7 @@ import shutil
 import socket
 import subprocess
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import nbformat
@@ -55,6 +56,9 @@ def address(shapes_study, tmp_path):
             time.sleep(0.2)
         yield f"http://127.0.0.1:{port}/lab/tree/explore.ipynb?token=test"
         lab.terminate()
+        with suppress(subprocess.TimeoutExpired):  # it hangs if a kernel is just starting
+            lab.wait(20)
+        lab.kill()
 
 
 class Explorer:
@@ -154,7 +158,7 @@ def test_a_notebook_that_is_not_trusted_shows_a_picture(page, address, plus_weig
     cell = nbformat.v4.new_code_cell("found", outputs=[output])
     nbformat.write(nbformat.v4.new_notebook(cells=[cell]), tmp_path / "shared.ipynb")
     page.goto(address.replace("explore.ipynb", "shared.ipynb"), timeout=180_000)
-    shown = page.locator(".jp-OutputArea")
+    shown = page.locator(".jp-OutputArea-output")  # without JupyterLab's own icon beside it
     expect(shown.locator("img")).to_be_visible()
     assert shown.locator("svg").count() == 0 and "display:" not in shown.inner_text()
     assert not re.search(r"#\d \d+%", shown.inner_text())
