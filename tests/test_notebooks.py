@@ -77,9 +77,7 @@ def test_the_form_of_a_notebook(path):
     text = re.sub(r'"image/png": "[^"]*"|base64,[^"]*"', "", path.read_text())
     assert ["parameters" in cell.metadata.get("tags", []) for cell in code].count(True) == 1
     assert any("check_parameters(globals())" in cell.source for cell in code)
-    assert any(cell.outputs for cell in code) == (
-        path.stem not in ("benchmark", "explore", "extend")
-    )
+    assert any(cell.outputs for cell in code) == (path.stem != "explore")
     assert path.stat().st_size < 900_000 and not re.search(r"/(home|root|tmp|work)/", text)
     assert max(cell.source.count("\n") for cell in code) < 30
 
