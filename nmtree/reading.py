@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, ClassVar
 import numpy as np
 
 from nmtree.config import DataConfig
-from nmtree.data.records import Regions, Scene
+from nmtree.data.records import Regions, Scene, Thresholds
 from nmtree.errors import InputError
 from nmtree.language import parse
 from nmtree.language.tree import Tree
@@ -31,6 +31,7 @@ class Reading:
 
     evidence: tuple[str, ...] = ()  # the names of its sources
     evidence_label: ClassVar[str] = ""  # what a table adds to the name of the features
+    thresholds: ClassVar[Thresholds] = Thresholds()
 
     @property
     def parser(self) -> str:
@@ -63,6 +64,17 @@ class Reading:
     def fit(self, training: Sequence[Scene], config: DataConfig, encoders: "Encoders") -> Fitted:
         """What its evidence learns from the training photos. A checkpoint keeps it."""
         return {}
+
+    def second_opinion(
+        self,
+        scenes: Sequence[Scene],
+        probabilities: Sequence[np.ndarray],
+        config: DataConfig,
+        encoders: "Encoders",
+        fitted: Fitted,
+    ) -> list[np.ndarray]:
+        """The probabilities (K, categories) of each scene's regions, given the region head's."""
+        return list(probabilities)
 
     def gather(
         self,

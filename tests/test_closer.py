@@ -58,9 +58,9 @@ def test_windows_overlap_and_cover_the_picture(size):
 
 
 def test_a_thing_in_several_windows_is_found_once(plus_weights, hub, monkeypatch):
-    def detect(name, image, side):
+    def detect(name, image, side, thresholds):
         boxes = detectors.find_shapes(image).boxes
-        return Regions(boxes, ("dog",) * len(boxes))
+        return Regions(boxes, ("dog",) * len(boxes), scores=(0.9,) * len(boxes))
 
     monkeypatch.setattr(detectors, "detect", detect)
     photo = Image.new("RGB", (600, 60), "white")

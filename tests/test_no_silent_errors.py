@@ -17,6 +17,7 @@ from nmtree import InputError, profiles, report
 from nmtree.cli import main
 from nmtree.data.catalog import Dataset
 from nmtree.data.photos import read_photo
+from nmtree.data.records import Thresholds
 from nmtree.experiment import Study
 from nmtree.preparation import fallback
 from nmtree.preparation.prepared import Prepared
@@ -117,9 +118,9 @@ def test_a_model_of_another_type_is_refused_and_one_in_float16_works(hub, tmp_pa
     model, processor = tiny_models.detr()
     headless = tiny_models.save((model.model, processor), tmp_path / "headless")
     with pytest.raises(InputError, match="lacks"):
-        detectors.detect(headless, PHOTO, 64)
+        detectors.detect(headless, PHOTO, 64, Thresholds())
     assert detectors.detect(
-        tiny_models.save((model.half(), processor), tmp_path / "half"), PHOTO, 64
+        tiny_models.save((model.half(), processor), tmp_path / "half"), PHOTO, 64, Thresholds()
     )
     with pytest.raises(InputError, match="image-text model"):
         small(features=f"hf:{hub['detector']}").prepare()

@@ -200,12 +200,15 @@ EVERY_TERM = [
 @pytest.mark.parametrize("training", [False, True])
 @pytest.mark.parametrize("to_comp", [-0.5, 0.5])
 def test_scores_and_gradients_equal_the_plain_reading(found, training, to_comp):
-    data, model = scenes_and_model(EVERY_TERM, found=found, appearance="phrases")
+    data, model = scenes_and_model(
+        EVERY_TERM, found=found, appearance="phrases", closer_look=True, depth=True
+    )
     model.assembler[-1].bias.data[1] += 4 * to_comp
     model.training, batch = training, whole(data)  # the noise of the assembly, but no dropout
-    torch.manual_seed(1)
+    # Under some noise, an image of one region lies on a kink, where rounding picks the gradient.
+    torch.manual_seed(2)
     fast = model(batch).scores
-    torch.manual_seed(1)
+    torch.manual_seed(2)
     plain = torch.cat(list(reference.ground_batch(model, batch, sample=training)))
     close = {"rtol": 1e-6, "atol": 1e-6}  # the evidence is in single precision
     torch.testing.assert_close(fast, plain, **close)

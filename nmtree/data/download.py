@@ -8,7 +8,7 @@ from urllib.parse import quote
 
 from tqdm import tqdm
 
-from nmtree.data import genome, glove, names, refer, visual7w
+from nmtree.data import coco_small, genome, glove, names, refer, visual7w
 from nmtree.data.archives import open_zip
 from nmtree.data.catalog import Dataset
 from nmtree.data.fetch import fetch, remote_size
@@ -20,7 +20,7 @@ _ARCHIVE = "https://web.archive.org/web/{}/https://bvisionweb1.cs.unc.edu/lichen
 _CAPTURES = {"refcoco": 20220413011718, "refcoco+": 20220413011656, "refcocog": 20220413012904}
 _GENOME = "https://homes.cs.washington.edu/~ranjay/visualgenome/data/dataset"
 _DENSECAP = "https://raw.githubusercontent.com/jcjohnson/densecap/master/info"
-_COCO = "http://images.cocodataset.org/train2014"
+_COCO = "http://images.cocodataset.org"
 _VISUAL7W = "https://ai.stanford.edu/~yukez/papers/resources"
 _VISUAL7W_PHOTOS = "http://vision.stanford.edu/yukezhu/visual7w_images.zip"
 PHOTO_BYTES = 160_000  # roughly, for stating the size
@@ -66,6 +66,8 @@ def _annotations(name: str, root: Path) -> list[Item]:
         return items
     if found:
         return []
+    if name == names.SMALL:
+        return [Item(f"{_COCO}/annotations/{coco_small.ARCHIVE}", "coco", ("_val2017.json",))]
     if name == "visual7w":
         return [Item(f"{_VISUAL7W}/{visual7w.FILE}.zip", visual7w.FOLDER, (".json",))]
     archive, split_by = refer.ARCHIVES[name]
@@ -82,8 +84,11 @@ def _photos(name: str, root: Path) -> list[Item]:
     absent = [scene.id for scene in dataset.read().scenes if scene.picture is None]
     if name in refer.ARCHIVES:
         return [
-            Item(f"{_COCO}/COCO_train2014_{int(key):012}.jpg", "coco/train2014") for key in absent
+            Item(f"{_COCO}/train2014/COCO_train2014_{int(key):012}.jpg", "coco/train2014")
+            for key in absent
         ]
+    if name == names.SMALL:
+        return [Item(f"{_COCO}/val2017/{int(key):012}.jpg", coco_small.PHOTOS) for key in absent]
     if name == "visual7w":
         return [Item(_VISUAL7W_PHOTOS, visual7w.FOLDER, (".jpg",))] if absent else []
     with expecting("Visual Genome's image data", file := dataset.files()[1]):

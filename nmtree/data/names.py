@@ -9,14 +9,16 @@ from nmtree.errors import InputError, unknown
 
 REFER = ("refcoco", "refcoco+", "refcocog", "refcocog_google")
 GENERATED = ("nested_shapes", "shapes")
-RELATIONS = "coco_relations"
+RELATIONS, SMALL = "coco_relations", "coco_small"
+KINDS_OF_SMALL = ("looks", "relation", "puzzle")  # of its expressions
 WORDED_BY_US = (RELATIONS, *GENERATED)
-NAMES = (*REFER, RELATIONS, *GENERATED, "visual_genome", "visual7w")
+NAMES = (*REFER, RELATIONS, SMALL, *GENERATED, "visual_genome", "visual7w")
 JOINED = ("refcoco", "refcoco+", "refcocog")
-# Those three as one training set: with coco_relations, and with people's expressions alone.
-JOINT, JOINT_PEOPLE = "refcoco_joint", "refcoco_people"
-JOINTS = (JOINT, JOINT_PEOPLE)
-ON_COCO = (*REFER, RELATIONS, *JOINTS)
+# Those three as one training set: people's expressions alone; with coco_relations; and with
+# coco_small too, where the data root has it.
+JOINT_PEOPLE, JOINT_LARGE, JOINT = "refcoco_people", "refcoco_relations", "refcoco_joint"
+JOINTS = (JOINT, JOINT_LARGE, JOINT_PEOPLE)
+ON_COCO = (*REFER, RELATIONS, SMALL, *JOINTS)
 # The splits that are not reported. Where there is a dev, it chooses the epoch in place of val.
 LEARNING = ("train", "dev")
 _SUFFIXES = (".csv", ".tsv", ".txt", ".jsonl", ".ndjson", ".h5", ".xlsx", ".xls", ".ods")

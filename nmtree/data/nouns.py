@@ -44,6 +44,7 @@ sink book clock vase scissors toothbrush"""
 _NARROWER = {*_OTHER_NAMES["person"], "scooter", "jet", "kitten", "kitty", "puppy", "lamb", "ski"}
 _NARROWER |= {"monitor", "stove", "luggage", "mug", "purse"}
 _IRREGULAR = {"person": "people", "child": "children", "knife": "knives", "mouse": "mice"}
+_IRREGULAR |= {"human": "humans", "wife": "wives", "goose": "geese", "passerby": "passersby"}
 UNCHANGED = ("sheep", "skis", "scissors", "broccoli", "luggage", "people")
 
 NAMES: dict[str, tuple[str, ...]] = {

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -34,9 +34,26 @@ class Regions:
     masks: tuple[Mask, ...] = ()
     crowds: tuple[int, ...] = ()  # the regions that hold many objects
     proposed: tuple[int, ...] = ()  # those found for a noun, whose name stands as their category
+    scores: tuple[float, ...] = ()  # a detector's probability for each, where it gave one
 
     def __len__(self) -> int:
         return len(self.boxes)
+
+    def only(self, kept: Iterable[int]) -> "Regions":
+        """Those of a detector's regions."""
+        own = list(kept)
+        names, masks, scores = (
+            tuple(each[n] for n in own) if each else ()
+            for each in (self.categories, self.masks, self.scores)
+        )
+        return Regions(self.boxes[own], names, masks=masks, scores=scores)  # type: ignore[arg-type]
+
+
+class Thresholds(NamedTuple):
+    """Which of a detector's boxes are kept. By default MAttNet's, as in the papers' "det"."""
+
+    score: float = 0.65
+    overlap: float = 0.3  # with a surer box of its category, as an IoU
 
 
 @dataclass(frozen=True)

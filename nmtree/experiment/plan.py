@@ -87,7 +87,9 @@ def default_profile(dataset: str) -> str:
         return "demo"
     if dataset in (*names.REFER, names.RELATIONS):
         return "layout"
-    return "photos" if names.is_file(dataset) or dataset in names.JOINTS else "paper"
+    return (
+        "photos" if names.is_file(dataset) or dataset in (names.SMALL, *names.JOINTS) else "paper"
+    )
 
 
 @dataclass(frozen=True)
@@ -181,6 +183,11 @@ class Plan:
             evaluations += [replace(further, perturbation=kind) for kind in kinds]
         return Job(method, variant, settings, spec, tuple(evaluations))
 
+    def _has_photos_of(self, name: str) -> bool:
+        from nmtree.data.catalog import Dataset  # a prepared file trains without the readers
+
+        return Dataset(name, self.root).present() and bool(Dataset(name, self.root).photos())
+
     def _joint_job(self, row: Row, known_as: str) -> Job:
         """It is evaluated on the parts of `known_as`, on the photos that are there."""
         settings = self._settings(row, known_as)
@@ -188,7 +195,9 @@ class Plan:
         training = self._spec(
             row.method, row.trained_on or known_as, self._settings(shared, known_as)
         )
-        parts = (*names.JOINED, names.RELATIONS) if known_as == names.JOINT else names.JOINED
+        parts = [*names.JOINED, *([names.RELATIONS] if known_as == names.JOINT else [])]
+        if known_as == names.JOINT and self._has_photos_of(names.SMALL):
+            parts.append(names.SMALL)
         evaluations = [
             spec
             for dataset in parts

@@ -31,6 +31,8 @@ _SIZES = {
     "refcocog_google": (24_698, 25),
     "coco_relations": (17_000, 22),
     "refcoco_people": (18_000, 48),
+    "coco_small": (260, 110),
+    "refcoco_relations": (18_000, 72),
     "refcoco_joint": (18_000, 72),
     "visual_genome": (77_398, 70),
     "visual7w": (12_881, 50),

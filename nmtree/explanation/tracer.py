@@ -55,6 +55,7 @@ def _in_word_order(inside: Internals, batch: Batch) -> Internals:
         context=by_node_and_region(inside.context),
         belief=by_node_and_region(inside.belief),
         appearance=by_node_and_region(inside.appearance),
+        close_up=by_node_and_region(inside.close_up),
         members=by_node_and_region(inside.members),
         terms={name: values.float().cpu() for name, values in inside.terms.items()},
     )
@@ -66,6 +67,7 @@ def _node(tree: Tree, number: int, inside: Internals, phrase: str, known: bool) 
 
     module = None if inside.module is None else MODULES[int(inside.module[number])]
     members = None if inside.members is None else inside.members[number].tolist()
+    close_up = None if inside.close_up is None else inside.close_up[number].tolist()
     context = inside.context if module == "Comp" else None
     return Node(
         word=tree.words[number],
@@ -81,6 +83,7 @@ def _node(tree: Tree, number: int, inside: Internals, phrase: str, known: bool) 
         attention={name: float(values[number]) for name, values in inside.attention.items()},
         members=members if members and any(members) else None,
         known=known,
+        close_up=close_up if close_up and any(close_up) else None,
     )
 
 

@@ -191,8 +191,8 @@ class View:
         nodes, said = self.trace.nodes if self.trace else [], self.warning or ""
         unknown = dict.fromkeys(n.word for n in nodes if not n.known and n.word not in said)
         found = [self.warning] if self.warning and self.indices else []
-        return (
-            [*found, f"Words that the model does not know: {', '.join(unknown)}"]
-            if unknown
-            else found
-        )
+        if closer := {r for node in nodes for r, added in enumerate(node.close_up or ()) if added}:
+            found.append(f"Looked closer at {len(closer)} regions, each on its own crop.")
+        if unknown:
+            found.append(f"Words that the model does not know: {', '.join(unknown)}")
+        return found

@@ -149,7 +149,7 @@ def fit(found: Sequence[Case]) -> Calibration:
 
 def of_plain_models(sheets: Sequence[Sheet]) -> list[Sheet]:
     """The questions that a model can answer which always picks one region."""
-    kinds = exam.PEOPLES, exam.GENERATED, "garbled"
+    kinds = *exam.WITH_ONE_ANSWER, "garbled"
     return [replace(s, asked=[(r, p) for r, p in s.asked if p.kind in kinds]) for s in sheets[::2]]
 
 

@@ -9,24 +9,23 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from random import Random
 
-from nmtree.data import names, table
-from nmtree.data.archives import DataFile
+from nmtree.data import coco_small, names, table
 from nmtree.data.catalog import read_family
-from nmtree.data.coco import read_instances
-from nmtree.data.photos import PhotoFile
 from nmtree.data.records import Scene
 from nmtree.data.relations import expressions_of
 from nmtree.errors import InputError
 from nmtree.grounding import questions
 from nmtree.grounding.questions import Probe
-from nmtree.runtime.files import digest, expecting, read_json
+from nmtree.runtime.files import digest, expecting
 
 FIT, TEST = "fit", "test"
-REFCOCO, COCO, REFCOCOS = "RefCOCO photos", "COCO val2017", "RefCOCOS"
+REFCOCO, COCO, REFCOCOS, V_COCO = "RefCOCO photos", "COCO val2017", "RefCOCOS", "V-COCO"
+# The kinds of question that have exactly one answer.
 PEOPLES, GENERATED = "people's expressions", "generated relations"
-_COCO_PHOTOS = {FIT: 160, TEST: 100}
+WRITTEN, ACTIONS = "model-written expressions", "actions"
+WITH_ONE_ANSWER = (PEOPLES, GENERATED, WRITTEN, ACTIONS)
 _MOST_REFCOCO_PHOTOS = 200
-_EXPRESSIONS = 5  # of people, on each photo
+_EXPRESSIONS = 5  # on each photo
 
 
 @dataclass(frozen=True)
@@ -38,9 +37,9 @@ class Sheet:
     asked: list[tuple[str, Probe]]
 
 
-def _peoples(scene: Scene, most: int) -> list[Probe]:
-    drawn = Random(scene.id).sample(scene.expressions, min(most, len(scene.expressions)))
-    return [Probe(PEOPLES, each.text, (each.target,) if each.target >= 0 else ()) for each in drawn]
+def _drawn(scene: Scene, kind: str, most: int | None = None) -> list[Probe]:
+    drawn = Random(scene.id).sample(scene.expressions, len(scene.expressions))[:most]
+    return [Probe(kind, each.text, (each.target,) if each.target >= 0 else ()) for each in drawn]
 
 
 def _plurals(scene: Scene, *kinds: str) -> list[tuple[str, Probe]]:
@@ -64,7 +63,7 @@ def _of_refcoco(root: Path, part: str) -> Iterator[Sheet]:
     ]
     categories = [name for scene in scenes for name in sorted(set(scene.regions.categories))]
     for scene in sorted(scenes, key=lambda scene: digest(scene.id))[:_MOST_REFCOCO_PHOTOS]:
-        said = _peoples(scene, _EXPRESSIONS)
+        said = _drawn(scene, PEOPLES, _EXPRESSIONS)
         generated = [p for p in questions.for_presence(scene, categories) if not p.present]
         asked = [("det", probe) for probe in (*said, *generated, questions.garbled(said[0]))]
         for regions, some in (("gt", said[:2]), ("gt_boxes", said[-2:])):
@@ -73,23 +72,16 @@ def _of_refcoco(root: Path, part: str) -> Iterator[Sheet]:
 
 
 def _captioned(root: Path, part: str) -> list[tuple[Scene, list[str]]]:
-    folder = root / "coco" / "annotations"
-    if not all((folder / f"{name}_val2017.json").exists() for name in ("instances", "captions")):
+    """coco_small's val photos to fit on, and its test photos to test on."""
+    instances, said = (coco_small.annotations(root, kind) for kind in ("instances", "captions"))
+    if not (instances and said):
         return []
     captions = defaultdict(list)
-    with expecting("COCO's captions", path := folder / "captions_val2017.json"):
-        for entry in read_json(path)["annotations"]:
+    with expecting("COCO's captions", said):
+        for entry in said.json()["annotations"]:
             captions[str(entry["image_id"])].append(entry["caption"])
-    scenes = []
-    for key, (entry, regions) in read_instances(
-        DataFile(folder / "instances_val2017.json")
-    ).images.items():
-        if (photo := root / "coco" / "val2017" / entry["file_name"]).exists():
-            scenes.append(
-                Scene(key, entry["width"], entry["height"], regions, (), PhotoFile(photo, False))
-            )
-    half = sorted(scenes, key=lambda scene: digest(scene.id))[part == TEST :: 2]
-    return [(scene, captions[scene.id]) for scene in half[: _COCO_PHOTOS[part]]]
+    split, scenes = "val" if part == FIT else "test", coco_small.read([instances], root).scenes
+    return [(s, captions[s.id]) for s in scenes if s.picture and s.expressions[0].split == split]
 
 
 def _of_coco(root: Path, part: str) -> Iterator[Sheet]:
@@ -97,7 +89,9 @@ def _of_coco(root: Path, part: str) -> Iterator[Sheet]:
     photos = _captioned(root, part)
     categories = [name for scene, _ in photos for name in sorted(set(scene.regions.categories))]
     others = sorted({noun for _, captions in photos for noun in questions.named_in(captions)})
-    for scene, captions in photos:
+    for described, captions in photos:
+        written = _drawn(described, WRITTEN, _EXPRESSIONS if part == FIT else None)
+        scene = replace(described, expressions=())
         simple = [
             *questions.for_presence(scene, categories, captions),
             *questions.for_other_nouns(scene, captions, others),
@@ -112,16 +106,14 @@ def _of_coco(root: Path, part: str) -> Iterator[Sheet]:
         for regions, own in (("gt", hard[1:2]), ("gt_boxes", hard[:1])):
             drawn = Random(scene.id + regions).sample(absent, min(1, len(absent)))
             asked += [(regions, probe) for probe in (*own, *drawn)]
+        asked += [("det", probe) for probe in written]
+        asked += [("gt", probe) for probe in written[:1]] + [("gt_boxes", p) for p in written[-1:]]
         yield Sheet(COCO, scene, asked + _plurals(scene, "det", "gt"))
 
 
-def _of_refcocos(root: Path) -> Iterator[Sheet]:
-    """People's expressions of several steps, where the root has them as a table."""
-    if (path := root / "refcocos" / "expressions.csv").exists():
-        for scene in table.read(path, None).scenes:
-            yield Sheet(
-                REFCOCOS, scene, [("det", p) for p in _peoples(scene, len(scene.expressions))]
-            )
+def _of_a_table(path: Path, data: str, kind: str) -> Iterator[Sheet]:
+    for scene in table.read(path, None).scenes if path.exists() else ():
+        yield Sheet(data, scene, [("det", probe) for probe in _drawn(scene, kind)])
 
 
 def sheets(root: Path, part: str) -> list[Sheet]:
@@ -130,10 +122,12 @@ def sheets(root: Path, part: str) -> list[Sheet]:
     if not of_refcoco:
         raise InputError(f"Get RefCOCO's photos: nmtree download refcoco --photos --data {root}")
     if part == TEST:
-        return [*of_coco, *of_refcoco, *_of_refcocos(root)]
+        steps = _of_a_table(root / "refcocos" / "expressions.csv", REFCOCOS, PEOPLES)
+        actions = _of_a_table(root / "coco" / "actions.csv", V_COCO, ACTIONS)
+        return [*of_coco, *of_refcoco, *steps, *actions]
     if not of_coco:
+        command = names.download_command((names.SMALL,), root, photos=True)
         raise InputError(
-            "This needs COCO's instances_val2017.json and captions_val2017.json in "
-            f"{root / 'coco' / 'annotations'}, and their photos in {root / 'coco' / 'val2017'}."
+            f"This needs photos and captions of COCO val2017. Get them with: {command}"
         )
     return [*of_coco, *of_refcoco]

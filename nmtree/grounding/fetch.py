@@ -7,7 +7,7 @@ from nmtree.config import DataConfig
 from nmtree.grounding.ground import ground, load_checkpoint
 from nmtree.grounding.inference import spec_of
 from nmtree.preparation.sources import pretrained_models
-from nmtree.vision.hub import announce_downloads
+from nmtree.vision.hub import announce_downloads, fetch_pieces
 
 
 def fetch_models(dry_run: bool) -> None:
@@ -19,4 +19,5 @@ def fetch_models(dry_run: bool) -> None:
     photo = Image.new("RGB", (64, 64))
     ground(photo, "the cup")
     ground(photo, "the cup", boxes=[[8, 8, 56, 56]], masks=True)
+    fetch_pieces(DataConfig.region_encoder)
     print("All that `nmtree ground` needs is on disk, and it will make no request.")

@@ -10,7 +10,7 @@ from nmtree.config import DataConfig
 from nmtree.data.records import Expression, Regions, Scene
 from nmtree.errors import InputError
 from nmtree.explanation.tracer import Tracer
-from nmtree.grounding import confidence, parts, rules
+from nmtree.grounding import closer, confidence, parts, rules
 from nmtree.grounding.looks import Looks
 from nmtree.grounding.signs import Examiner, Signs
 from nmtree.grounding.stores import MemoryStore, OpenStore
@@ -21,6 +21,7 @@ from nmtree.plus import open_vocabulary
 from nmtree.plus.grammar import parse_phrases
 from nmtree.plus.phrases import FOUND
 from nmtree.plus.queries import named_categories, queries, things_to_find, whole_query
+from nmtree.plus.reading import CloserReading, merged
 from nmtree.preparation.prepare import describe
 from nmtree.preparation.selection import select
 from nmtree.preparation.spec import Spec
@@ -28,7 +29,8 @@ from nmtree.training.checkpoint import Checkpoint
 from nmtree.vision.encoders import Encoders
 
 IN_MEMORY = Encoders(MemoryStore)
-_DETECTOR_SIDE = 480  # as in the `photos` profile, which measures `nmtree.ground`
+# As in the `photos` profile, which measures `nmtree.ground`.
+_DETECTOR_SIDE, _DETECTOR_SIDE_FOR_A_CLOSER_LOOK = 480, 640
 _POOR_MATCH = "Poor match: the best region looks little like the expression."
 
 
@@ -160,6 +162,8 @@ def _joined(text: str, questions: Sequence[Question], joint: str) -> tuple[Quest
 def spec_of(checkpoint: Checkpoint) -> Spec:
     """How a photo is prepared for it."""
     reading, predictor = checkpoint.declared.reading, checkpoint.predictor
+    if isinstance(reading, CloserReading):
+        reading = replace(reading, gathers_close_ups=False)
     return Spec("photo", None, checkpoint.data_config, reading=reading, predictor=predictor)
 
 
@@ -167,10 +171,10 @@ def _has_evidence(checkpoint: Checkpoint, scene: Scene) -> bool:
     return checkpoint.config.appearance != "none" and scene.picture is not None
 
 
-def _found(of_nouns: dict[int, list[int]], nodes: int, regions: int) -> Evidence:
-    values, starts = np.zeros((nodes, regions), np.float32), np.full(nodes, -1)
+def _found(of_nouns: dict[int, list[int]], nodes: int, regions: Regions) -> Evidence:
+    values, starts = np.zeros((nodes, len(regions)), np.float32), np.full(nodes, -1)
     for node, own in of_nouns.items():
-        values[node, own], starts[node] = 1, node * regions
+        values[node, own], starts[node] = rules.weights(regions)[own], node * len(regions)
     return Evidence(values.reshape(-1, 1), starts, np.array([-1]))
 
 
@@ -187,8 +191,10 @@ def ask(
     config, model = checkpoint.data_config, checkpoint.config
     if config.features == "mattnet":
         raise InputError("This checkpoint needs MAttNet's features, which a new photo lacks.")
-    count, of_nouns = len(scene.regions), dict[int, list[int]]()
     tree = parse_phrases([text], encoders.stores)[0] if model.phrases else None
+    if not among:
+        scene = replace(scene, regions=rules.believed(scene.regions, tree if with_rules else None))
+    count, of_nouns = len(scene.regions), dict[int, list[int]]()
     if tree and with_rules and _has_evidence(checkpoint, scene):
         regions, of_nouns = rules.for_nouns(scene, tree, config, encoders, given)
         scene = replace(scene, regions=regions)
@@ -206,12 +212,16 @@ def ask(
     scene = replace(scene, expressions=(Expression(text, "new", -1, choices=only),))
     (scene,), prepared = describe([scene], spec_of(checkpoint), encoders, [])
     if of_nouns:
-        prepared.evidence[FOUND] = _found(of_nouns, len(prepared.arrays.word), len(scene.regions))
+        prepared.evidence[FOUND] = _found(of_nouns, len(prepared.arrays.word), scene.regions)
     before = zip(labels, scene.regions.categories, strict=True)
     labels = tuple(
         label if label == name else "" for label, name in before
     )  # others were predicted
     looks, tracer = Looks(checkpoint, scene, prepared, encoders), Tracer(checkpoint, prepared)
+    if tree and model.closer_look and looks.can_see:
+        spares_large = given and all(labels[:choices])
+        prepared.evidence[closer.NAME] = closer.look(looks, tree, tracer.trace(0), spares_large)
+        tracer = Tracer(checkpoint, prepared)
     return Question(looks, choices, tracer, tree or prepared.tree(0), labels, given, remark)
 
 
@@ -267,7 +277,7 @@ def reply(
     flip: Sequence[int] = (),
 ) -> tuple[Question, Answer] | None:
     """What `ground` says, and the question behind it. None if there is no region to choose."""
-    texts, joint = [text], "and"
+    texts, joint, tree = [text], "and", None
     if checkpoint.config.phrases and not flip:
         (tree,) = parse_phrases([text], encoders.stores)
         texts, joint = rules.listed(text, tree)
@@ -279,9 +289,11 @@ def reply(
         question = ask(checkpoint, scene, text, given, encoders)
         answer = question and question.answer(flip)
         if answer and answer.rather and not flip:
+            scene = replace(scene, regions=rules.believed(scene.regions, tree))
             question = ask(checkpoint, scene, text, given, encoders, among=answer.rather)
             answer = question and question.answer()
         return (question, answer) if question and answer else None
+    scene = replace(scene, regions=rules.believed(scene.regions, None))
     if not given and _has_evidence(checkpoint, scene):
         for tree in parse_phrases(texts, encoders.stores):
             found = rules.for_nouns(scene, tree, checkpoint.data_config, encoders, given)
@@ -309,8 +321,13 @@ def detect(
     detector: str = DataConfig.detector,
     encoders: Encoders = IN_MEMORY,
 ) -> Regions:
-    (found,) = encoders.detections(detector, _DETECTOR_SIDE, [scene])
-    return checkpoint.declared.reading.candidates(found)
+    """For a model with a closer look, also the doubtful boxes; see `rules.believed`."""
+    reading = checkpoint.declared.reading
+    if isinstance(reading, CloserReading):
+        side = _DETECTOR_SIDE_FOR_A_CLOSER_LOOK
+        return merged(encoders.detections(detector, side, [scene], reading.thresholds)[0])
+    (found,) = encoders.detections(detector, _DETECTOR_SIDE, [scene], reading.thresholds)
+    return reading.candidates(found)
 
 
 def finds(checkpoint: Checkpoint, spec: Spec, rows: Sequence[int]) -> list[bool]:

@@ -5,33 +5,15 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from PIL import Image
 
 from nmtree.data.records import Regions, Scene
+from nmtree.plus import crops
 from nmtree.plus.phrases import FOUND
 from nmtree.plus.sources.similarity import COSINE_UNIT, likeness
 from nmtree.preparation.prepared import Prepared
 from nmtree.training.checkpoint import Checkpoint
-from nmtree.vision import one_pass
 from nmtree.vision.encoders import Encoders
-from nmtree.vision.hub import revision
 from nmtree.vision.region_head import RegionHead
-
-_MARGIN = 0.08  # of a crop's width and height, on each side
-_WHOLE = np.array([[0.0, 0.0, 1.0, 1.0]])
-
-
-def _crop_vectors(name: str, image: Image.Image, boxes: np.ndarray) -> np.ndarray:
-    """(K, D). Each box is read as a photo of its own."""
-    margins = _MARGIN * (boxes[:, 2:] - boxes[:, :2]) + 1
-    starts, ends = (
-        np.maximum(boxes[:, :2] - margins, 0),
-        np.minimum(boxes[:, 2:] + margins, image.size),
-    )
-    crops = (image.crop((*start, *end)) for start, end in zip(starts, ends, strict=True))
-    return np.stack(
-        [one_pass.pool(name, one_pass.patch_grids(name, c, 1), _WHOLE)[0, 0] for c in crops]
-    )
 
 
 @dataclass(frozen=True)
@@ -83,12 +65,10 @@ class Looks:
         return self._views(self._with_box([0, 0, self.scene.width, self.scene.height]))[0, :1]
 
     def close_up(self, region: int) -> np.ndarray:
-        """(1, D), from the region's own crop. It costs as much as a photo does."""
+        """(2, D), from the region's own crop. A new one costs as much as a photo does."""
         name = self.checkpoint.data_config.region_encoder
-        store = self.encoders.stores.named("close_ups", 1, revision(name))
-        scene = self._with_box(self.scene.regions.boxes[region])
-        keys = self.encoders.each_photo(store, [scene], lambda i, b: _crop_vectors(name, i, b))
-        return store.read(keys)[0]
+        (views,) = crops.vectors(name, [(self.scene, region)], self.encoders)
+        return views[[crops.ATTENDED, crops.EVEN]]
 
     @cached_property
     def _predicted(self) -> np.ndarray:
@@ -99,6 +79,13 @@ class Looks:
         if not self.can_see or category not in self._head.names:
             return np.zeros(len(self.scene.regions))
         return self._predicted[:, self._head.names.index(category)]
+
+    def recognised(self, category: str) -> np.ndarray:
+        """(K,): the same for regions without a label, after the second opinion on them."""
+        table, rows = self.prepared.arrays.probability_table, self.prepared.arrays.probability_row
+        if category not in self._head.names:
+            return np.zeros(len(rows))
+        return np.where(rows >= 0, table[rows, self._head.names.index(category)], 0).astype(float)
 
     def _texts(self, texts: Sequence[str]) -> np.ndarray:
         name = self.checkpoint.data_config.region_encoder

@@ -15,11 +15,14 @@ from nmtree.report.section import Section
 _TITLE = "nmtree.ground: confidence, absent things and plurals"
 _REGIONS = {"det": "from pixels", "gt": "boxes and labels given", "gt_boxes": "boxes given"}
 _NOTES = [
-    "Questions are generated from annotations and captions, but for people's expressions. In "
+    "Questions are generated from annotations and captions, but for the expressions. In "
     "brackets is the 95% interval of a bootstrap over photos. A box is right at an IoU of 0.5, and "
     "a right box that is said to be not found is a miss.",
     "DETR has seen the RefCOCO photos, and not those of COCO val2017 or RefCOCOS. We read RefCOCOS "
     "while building the model, so its figures are development figures.",
+    "Model-written expressions are coco_small's test split; the model learned from others by the "
+    "same writer. The actions were labelled by people, for V-COCO, and worded by a template; "
+    "theirs is a development figure.",
     "Generated relations are worded by the project that wrote the grammar. Garbled expressions are "
     "people's, with letters swapped or enciphered.",
     "An absent category is one that the annotations lack, and an absent other noun one from "
@@ -46,11 +49,13 @@ def _confidence(answers: pd.DataFrame) -> Iterator[dict[str, object]]:
 
 
 def _rules(answers: pd.DataFrame) -> Iterator[dict[str, object]]:
-    asked = answers[answers.kind.isin([exam.PEOPLES, exam.GENERATED])]
+    asked = answers[answers.kind.isin(exam.WITH_ONE_ANSWER)]
     for (kind, data, regions), rows in asked.groupby(["kind", "data", "regions"]):
         place = {"kind": f"{kind}: {data}, {_REGIONS[str(regions)]}", "regions": regions}
         yield _cell(rows, rows.right, metric="with_rules", **place)
         yield _cell(rows, rows.without_rules, metric="without_rules", **place)
+        if regions == "det" and "is_a_candidate" in rows:
+            yield _cell(rows, rows.is_a_candidate, metric="candidate_recall", **place)
 
 
 def _presence(answers: pd.DataFrame) -> Iterator[dict[str, object]]:
@@ -87,6 +92,7 @@ def lay_out_probes(answers: pd.DataFrame) -> Section:
         "right_if_sure": "Of those, right",
     }
     rules = {"with_rules": "ground", "without_rules": "Its model alone"}
+    rules["candidate_recall"] = "The target is a candidate"
     sets = {regions: words.capitalize() for regions, words in _REGIONS.items()}
     grids = [
         _grid("Confidence (%)", frame, "metric", sure),

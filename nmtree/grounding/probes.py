@@ -26,7 +26,7 @@ from nmtree.training.checkpoint import Checkpoint
 from nmtree.vision.encoders import Encoders
 
 COLUMNS = ["kind", "regions", "image", "expression", "present", "found", "correct"]
-COLUMNS += ["data", "right", "confidence", "probability", "without_rules"]
+COLUMNS += ["data", "right", "confidence", "probability", "without_rules", "is_a_candidate"]
 ON_DISK = Encoders(OpenStore)
 
 
@@ -73,6 +73,7 @@ def _rows(checkpoint: Checkpoint, sheet: Sheet, detector: str) -> Iterator[dict[
         row: dict[str, Any] = {"data": sheet.data, "kind": probe.kind, "regions": regions}
         row |= {"image": sheet.scene.id, "expression": probe.text, "present": probe.present}
         row |= {"found": False, "correct": not probe.present, "right": not probe.present}
+        row["is_a_candidate"] = False
         if replied := inference.reply(checkpoint, seen, probe.text, regions != "det", ON_DISK):
             question, answer = replied
             found = hits(question.scene.regions.boxes, sheet.scene, probe)
@@ -80,8 +81,9 @@ def _rows(checkpoint: Checkpoint, sheet: Sheet, detector: str) -> Iterator[dict[
             is_one = probe.regions and probe.kind not in questions.PLURALS
             row["correct"] = bool(found[answer.trace.index].any() if is_one else row["right"])
             row |= {"found": bool(answer.indices), "confidence": answer.confidence}
+            row["is_a_candidate"] = bool(found[: question.choices].any())
             row["probability"] = answer.trace.scores[answer.trace.index]
-        if probe.kind in (exam.PEOPLES, exam.GENERATED):
+        if probe.kind in exam.WITH_ONE_ANSWER:
             plain = inference.ask(checkpoint, seen, probe.text, regions != "det", ON_DISK, False)
             boxes = plain.scene.regions.boxes[[plain.tracer.trace(0).index]] if plain else None
             row["without_rules"] = boxes is not None and hits(boxes, sheet.scene, probe).any()
@@ -100,7 +102,7 @@ def examine(data: str | Path, weights: str | Path = "shipped") -> pd.DataFrame:
     """A row for each of `ground`'s answers to the test questions of a data root.
 
     `right` says whether the whole answer is, `correct` whether the best guess is, and
-    `without_rules` whether the model's own choice is.
+    `without_rules` whether the model's own choice is. `is_a_candidate` says if any region fits.
     """
     sheets = exam.sheets(Path(data).expanduser(), exam.TEST)
     return _answers(load_checkpoint(weights), sheets, DataConfig.detector)

@@ -17,7 +17,7 @@ def by_kind_of_data(answers: pd.DataFrame) -> pd.DataFrame:
     """The answers that can be marked, each with its `group`. Those to people come first."""
     rows = answers.dropna(subset=["right", "confidence"]).astype({"right": bool})
     group = pd.Series(_ANY, rows.index).mask(rows.kind.isin(questions.PLURALS), "plurals")
-    group = group.mask(rows.kind.isin([exam.GENERATED, "garbled"]), rows.kind)
+    group = group.mask(rows.kind.isin([*exam.WITH_ONE_ANSWER, "garbled"]), rows.kind)
     group = group.mask(rows.kind == exam.PEOPLES, f"{exam.PEOPLES}: " + rows.data)
     return rows.assign(group=group).sort_values(
         "group", key=lambda names: ~names.str.startswith(exam.PEOPLES), kind="stable"

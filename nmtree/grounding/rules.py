@@ -25,8 +25,10 @@ from nmtree.language.parse import normalise
 from nmtree.language.tree import Tree
 from nmtree.plus import open_vocabulary
 from nmtree.plus.grammar import parse_phrases
-from nmtree.plus.nouns import is_plural
-from nmtree.plus.queries import has_article, named_categories, things_to_find
+from nmtree.plus.nouns import EVERYONE, is_plural
+from nmtree.plus.phrases import ordinal
+from nmtree.plus.queries import has_article, named_categories, says_where, things_to_find
+from nmtree.plus.reading import SURE, sure
 from nmtree.plus.words import ALL, COLOURS, DETERMINERS, OF_A_BODY, VAGUE, Kind, listed_kind
 from nmtree.vision.encoders import Encoders
 
@@ -92,6 +94,34 @@ def listed(text: str, tree: Tree) -> tuple[list[str], str]:
     return [first_piece, *(f"the {piece}" for piece in others)], word
 
 
+def _counts(tree: Tree) -> bool:
+    """Whether one box too many would change the answer: "the third cup", "left cup", "the cups"."""
+    root = tree.parents.index(-1)
+    is_several = is_plural(tree.words[root], tree.tags[root]) or tree.words[0] in (*ALL, *EVERYONE)
+    return is_several or says_where(tree) or any(map(ordinal, tree.words))
+
+
+def believed(detected: Regions, tree: Tree | None) -> Regions:
+    """The detector's sure boxes. If some are of the answer's kind, its doubtful ones too."""
+    if not detected.scores or detected.proposed:
+        return detected
+    kept = sure(detected)
+    if tree and not _counts(tree) and _of_the_root(tree, detected.only(kept)):
+        kind = named_categories(tree)[tree.parents.index(-1)]
+        kept = sorted({*kept, *(n for n, name in enumerate(detected.categories) if name == kind)})
+    return detected.only(kept)
+
+
+def weights(regions: Regions) -> np.ndarray:
+    """(K,): how far each region counts as a thing; less than 1 for a doubtful box."""
+    found = np.ones(len(regions))
+    found[: len(regions.scores)] = np.minimum(np.array(regions.scores) / SURE, 1) ** DOUBT
+    return found
+
+
+DOUBT = 1
+
+
 class Candidates(NamedTuple):
     regions: Regions  # the known ones first
     of_nouns: dict[int, list[int]]  # by node: the only regions that a noun can mean, where known
@@ -124,7 +154,8 @@ def _of_the_root(tree: Tree, regions: Regions) -> dict[int, list[int]]:
     """ "The red tie" is a tie. Without the article, RefCOCO's players mean its wearer."""
     root = tree.parents.index(-1)
     own = [n for n, name in enumerate(regions.categories) if name == named_categories(tree)[root]]
-    return {root: own} if own and has_article(tree) and "" not in regions.categories else {}
+    is_meant = has_article(tree) or named_categories(tree)[root] == "person"
+    return {root: own} if own and is_meant and "" not in regions.categories else {}
 
 
 def for_nouns(

@@ -26,6 +26,7 @@ from nmtree.plus.queries import (
     is_negated,
     is_spatial,
     named_categories,
+    says_where,
     things_to_find,
 )
 from nmtree.plus.sources.detection import HoldsIt, IsIt
@@ -254,23 +255,11 @@ class Examiner:
         found = np.array([name == category for name in regions.categories], float)
         if self.looks.can_see:
             found = np.where(
-                [bool(label) for label in self.labels], found, self.looks.predicted(category)
+                [bool(label) for label in self.labels], found, self.looks.recognised(category)
             )
         for region in regions.proposed:
             found[region] = _PROPOSED * (regions.categories[region] == category)
         return found
-
-    def _says_where(self) -> bool:
-        """Whether the root has a place of its own, as "on the left", and not only a relation."""
-        tree = self.tree
-        relations = {
-            tree.parents[n] for n, label in enumerate(tree.dependencies) if label == "pobj"
-        }
-        return any(
-            listed_kind(word) is Kind.PLACE and not {node, *tree.ancestors(node)} & relations
-            for node, word in enumerate(tree.words)
-            if word not in ALL
-        )
 
     def _is_several(self, count: int | None) -> bool:
         node, own = self.trace.nodes[self.root], self._own_words()
@@ -290,10 +279,10 @@ class Examiner:
         is_whole = said in (*names, *map(plural, names), *EVERYONE, *KIN)  # nothing narrows it
         scores = np.log(np.array(self.trace.scores[: self.choices]) + 1e-300)
         shares, kinds = np.array(self.trace.nodes[self.root].members), self._kinds()
-        is_it, says_where = self.looks.evidence(IsIt.name, self.root), self._says_where()
+        is_it, has_place = self.looks.evidence(IsIt.name, self.root), says_where(self.tree)
         order = np.argsort(-scores, kind="stable")
         # A number with a place takes the first so many, however far from that place the last is.
-        possible = kinds if is_whole or (count and says_where) else shares
+        possible = kinds if is_whole or (count and has_place) else shares
         order = order[(possible[order] > _LEAST_MEMBER) | (order == order[0])]
         found = []
         for place, region in enumerate(order[:count].tolist()):
@@ -307,7 +296,7 @@ class Examiner:
                 "detected_kind": 0 if self.given else log_odds(kinds[region]),
                 "member": 0 if is_whole else log_odds(shares[region]),
                 "behind": 0 if is_whole else behind,
-                "behind_in_place": behind if says_where else 0,
+                "behind_in_place": behind if has_place else 0,
             }
             has_kin = head in KIN and self.looks.can_see and place < _MOST_CLOSE_UPS
             found.append(Member(region, values, self.kin(region, KIN[head]) if has_kin else None))

@@ -27,6 +27,7 @@ class Internals:
     context: Tensor | None = None  # a Comp's beta; zero at other nodes
     belief: Tensor | None = None  # the region that it stands for, given the whole expression
     appearance: Tensor | None = None  # how well each region looks like its phrase
+    close_up: Tensor | None = None  # the part of that which comes from the regions' own crops
     members: Tensor | None = None  # how far each region is among those that a noun counts
 
     # On `batch.candidates`

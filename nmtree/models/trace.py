@@ -33,6 +33,9 @@ class Node:
     attention: dict[str, float] = field(default_factory=dict)  # Chain's one, or CMN's three
     members: list[float] | None = None  # how far each region is among those that a noun counts
     known: bool = True  # whether the word is in the model's vocabulary
+    close_up: list[float] | None = (
+        None  # what its own crop added to a region's score; 0 for no crop
+    )
 
 
 @dataclass(frozen=True)

@@ -6,10 +6,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from nmtree.models.batch import Batch
 from nmtree.models.inputs import Sizes
 from nmtree.models.ragged import Ragged
 from nmtree.plus.modules import constant_layer
 from nmtree.plus.sources import SOURCES
+from nmtree.plus.sources.close_up import CloseUp
 
 TRUST_UNIT = 2.0  # z is divided by it, so that the trust moves slower than the other scores
 
@@ -21,6 +23,11 @@ def without_photo_features(sizes: Sizes) -> Sizes:
     trust the evidence too little.
     """
     return sizes._replace(features=0) if sizes.categories else sizes
+
+
+def by_source(batch: Batch, read: Callable[[str], Tensor]) -> dict[str, Tensor]:
+    """What `read` gives for each source that the batch has."""
+    return {each.name: read(each.name) for each in SOURCES if each.name in batch.data.evidence}
 
 
 def _pad_for_later_sources(
@@ -35,8 +42,9 @@ def _pad_for_later_sources(
 class Appearance(nn.Module):
     """A weighted sum of the evidence. The phrase says how far to trust each of its sources."""
 
-    def __init__(self, size: int) -> None:
+    def __init__(self, size: int, closer_look: bool) -> None:
         super().__init__()
+        self.unread = () if closer_look else (CloseUp.name,)
         self._counts = [source.views if source.views > 1 else 0 for source in SOURCES]
         self.views = nn.Parameter(torch.zeros(sum(self._counts)))
         self.trust = constant_layer(size, *(source.first_trust for source in SOURCES))
@@ -49,8 +57,14 @@ class Appearance(nn.Module):
             for source, logits in zip(SOURCES, self.views.split(self._counts), strict=True)
         }
 
-    def forward(self, z: Tensor, evidence: Callable[[str], Tensor], regions: Ragged) -> Tensor:
-        """`evidence` goes from a source's name to its numbers (P, views) on `regions`."""
-        shares = self.shares_of_views()
-        sources = torch.stack([evidence(name).to(z.dtype) @ own for name, own in shares.items()], 1)
-        return (sources * regions.by_row(self.trust(z / TRUST_UNIT))).sum(1)
+    def terms(self, z: Tensor, evidence: dict[str, Tensor], regions: Ragged) -> dict[str, Tensor]:
+        """What each source adds, from its numbers (P, views) on `regions`."""
+        trust, shares = regions.by_row(self.trust(z / TRUST_UNIT)), self.shares_of_views()
+        return {
+            name: trust[:, number] * (evidence[name].to(z.dtype) @ own)
+            for number, (name, own) in enumerate(shares.items())
+            if name in evidence and name not in self.unread
+        }
+
+    def forward(self, z: Tensor, evidence: dict[str, Tensor], regions: Ragged) -> Tensor:
+        return torch.stack([*self.terms(z, evidence, regions).values()]).sum(0)

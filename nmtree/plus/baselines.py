@@ -9,7 +9,7 @@ from nmtree.config import ModelConfig
 from nmtree.models.batch import Batch
 from nmtree.models.inputs import Sizes
 from nmtree.models.output import Output
-from nmtree.plus.appearance import Appearance, without_photo_features
+from nmtree.plus.appearance import Appearance, by_source, without_photo_features
 from nmtree.plus.sources.similarity import Similarity
 
 _WORD_UNIT = 4.0  # embeddings start at order one, and the trust should move slowly
@@ -27,7 +27,8 @@ class WithEvidence(nn.Module):
         self.model = kind(without_photo_features(sizes), replace(config, shared_size=0))
         self.trust = nn.Embedding(sizes.words, size)
         self.places = nn.Embedding(sizes.dependencies, size)
-        self.appearance, self.appearance_of_whole = Appearance(2 * size), Appearance(size)
+        self.appearance = Appearance(2 * size, config.closer_look)
+        self.appearance_of_whole = Appearance(size, config.closer_look)
 
     def forward(self, batch: Batch, trace: bool = False) -> Output:
         output, data = self.model(batch, trace), batch.data
@@ -35,10 +36,11 @@ class WithEvidence(nn.Module):
         lengths = batch.send(batch.words.counts)[:, None]
         sentences = batch.words.sum(batch.words.by_column(words)) / lengths
         z = torch.cat([words, sentences[batch.send(batch.owner)]], dim=1) / _WORD_UNIT
-        phrases = batch.sum_over_nodes(self.appearance(z, batch.evidence, batch.node_regions))
-        whole = self.appearance_of_whole(
-            sentences / _WORD_UNIT, batch.whole_evidence, batch.candidates
+        of_nodes, of_whole = (
+            by_source(batch, own) for own in (batch.evidence, batch.whole_evidence)
         )
+        phrases = batch.sum_over_nodes(self.appearance(z, of_nodes, batch.node_regions))
+        whole = self.appearance_of_whole(sentences / _WORD_UNIT, of_whole, batch.candidates)
         output.scores = output.scores + phrases + whole
         return output
 

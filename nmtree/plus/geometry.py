@@ -11,7 +11,7 @@ from nmtree.models.ragged import Ragged
 from nmtree.plus.pairs import Pairs, expected, pair_geometry, pairs_of, region_pairs
 
 ORDERS = 7  # that regions can be put in without a context; see `order_keys`
-PAIR_FEATURES = 17
+PAIR_FEATURES, DEPTH_FEATURES = 17, 4
 # Lengths are in diagonals of the image.
 TIE = 0.004  # boxes this close in an order count as half before each other
 LEAST_LENGTH = 1e-3  # so that an empty box has a size, and equal centres a direction
@@ -29,6 +29,19 @@ def order_keys(boxes: Tensor, middle: Tensor) -> Tensor:
     return torch.stack([*centre.unbind(1), boxes[:, 3], boxes[:, 1], size, height, off_centre], 1)
 
 
+def depth_cues(own: Tensor, other: Tensor) -> Tensor:
+    """(..., DEPTH_FEATURES): what two boxes show of which thing is nearer the camera.
+
+    The nearer one stands lower, looks wider, and where they overlap it cuts off the other's foot.
+    """
+    sides, other_sides = ((b[..., 2:] - b[..., :2]).clamp_min(LEAST_LENGTH) for b in (own, other))
+    height = (sides[..., 1] + other_sides[..., 1]) / 2
+    foot, head = ((SIDE_SHARPNESS * (other - own)[..., n] / height).tanh() for n in (3, 1))
+    across = own[..., 2].minimum(other[..., 2]) - own[..., 0].maximum(other[..., 0])
+    in_line = (across / sides[..., 0].minimum(other_sides[..., 0])).clamp_min(0)
+    return torch.stack([foot, head, in_line, in_line * foot], dim=-1)
+
+
 def aspects(batch: Batch) -> np.ndarray:
     """(R, 2): the width and height of each region's image."""
     sizes = batch.data.image_size[batch.images]
@@ -39,7 +52,7 @@ def aspects(batch: Batch) -> np.ndarray:
 class Geometry:
     """Each tensor has a row for each entry of `region_pairs`."""
 
-    def __init__(self, batch: Batch, dtype: torch.dtype) -> None:
+    def __init__(self, batch: Batch, dtype: torch.dtype, depth: bool) -> None:
         both = self._both = region_pairs(batch)
         aspect, boxes = batch.send(aspects(batch)).to(dtype), batch.location[:, :4].to(dtype)
         true_boxes = (boxes + 1) / 2 * aspect.repeat(1, 2)
@@ -56,6 +69,8 @@ class Geometry:
         side = (relative[:, 4:6] * SIDE_SHARPNESS).tanh()
         nearness = (self.distances * -NEARNESS_DECAY).exp()
         self.features = torch.cat([relative, side, self.direction, nearness, is_other[:, None]], 1)
+        if depth:
+            self.features = torch.cat([self.features, depth_cues(own, other)], 1)
 
     def pairs(self, regions: Ragged) -> Iterator[Pairs]:
         return pairs_of(regions, self._both)

@@ -13,7 +13,7 @@ from nmtree.models.cmn import CMN
 from nmtree.models.nmtree import NMTree
 from nmtree.plus.baselines import SimilarityAlone, WithEvidence
 from nmtree.plus.model import NMTreePlus
-from nmtree.plus.reading import EvidenceReading, PhraseReading
+from nmtree.plus.reading import CloserReading, EvidenceReading, PhraseReading
 from nmtree.plus.trace import PhraseTrace
 from nmtree.reading import OwnReading
 
@@ -35,6 +35,11 @@ def _row(method: str, variant: str = "", **settings: object) -> Row:
 _MAIN = _row("nmtree_plus")
 _ABLATIONS = (
     replace(_row("nmtree_plus", "no_relations"), trained_on=names.JOINT_PEOPLE),
+    replace(_row("nmtree_plus", "no_small"), trained_on=names.JOINT_LARGE),
+    replace(
+        _row("nmtree_plus", "no_close_ups", closer_look=False), prepared_with={"closer_look": True}
+    ),
+    _row("nmtree_plus", "no_depth", depth=False),
     _row("nmtree_plus", "no_counting", counting=False),
     _row("nmtree_plus", "no_context_loss", context_loss=0.0),
     _row("nmtree_plus", "no_appearance", appearance="none"),
@@ -43,7 +48,10 @@ _ABLATIONS = (
     replace(_row("siglip"), trains=False),
 )
 _VARIANTS = {
-    "no_relations": "no coco_relations",
+    "no_relations": "people's expressions alone",
+    "no_small": "no coco_small",
+    "no_close_ups": "no close-ups",
+    "no_depth": "no depth cues",
     "no_counting": "no counting",
     "no_context_loss": "no side loss",
     "no_appearance": "no appearance",
@@ -67,7 +75,8 @@ def on_phrases(method: Method, config: ModelConfig) -> Method:
     if isinstance(method.reading, OwnReading):
         raise InputError(f"{method.name} has a parser or evidence, which phrases would replace.")
     has_evidence = config.appearance != "none"
-    method = replace(method, reading=EvidenceReading() if has_evidence else PhraseReading())
+    with_evidence = CloserReading if config.closer_look else EvidenceReading
+    method = replace(method, reading=with_evidence() if has_evidence else PhraseReading())
     if method.name == "nmtree_plus":
         return replace(method, builder=NMTreePlus, trace=PhraseTrace, finds=_FINDS)
     if has_evidence and method.name in _BASELINES:

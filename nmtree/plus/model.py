@@ -23,12 +23,13 @@ from nmtree.models.batch import Batch
 from nmtree.models.inputs import RegionEncoder, Sizes
 from nmtree.models.output import Output
 from nmtree.plus import side_loss
-from nmtree.plus.appearance import Appearance, without_photo_features
+from nmtree.plus.appearance import Appearance, by_source, without_photo_features
 from nmtree.plus.geometry import Geometry
 from nmtree.plus.modules import Category, Count, Membership, Not, Prefer, Relate
 from nmtree.plus.phrases import FOUND, Group, Phrases
 from nmtree.plus.reader import Reader
 from nmtree.plus.sources import SOURCES
+from nmtree.plus.sources.close_up import CloseUp
 from nmtree.plus.state import Clauses, Pass
 from nmtree.plus.top_down import internals_of
 
@@ -54,13 +55,15 @@ class NMTreePlus(nn.Module):
         self.single, self.root_prior = Prefer(size, size), Prefer(size, size)
         self.category = Category(size, max(1, sizes.categories))
         self.assembler = nn.Sequential(nn.Linear(2 * size + 1, size), nn.GELU(), nn.Linear(size, 2))
-        self.comp = Relate(size, config.pair_size)
+        self.comp = Relate(size, config.pair_size, config.depth)
         self.exclusion = nn.Parameter(torch.tensor(1.0))
         self.membership, self.negation = Membership(size), Not()
         self.count = Count(size) if config.counting else None
-        self.appearance = Appearance(size) if config.appearance == "phrases" else None
-        has_evidence = config.appearance != "none"
-        self.appearance_of_whole = Appearance(size + _FLAGS_OF_WHOLE) if has_evidence else None
+        self.appearance = self.appearance_of_whole = None
+        if config.appearance == "phrases":
+            self.appearance = Appearance(size, config.closer_look)
+        if config.appearance != "none":
+            self.appearance_of_whole = Appearance(size + _FLAGS_OF_WHOLE, config.closer_look)
 
     def forward(self, batch: Batch, trace: bool = False, flip: Tensor | None = None) -> Output:
         """`flip` (N,) marks nodes that take the other of Sum and Comp than the one assembled."""
@@ -120,22 +123,23 @@ class NMTreePlus(nn.Module):
         found = phrases.evidence(FOUND)[:, 0].to(match.dtype)
         return found.where(regions.by_row(send(phrases.has_own_regions)), match)
 
-    def _looks(self, z: Tensor, phrases: Phrases) -> Tensor:
+    def _looks(self, z: Tensor, phrases: Phrases) -> dict[str, Tensor]:
+        """What each source of evidence adds."""
         if self.appearance is None:
-            return z.new_zeros(len(phrases.regions.columns))
-        evidence = {source.name: phrases.evidence(source.name) for source in SOURCES}
-        for name in (source.name for source in SOURCES if source.less_its_noun):
+            return {}
+        evidence = by_source(phrases.batch, phrases.evidence)
+        for name in {source.name for source in SOURCES if source.less_its_noun} & set(evidence):
             evidence[name] -= phrases.evidence_of_nouns(name)
-        return self.appearance(z, evidence.__getitem__, phrases.regions)
+        return self.appearance.terms(z, evidence, phrases.regions)
 
     def _score_words(self, phrases: Phrases, z: Tensor, x: Tensor, is_comp: Tensor) -> Pass:
         """Step 1, and all else that does not wait for the nouns below."""
         batch, keys = phrases.batch, self.region_keys(x)
-        match, appearance = self._match(z, phrases), self._looks(z, phrases)
+        match, looks = self._match(z, phrases), self._looks(z, phrases)
         # What people refer to tends to be large and central; what they relate it to need not be.
         prior = self.root_prior(z[: len(batch)], keys, batch.candidates)
-        geometry, zeros = Geometry(batch, x.dtype), torch.zeros_like(match)
-        inner = batch.send(phrases.inner)
+        geometry, zeros = Geometry(batch, x.dtype, self.config.depth), torch.zeros_like(match)
+        inner, appearance = batch.send(phrases.inner), sum(looks.values(), zeros)
         return Pass(
             phrases=phrases,
             geometry=geometry,
@@ -147,6 +151,7 @@ class NMTreePlus(nn.Module):
             prior=nn.functional.pad(prior, (0, len(match) - len(prior))),
             single=self.single(z, keys, phrases.regions) + appearance,
             appearance=appearance,
+            close_up=looks.get(CloseUp.name, zeros),
             passed=zeros,
             beta=zeros,
             members=zeros,
@@ -258,4 +263,6 @@ class NMTreePlus(nn.Module):
         has_comp = total(state.is_comp.detach()).clamp_max(1)
         flags = torch.stack([has_negation, has_comp, torch.ones_like(has_comp)], dim=1)
         summary = torch.cat([mean, FLAG_GAIN * flags], dim=1)
-        return self.appearance_of_whole(summary, batch.whole_evidence, batch.candidates)
+        return self.appearance_of_whole(
+            summary, by_source(batch, batch.whole_evidence), batch.candidates
+        )

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn.functional import logsigmoid, softplus
 
 from nmtree.models.ragged import Ragged
-from nmtree.plus.geometry import ORDERS, PAIR_FEATURES, Geometry
+from nmtree.plus.geometry import DEPTH_FEATURES, ORDERS, PAIR_FEATURES, Geometry
 from nmtree.plus.pairs import Pairs, expected
 
 DOT_UNIT = 4.0  # a product of two long vectors is divided by it, to start out small
@@ -66,10 +66,11 @@ class Relate(nn.Module):
     One context at a time cannot say "between", so a second term reads their mean direction.
     """
 
-    def __init__(self, size: int, pair_size: int) -> None:
+    def __init__(self, size: int, pair_size: int, depth: bool) -> None:
         super().__init__()
+        features = PAIR_FEATURES + depth * DEPTH_FEATURES
         self.geometry = nn.Sequential(
-            nn.Linear(PAIR_FEATURES, pair_size), nn.ReLU(), nn.Linear(pair_size, pair_size)
+            nn.Linear(features, pair_size), nn.ReLU(), nn.Linear(pair_size, pair_size)
         )
         self.relation = nn.Linear(size, pair_size)
         self.surrounded = nn.Linear(size, 2)

@@ -61,6 +61,16 @@ def is_spatial(tree: Tree, link: int) -> bool:
     return has_a_place and (bool(_children(tree, link, "pobj")) or None not in kinds)
 
 
+def says_where(tree: Tree) -> bool:
+    """Whether the root has a place of its own, as "on the left", and not only a relation."""
+    relations = {tree.parents[n] for n, label in enumerate(tree.dependencies) if label == "pobj"}
+    return any(
+        listed_kind(word) is Kind.PLACE and not {node, *tree.ancestors(node)} & relations
+        for node, word in enumerate(tree.words)
+        if word not in ALL
+    )
+
+
 def _link_query(tree: Tree, link: int) -> str:
     """Its noun with it: "man wearing white". An image-text model cannot judge a position."""
     if is_spatial(tree, link):

@@ -89,7 +89,9 @@ def read(reader: Any, sentence: Sentence, t: int) -> Tensor:
 class Picture:
     """One image's regions. A tensor of pairs is (K, K, ...), and holds how j lies from i."""
 
-    def __init__(self, x: Tensor, categories: Tensor, boxes: Tensor, aspect: Tensor) -> None:
+    def __init__(
+        self, x: Tensor, categories: Tensor, boxes: Tensor, aspect: Tensor, depth: bool
+    ) -> None:
         self.x, self.categories = x, categories
         true = (boxes + 1) / 2 * aspect.repeat(2)
         keys, centres = geometry.order_keys(true, aspect / 2), (true[:, :2] + true[:, 2:]) / 2
@@ -103,11 +105,15 @@ class Picture:
         nearness = (-geometry.NEARNESS_DECAY * self.distances).exp()
         is_other = 1 - torch.eye(len(x)).to(x)[..., None]
         self.features = torch.cat([relative, side, self.direction, nearness, is_other], 2)
+        if depth:
+            cues = torch.stack([geometry.depth_cues(box.expand_as(true), true) for box in true])
+            self.features = torch.cat([self.features, cues], 2)
 
 
 def appearance(module: Any, z: Tensor, evidence: dict[str, Tensor]) -> Tensor:
     trust, shares = module.trust(z / TRUST_UNIT), module.shares_of_views()
-    terms = [trust[n] * evidence[each.name] @ shares[each.name] for n, each in enumerate(SOURCES)]
+    read = [(n, each.name) for n, each in enumerate(SOURCES) if each.name not in module.unread]
+    terms = [trust[n] * evidence[name] @ shares[name] for n, name in read if name in evidence]
     return torch.stack(terms).sum(0)
 
 
@@ -170,7 +176,7 @@ def ground(model: Any, sentence: Sentence, picture: Picture, noise: Tensor | Non
         if model.appearance is None:
             return prefer(model.single, t)
         evidence = {}
-        for source in SOURCES:
+        for source in (each for each in SOURCES if each.name in sentence.evidence):
             own, nothing = sentence.evidence[source.name], zeros[:, None].expand(-1, source.views)
             evidence[source.name] = own.get(t, nothing)
             if source.less_its_noun and t in own and not sentence.is_noun(t):
@@ -269,5 +275,5 @@ def ground_batch(model: Any, batch: Batch, sample: bool = False) -> Iterator[Ten
         if model.category_count:
             categories = alone.categories(model.category_count).to(x)
         aspect = alone.send(geometry.aspects(alone)[0]).to(x)
-        picture = Picture(x, categories, alone.location[:, :4].to(x), aspect)
+        picture = Picture(x, categories, alone.location[:, :4].to(x), aspect, model.config.depth)
         yield ground(model, sentence, picture, None if noise is None else noise[nodes])

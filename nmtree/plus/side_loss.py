@@ -4,6 +4,7 @@ import numpy as np
 from torch import Tensor
 from torch.nn.functional import cross_entropy, pad
 
+from nmtree.data.names import KINDS_OF_SMALL
 from nmtree.plus.modules import Category
 from nmtree.plus.state import Pass
 
@@ -52,7 +53,8 @@ def unevenness(state: Pass, whole: Tensor | None) -> Tensor:
     phrases, batch = state.phrases, state.phrases.batch
     data, expression = batch.data, batch.expressions[batch.owner[phrases.heads]]
     has_object = np.isin(np.arange(len(phrases)), phrases.noun[phrases.inner])
-    nouns = phrases.group((data.kind[expression] != "") & has_object)
+    is_generated = ~np.isin(data.kind[expression], ("", *KINDS_OF_SMALL))
+    nouns = phrases.group(is_generated & has_object)
     if not len(nouns.phrases):
         return state.z.new_zeros(())
     own, regions = state.single + state.prior, nouns.regions

@@ -23,6 +23,7 @@ class Pass:
     prior: Tensor  # of the root: like `category`, it is no part of `single`, which decides members
     single: Tensor
     appearance: Tensor
+    close_up: Tensor  # its part of `appearance`
     passed: Tensor  # what each phrase passes up; filled depth by depth
     beta: Tensor  # the context of each link with an object
     members: Tensor  # of each noun

@@ -61,5 +61,6 @@ def internals_of(comp: Relate, state: Pass, answer: Tensor) -> Internals:
         context=by_node(state.beta),
         belief=state.of(_top_down(comp, state, answer), phrases.of_node),
         appearance=by_node(state.appearance),
+        close_up=by_node(state.close_up),
         members=by_node(state.members),
     )

@@ -12,7 +12,7 @@ from nmtree.data import detections
 from nmtree.data.drawing import Drawing
 from nmtree.data.listing import Listing
 from nmtree.data.photos import pixels
-from nmtree.data.records import Regions, Scene, box_iou
+from nmtree.data.records import Regions, Scene, Thresholds, box_iou
 from nmtree.runtime.files import expecting
 from nmtree.vision import detectors, masks
 from nmtree.vision.encoders import Encoders
@@ -29,6 +29,7 @@ def detect(
     config: DataConfig,
     categories: dict[int, str],
     encoders: Encoders,
+    thresholds: Thresholds,
     listing: Listing | None = None,
 ) -> tuple[list[Regions], str]:
     """What is found in each scene, with masks where there is a true one; and by what."""
@@ -44,7 +45,7 @@ def detect(
         if empty := sum(not regions for regions in found):
             origin += f", which has none for {empty:,} of {len(scenes):,} images"
     else:
-        found = encoders.detections(config.detector, config.detector_side, scenes)
+        found = encoders.detections(config.detector, config.detector_side, scenes, thresholds)
         origin = f"the detector {_model_name(config.detector)}"
     bare = [
         n for n, s in enumerate(scenes) if _has_true_mask(s) and found[n] and not found[n].masks

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 from nmtree.config import DataConfig
-from nmtree.data import family, names
+from nmtree.data import family
 from nmtree.data.catalog import read_family
 from nmtree.data.records import Scene
 from nmtree.errors import InputError
@@ -34,7 +34,7 @@ _PHOTOS_AT_ONCE = 256
 
 def training_photos(spec: Spec) -> list[Scene]:
     """For a RefCOCO dataset, those of all of them that none of them evaluates on."""
-    if spec.dataset in names.ON_COCO and spec.root:
+    if sources.shares_refcocos_head(spec) and spec.root:
         found = list(read_family(spec.root).values())
     else:
         found = [sources.dataset(spec).read()]
@@ -108,10 +108,21 @@ class OnePass(NamedTuple):
     probabilities: Table  # over the head's names; the row is -1 where the category is known
 
 
+def _is_predicted(scene: Scene, head: RegionHead) -> np.ndarray:
+    """(K,): whether a region's category is the head's to say."""
+    can_say = bool(scene.picture and head.names)
+    found = np.array(
+        [can_say and name not in head.names for name in scene.regions.categories], bool
+    )
+    found[list(scene.regions.proposed)] = False
+    return found
+
+
 def from_one_pass(
-    scenes: Sequence[Scene], head: RegionHead, config: DataConfig, encoders: Encoders
+    scenes: Sequence[Scene], head: RegionHead, spec: Spec, encoders: Encoders
 ) -> OnePass:
     """Scenes that repeat a photo and its boxes share their rows."""
+    config = spec.config
     store, keys = encoders.regions(config.region_encoder, config.tiles, scenes)
     distinct = {key: scene for key, scene in zip(keys, scenes, strict=True) if key}
     total = 1 + sum(len(scene.regions) for scene in distinct.values())
@@ -126,14 +137,16 @@ def from_one_pass(
                 own = shared_space.of_regions(vectors, head.tensors, config.shared_size)
             features[rows, :-1] = own
     features[1:, -1] = 1
+    asked = {key: s for key, s in zip(keys, scenes, strict=True) if _is_predicted(s, head).any()}
+    first = [probabilities[rows_of[key]] for key in asked]
+    second = spec.reading.second_opinion([*asked.values()], first, config, encoders, head.arrays)
+    for key, own in zip(asked, second, strict=True):
+        probabilities[rows_of[key]] = own
 
     completed, feature_rows, probability_rows = [], [], []
     for key, scene in zip(keys, scenes, strict=True):
         rows, given = rows_of.get(key, np.zeros(len(scene.regions), int)), scene.regions.categories
-        is_predicted = np.array(
-            [bool(key and head.names) and n not in head.names for n in given], bool
-        )
-        is_predicted[list(scene.regions.proposed)] = False
+        is_predicted = _is_predicted(scene, head)
         if is_predicted.any():
             best = np.array(head.names, object)[probabilities[rows].argmax(1)]
             categories = tuple(np.where(is_predicted, best, np.array(given, object)))

@@ -57,14 +57,14 @@ def describe(
     config, reading, fitted = spec.config, spec.reading, {}
     if config.features == ONE_PASS:
         head = fitted_head(spec)
-        scenes, table, probabilities = from_one_pass(scenes, head, config, encoders)
+        scenes, table, probabilities = from_one_pass(scenes, head, spec, encoders)
         trees = encode.parse_scenes(scenes, reading, encoders.stores, spec.perturbation)
         prepared = encode.encode(scenes, trees, ONE_PASS, table)
         prepared.arrays.probability_table, prepared.arrays.probability_row = probabilities
         prepared.about.predicted_categories = list(head.names)
         if config.shared_size:
             add_word_looks(prepared, head, config, encoders)
-        fitted = {name: values.numpy() for name, values in head.tensors.items()}
+        fitted = head.arrays
     else:
         if spec.predictor and not isinstance(spec.predictor, RegionHead):
             scenes = spec.predictor.complete(scenes, config, encoders)

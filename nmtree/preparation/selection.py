@@ -118,8 +118,9 @@ def _note_single_candidates(chosen: Selection) -> None:
 def _detect(chosen: Selection, spec: Spec, encoders: Encoders) -> None:
     beside = sources.json_beside(spec.dataset) if sources.detection_file(spec) else None
     listing = Listing(beside) if beside and beside != Path(spec.config.detector) else None
+    categories = sources.dataset(spec).read().categories
     found, origin = candidates.detect(
-        chosen.scenes, spec.config, sources.dataset(spec).read().categories, encoders, listing
+        chosen.scenes, spec.config, categories, encoders, spec.reading.thresholds, listing
     )
     if chosen.regions == "det":
         found = list(map(spec.reading.candidates, found))

@@ -151,10 +151,17 @@ def pretrained_models(spec: Spec) -> list[str]:
     return found
 
 
+def shares_refcocos_head(spec: Spec) -> bool:
+    """coco_small does if a RefCOCO dataset is there, which has many more photos."""
+    if spec.dataset == names.SMALL:
+        return any(Dataset(name, spec.root).present() for name in names.REFER)
+    return spec.dataset in names.ON_COCO
+
+
 def head_fingerprint(spec: Spec, of_files: OfFiles = Dataset.fingerprint) -> str:
     """Of the photos that a region head is fitted on: the RefCOCO datasets', or its own."""
     found = [dataset(spec)]
-    if spec.dataset in names.ON_COCO:
+    if shares_refcocos_head(spec):
         found = [each for name in names.REFER if (each := Dataset(name, spec.root)).present()]
     files = [of_files(each, True) for each in found]
     reading = spec.reading.parser, spec.reading.version()

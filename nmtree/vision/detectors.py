@@ -7,17 +7,16 @@ import torch
 from PIL import Image
 from scipy import ndimage
 
-from nmtree.data.records import Regions, clipped
+from nmtree.data.records import Regions, Thresholds, clipped
 from nmtree.vision import masks
 from nmtree.vision.hub import hub_model
 
-# MAttNet's thresholds, which the papers' "det" columns inherit. It lowers the first until a photo
-# has a box; we stop at _LEAST, so that a photo of nothing has none.
-_CONFIDENT, _LEAST, _OVERLAP = 0.65, 0.3, 0.3
+# MAttNet lowers its threshold until a photo has a box. We stop here: a blank one has none.
+_LEAST = 0.3
 
 
 @torch.inference_mode()
-def detect(name: str, image: Image.Image, side: int) -> Regions:
+def detect(name: str, image: Image.Image, side: int, thresholds: Thresholds) -> Regions:
     """Boxes and labels from a Hugging Face detector, on the photo with shorter side `side`."""
     from torchvision.ops import batched_nms  # slow to load
 
@@ -25,13 +24,18 @@ def detect(name: str, image: Image.Image, side: int) -> Regions:
     size = {"shortest_edge": side, "longest_edge": side * 5 // 3}
     resizing = {"size": size} if processor.size.get("shortest_edge") else {}
     inputs = processor(images=image, return_tensors="pt", **resizing).to(model.device)
+    # Convolutions are nearly twice as fast with the channels last.
+    inputs["pixel_values"] = inputs["pixel_values"].to(memory_format=torch.channels_last)
     (found,) = processor.post_process_object_detection(
-        model(**inputs), threshold=_LEAST, target_sizes=[(image.height, image.width)]
+        model(**inputs),
+        threshold=min(_LEAST, thresholds.score),
+        target_sizes=[(image.height, image.width)],
     )
-    order = batched_nms(found["boxes"], found["scores"], found["labels"], _OVERLAP)
-    keep = order[: max(1, int((found["scores"][order] >= _CONFIDENT).sum()))]
+    order = batched_nms(found["boxes"], found["scores"], found["labels"], thresholds.overlap)
+    keep = order[: max(1, int((found["scores"][order] >= thresholds.score).sum()))]
     labels = tuple(model.config.id2label[label] for label in found["labels"][keep].tolist())
-    return Regions(clipped(found["boxes"][keep].cpu().numpy(), *image.size), labels)
+    boxes = clipped(found["boxes"][keep].cpu().numpy(), *image.size)
+    return Regions(boxes, labels, scores=tuple(found["scores"][keep].tolist()))
 
 
 @torch.inference_mode()

@@ -13,7 +13,7 @@ from PIL import Image
 from torch import Tensor
 
 from nmtree.data.photos import pixels
-from nmtree.data.records import Regions, Scene
+from nmtree.data.records import Regions, Scene, Thresholds
 from nmtree.runtime.files import digest
 from nmtree.runtime.store import Store, pack, unpack
 from nmtree.vision import cnn, detectors, image_text, one_pass, panorama
@@ -104,17 +104,23 @@ class Encoders:
         """(T, D), from an image-text model."""
         return np.concatenate(self.text_store(name, texts, half).read(texts))
 
-    def detections(self, name: str, side: int, scenes: Sequence[Scene]) -> list[Regions]:
-        store = self.stores.named("detections", 1, revision(name), side)
+    def detections(
+        self, name: str, side: int, scenes: Sequence[Scene], thresholds: Thresholds
+    ) -> list[Regions]:
+        store = self.stores.named("detections", 2, revision(name), side, thresholds)
 
         def compute(image: Image.Image, _: np.ndarray) -> np.ndarray:
+            windows = panorama.cut(image)
             found = panorama.joined(
-                [(window, detectors.detect(name, own, side)) for window, own in panorama.cut(image)]
+                [(window, detectors.detect(name, own, side, thresholds)) for window, own in windows]
             )
-            return pack([found.boxes.tolist(), found.categories])
+            return pack([found.boxes.tolist(), found.categories, found.scores])
 
         rows = map(unpack, store.read(self.each_photo(store, scenes, compute, with_boxes=False)))
-        return [Regions(np.array(b, np.float32).reshape(-1, 4), tuple(names)) for b, names in rows]
+        return [
+            Regions(np.array(boxes, np.float32).reshape(-1, 4), tuple(names), scores=tuple(scores))
+            for boxes, names, scores in rows
+        ]
 
     def with_masks(self, name: str, scenes: Sequence[Scene]) -> list[Regions]:
         """Each scene's regions, of which it must have some, with a mask for every box."""

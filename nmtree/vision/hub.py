@@ -2,7 +2,7 @@
 
 import functools
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -21,6 +21,8 @@ _PINNED = {
     "facebook/detr-resnet-50": ("1d5f47bd3bdd2c4bbfa585418ffe6da5028b4c0b", 0.2),
     "facebook/sam-vit-base": ("70c1a07f894ebb5b307fd9eaaee97b9dfc16068f", 0.4),
 }
+# This loads in a twentieth of the time that the same 256,000 tokens take as JSON.
+_PIECES = {"google/siglip2-base-patch16-224": "tokenizer.model"}
 _WEIGHTS = ("model.safetensors", "model.safetensors.index.json", "pytorch_model.bin")
 _CONNECT_SECONDS = 4
 _LARGE_TABLE = 10_000  # rows; no table of positions has as many
@@ -131,26 +133,8 @@ def _halve(model: torch.nn.Module) -> None:
                 parameter.data = parameter.data.bfloat16()
 
 
-def _read(source: str, classes: tuple[str, str], half: bool, **options: Any) -> tuple[Any, Any]:
-    import transformers
-
-    model_class, processor_class = (getattr(transformers, each) for each in classes)
-    model, found = model_class.from_pretrained(
-        source, dtype=torch.float32, output_loading_info=True, **options
-    )
-    if missing := sorted(found["missing_keys"]):
-        raise ValueError(
-            f"it lacks {len(missing)} weights of a {classes[0]}, such as {missing[0]}."
-        )
-    if half and has_fast_bfloat16(default_device()):
-        _halve(model)
-    processor = processor_class.from_pretrained(source, **options)
-    return model.eval().requires_grad_(False).to(default_device()), processor
-
-
-@functools.lru_cache(maxsize=8)
-def _load(name: str, commit: str, classes: tuple[str, str], half: bool) -> tuple[Any, Any]:
-    """A model that is on disk is read as a folder, which makes no request."""
+def _pretrained[T](name: str, read: Callable[..., T]) -> T:
+    """`read` is a `from_pretrained`. A model on disk is read as a folder, without a request."""
     import transformers
 
     transformers.logging.set_verbosity_error()  # what matters in its warnings is checked here
@@ -158,13 +142,42 @@ def _load(name: str, commit: str, classes: tuple[str, str], half: bool) -> tuple
         if folder := _snapshot(name):
             transformers.logging.disable_progress_bar()
             try:
-                return _read(str(folder), classes, half)
+                return read(str(folder))
             except Exception:  # a download that was cut short lacks some file
                 if Path(name).expanduser().is_dir():
                     raise
         _check_hub(name)
         transformers.logging.enable_progress_bar()
-        return _read(name, classes, half, revision=commit)
+        fetch_pieces(name)
+        return read(name, revision=revision(name))
+
+
+@functools.lru_cache(maxsize=8)
+def _model(name: str, _commit: str, kind: str, half: bool) -> Any:
+    import transformers
+
+    def read(source: str, **options: Any) -> Any:
+        model, found = getattr(transformers, kind).from_pretrained(
+            source, dtype=torch.float32, output_loading_info=True, **options
+        )
+        if missing := sorted(found["missing_keys"]):
+            raise ValueError(f"it lacks {len(missing)} weights of a {kind}, such as {missing[0]}.")
+        if half and has_fast_bfloat16(default_device()):
+            _halve(model)
+        return model.eval().requires_grad_(False).to(default_device())
+
+    return _pretrained(name, read)
+
+
+@functools.lru_cache(maxsize=16)
+def _processor(name: str, _commit: str, kind: str) -> Any:
+    import transformers
+
+    return _pretrained(name, getattr(transformers, kind).from_pretrained)
+
+
+def hub_processor(name: str, kind: str) -> Any:
+    return _processor(name, revision(name), kind)
 
 
 def hub_model(name: str, model: str, processor: str, half: bool = False) -> tuple[Any, Any]:
@@ -172,4 +185,18 @@ def hub_model(name: str, model: str, processor: str, half: bool = False) -> tupl
 
     With `half` it is in bfloat16 where the hardware has that, which is about three times faster.
     """
-    return _load(name, revision(name), (model, processor), half)
+    return _model(name, revision(name), model, half), hub_processor(name, processor)
+
+
+def pieces(name: str) -> Path | None:
+    """SentencePiece's form of the model's tokenizer, if that is on disk and known to be equal."""
+    return _on_disk(name, _PIECES[name], revision(name)) if name in _PIECES else None
+
+
+def fetch_pieces(name: str) -> None:
+    from huggingface_hub import hf_hub_download
+
+    if name in _PIECES and not pieces(name):
+        with _loading(name):
+            _check_hub(name)
+            hf_hub_download(name, _PIECES[name], revision=revision(name))

@@ -1,7 +1,9 @@
 """A frozen image-text model such as SigLIP, and texts in its space."""
 
+import functools
 from collections.abc import Sequence
 from itertools import batched
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,28 +11,46 @@ import torch
 from torch.nn.functional import normalize
 
 from nmtree.errors import InputError
-from nmtree.vision.hub import hub_model
+from nmtree.vision import eight_bit
+from nmtree.vision.hub import hub_model, hub_processor, pieces
 
-_BATCH = 32
+_BATCH = 8  # more would not stay in a CPU's cache
 
 
 def load(name: str, half: bool = False) -> tuple[Any, Any]:
-    model, processor = hub_model(name, "AutoModel", "AutoProcessor", half)
+    """The model, and its processor of pictures."""
+    model, processor = hub_model(name, "AutoModel", "AutoImageProcessor", half)
     if not hasattr(model, "get_image_features"):
         raise InputError(f"{name} is a {type(model).__name__}, not an image-text model.")
     return model, processor
 
 
+@functools.cache
+def _splitter(path: Path) -> Any:
+    from sentencepiece import SentencePieceProcessor
+
+    return SentencePieceProcessor(str(path))
+
+
+def _token_ids(name: str, texts: list[str], length: int) -> list[list[int]]:
+    if path := pieces(name):
+        splitter = _splitter(path)
+        ended = [[*ids[: length - 1], splitter.eos_id()] for ids in splitter.encode(texts)]
+        return [ids + [splitter.pad_id()] * (length - len(ids)) for ids in ended]
+    tokenizer = hub_processor(name, "AutoTokenizer")
+    return tokenizer(texts, padding="max_length", max_length=length, truncation=True).input_ids
+
+
 @torch.inference_mode()
 def embed_texts(name: str, texts: Sequence[str], half: bool = False) -> np.ndarray:
     """Unit vectors (T, D). SigLIP was trained on texts padded to full length, and needs it."""
-    model, processor = load(name, half)
+    model, _ = load(name, half)
     length = model.config.text_config.max_position_embeddings
+    is_siglip = hasattr(model.text_model, "head")  # whose tower ends in the shared space
+    encode = eight_bit.faster(model.text_model) if half and is_siglip else model.get_text_features
     vectors = []
     for part in batched(texts, _BATCH):
-        ids = processor.tokenizer(
-            list(part), padding="max_length", max_length=length, truncation=True
-        ).input_ids
-        output = model.get_text_features(input_ids=torch.tensor(ids, device=model.device))
+        ids = _token_ids(name, list(part), length)
+        output = encode(input_ids=torch.tensor(ids, device=model.device))
         vectors.append(output.pooler_output.float())
     return normalize(torch.cat(vectors), dim=1).half().cpu().numpy()

@@ -18,7 +18,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from nmtree.errors import InputError
-from nmtree.vision import image_text
+from nmtree.vision import eight_bit, image_text
 
 # Three ways to pool: with the head's own attention, evenly, and evenly without the patches that
 # smaller boxes cover. Each is done on the whole photo, and again on its tiles.
@@ -41,24 +41,32 @@ def _head(name: str) -> Any:
     return deepcopy(_model(name)[0].vision_model.head).float()
 
 
+def _grids(name: str, network: Any, pictures: list[Image.Image]) -> Tensor:
+    pixels = _model(name)[1](images=pictures, return_tensors="pt").pixel_values
+    tokens = network(pixels.to(network.device, network.dtype)).last_hidden_state.float()
+    return tokens.unflatten(1, (round(tokens.shape[1] ** 0.5), -1))
+
+
+@torch.inference_mode()
+def quick_grids(name: str, pictures: list[Image.Image]) -> Tensor:
+    """The patch tokens (pictures, n, n, D), in 8 bits where that is faster."""
+    return _grids(name, eight_bit.faster(_model(name)[0].vision_model), pictures)
+
+
 @torch.inference_mode()
 def patch_grids(name: str, image: Image.Image, tiles: int) -> tuple[Tensor, Tensor]:
     """The patch tokens (n, n, D) of the whole photo, and of its `tiles` x `tiles` tiles, joined."""
-    model, processor = _model(name)
     width, height = max(image.width, tiles), max(image.height, tiles)
     pictures = [image]
     for row, column in np.ndindex(tiles, tiles) if tiles > 1 else ():
         left, right = column * width // tiles, (column + 1) * width // tiles
         top, bottom = row * height // tiles, (row + 1) * height // tiles
         pictures.append(image.crop((left, top, right, bottom)))
-    pixels = processor.image_processor(images=pictures, return_tensors="pt").pixel_values
-    network = model.vision_model
-    tokens = network(pixels.to(network.device, network.dtype)).last_hidden_state.float()
-    side = round(tokens.shape[1] ** 0.5)
-    whole = tokens[0].view(side, side, -1)
+    grids = _grids(name, _model(name)[0].vision_model, pictures)
+    whole, side = grids[0], grids.shape[1]
     if tiles == 1:
         return whole, whole
-    joined = tokens[1:].view(tiles, tiles, side, side, -1).transpose(1, 2)
+    joined = grids[1:].view(tiles, tiles, side, side, -1).transpose(1, 2)
     return whole, joined.reshape(tiles * side, tiles * side, -1)
 
 

@@ -40,17 +40,21 @@ def homes(boxes: np.ndarray, width: int, height: int) -> np.ndarray:
 
 def joined(found: Sequence[tuple[np.ndarray, Regions]]) -> Regions:
     """From each window's detections. Two are one object if they agree where the windows overlap."""
-    boxes, names = np.zeros((0, 4), np.float32), list[str]()
+    boxes, names, scores = np.zeros((0, 4), np.float32), list[str](), list[float]()
     for number, (window, regions) in enumerate(found):
         earlier = len(boxes)
         start, end = np.tile(window[:2], 2), np.tile(found[number - 1][0][2:], 2)
-        for box, name in zip(regions.boxes + start, regions.categories, strict=True):
+        for box, name, score in zip(
+            regions.boxes + start, regions.categories, regions.scores, strict=True
+        ):
             overlap = box_iou(box[None].clip(start, end), boxes[:earlier].clip(start, end))[0]
             overlap *= [other == name for other in names[:earlier]]
             if overlap.max(initial=0) >= _SAME_OBJECT:
                 twin = boxes[overlap.argmax()]
                 twin[:2], twin[2:] = np.minimum(twin, box)[:2], np.maximum(twin, box)[2:]
+                scores[overlap.argmax()] = max(scores[overlap.argmax()], score)
             else:
                 boxes = np.concatenate([boxes, box[None]], dtype=np.float32)
                 names.append(name)
-    return Regions(boxes, tuple(names))
+                scores.append(score)
+    return Regions(boxes, tuple(names), scores=tuple(scores))

@@ -61,6 +61,10 @@ class RegionHead:
         own = {name: t[:1] if name in _LAYERS else t for name, t in self.tensors.items()}
         return {f"head.{name}": values.contiguous() for name, values in own.items()}
 
+    @property
+    def arrays(self) -> dict[str, np.ndarray]:
+        return {name: values.numpy() for name, values in self.tensors.items()}
+
     @cached_property
     def _weights(self) -> dict[str, Tensor]:
         return {name: values.float() for name, values in self.tensors.items()}

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from nmtree.config import DataConfig
-from nmtree.data.records import box_iou, share_inside
+from nmtree.data.records import Scene, box_iou, share_inside
 from nmtree.plus import open_vocabulary
 from nmtree.plus.sources.source import PHOTOS_AT_ONCE, Search, Source
 from nmtree.reading import Fitted
@@ -29,6 +29,14 @@ class IsIt(Source):
         """(K, Q): how far each of the detector's boxes speaks for each region."""
         return box_iou(regions, detected)
 
+    def log_odds(
+        self, scene: Scene, found: open_vocabulary.Proposals, texts: np.ndarray
+    ) -> np.ndarray:
+        """(T, K), from the texts' vectors."""
+        overlap = self.overlap(scene.relative_boxes, found.boxes)
+        odds = np.exp(found.logits(texts), dtype=float) @ (overlap**_OVERLAP_POWER).T
+        return np.log(odds + np.exp(_LEAST_LOGIT))
+
     def scores(
         self, searches: Sequence[Search], config: DataConfig, encoders: "Encoders", fitted: Fitted
     ) -> Iterator[np.ndarray]:
@@ -39,10 +47,8 @@ class IsIt(Source):
             vectors = texts.read_by_key([text for _, search in part for text in search.texts])
             for rows, (_, search) in zip(boxes.read([key for key, _ in part]), part, strict=True):
                 found = open_vocabulary.Proposals.of(rows)
-                logits = found.logits(np.concatenate([vectors[text] for text in search.texts]))
-                overlap = self.overlap(search.scene.relative_boxes, found.boxes)
-                odds = np.exp(logits, dtype=float) @ (overlap**_OVERLAP_POWER).T
-                yield np.log(odds + np.exp(_LEAST_LOGIT))[:, :, None]
+                own = np.concatenate([vectors[text] for text in search.texts])
+                yield self.log_odds(search.scene, found, own)[:, :, None]
 
 
 class HoldsIt(IsIt):

@@ -33,6 +33,13 @@ def likeness(regions: np.ndarray, texts: np.ndarray, common: np.ndarray) -> np.n
     return COSINE_UNIT * (np.moveaxis(regions @ texts.T, 2, 0) - baseline)
 
 
+def common_phrases(config: DataConfig, encoders: "Encoders", fitted: Fitted) -> np.ndarray:
+    if "common_phrases" in fitted:
+        return fitted["common_phrases"]
+    generic = encoders.texts(config.region_encoder, _GENERIC, half=True)
+    return generic.mean(0, np.float32, keepdims=True)
+
+
 class Similarity(Source):
     name = "similarity"
     views = 6  # see `vision.one_pass`
@@ -53,9 +60,7 @@ class Similarity(Source):
     def scores(
         self, searches: Sequence[Search], config: DataConfig, encoders: "Encoders", fitted: Fitted
     ) -> Iterator[np.ndarray]:
-        name, common = config.region_encoder, fitted.get("common_phrases")
-        if common is None:
-            common = encoders.texts(name, _GENERIC, half=True).mean(0, np.float32, keepdims=True)
+        name, common = config.region_encoder, common_phrases(config, encoders, fitted)
         regions, keys = encoders.regions(name, config.tiles, [each.scene for each in searches])
         texts = encoders.text_store(name, [text for _, own in searches for text in own], half=True)
         for part in batched(zip(keys, searches, strict=True), PHOTOS_AT_ONCE):

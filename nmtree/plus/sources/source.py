@@ -23,13 +23,17 @@ class Search(NamedTuple):
     texts: list[str]
 
 
-class Source(ABC):
-    """A frozen judge of how well each region fits a text. Its numbers are of order one."""
+class Judge:
+    """What the model knows of a source of evidence. Its numbers are of order one."""
 
     name: ClassVar[str]
     views: ClassVar[int] = 1  # numbers for a text and a region; the model learns their mean
     first_trust: ClassVar[float] = 0.1  # its weight in a score, until the phrases learn theirs
     less_its_noun: ClassVar[bool] = False  # a link keeps what it adds: "red cup" less "cup"
+
+
+class Source(Judge, ABC):
+    """A frozen judge of how well each region of a photo fits a text."""
 
     @abstractmethod
     def network(self, config: DataConfig) -> str:

@@ -1,0 +1,62 @@
+"""A second opinion on the category of a box that has no label.
+
+In one pass over a photo, an umbrella shares its patches with the person under it. OWL-ViT's boxes
+tell the two apart, and a box that is still in doubt is read from its own crop.
+"""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+from scipy.special import log_softmax, softmax
+
+from nmtree.config import DataConfig
+from nmtree.data.records import Scene
+from nmtree.plus import crops, open_vocabulary
+from nmtree.plus.sources.detection import IsIt
+from nmtree.plus.sources.similarity import COSINE_UNIT
+from nmtree.reading import Fitted
+
+if TYPE_CHECKING:  # a prepared file trains without its libraries
+    from nmtree.vision.encoders import Encoders
+
+QUERIES = "category_queries"  # the open detector's vector of each name, as a checkpoint keeps it
+# By logistic regression on 270 training photos, each with a region head that had not seen it.
+_OF_THE_HEAD, _OF_THE_DETECTOR, _OF_THE_CROP = 0.52, 1.87, 1.25
+_IN_DOUBT, _MOST_CROPS = 0.55, 4  # the best category's probability; and for one photo
+_LEAST = 1e-6
+
+
+def fit(training: Sequence[Scene], config: DataConfig, encoders: "Encoders") -> Fitted:
+    """In the order of the region head's names."""
+    names = sorted({name for scene in training for name in scene.regions.categories} - {""})
+    texts = [f"a photo of a {name}" for name in names]
+    vectors = open_vocabulary.queries(config.open_detector, texts, encoders).read(texts)
+    return {QUERIES: np.concatenate(vectors)} if names else {}
+
+
+def corrected(
+    scenes: Sequence[Scene],
+    probabilities: Sequence[np.ndarray],
+    config: DataConfig,
+    encoders: "Encoders",
+    fitted: Fitted,
+) -> list[np.ndarray]:
+    """For each scene, (K, names), from the region head's."""
+    store, keys = open_vocabulary.proposals(config.open_detector, scenes, encoders)
+    logits, doubtful = [], []
+    for number, (scene, first) in enumerate(zip(scenes, probabilities, strict=True)):
+        found = open_vocabulary.Proposals.of(store.read([keys[number]])[0])
+        is_it = IsIt().log_odds(scene, found, fitted[QUERIES]).T
+        own = _OF_THE_HEAD * np.log(first.astype(float) + _LEAST) + _OF_THE_DETECTOR * is_it
+        logits.append(log_softmax(own, axis=1))
+        sure = np.exp(logits[-1].max(1))
+        unlabelled = (n for n in sure.argsort() if not scene.regions.categories[n])
+        doubtful += [(number, n) for n in unlabelled if sure[n] < _IN_DOUBT][:_MOST_CROPS]
+
+    seen = crops.vectors(config.region_encoder, [(scenes[s], n) for s, n in doubtful], encoders)
+    names = fitted["name_vectors"].astype(np.float32)
+    average = fitted["mean"].astype(np.float32).reshape(2, -1).mean(0)
+    for (number, region), views in zip(doubtful, seen, strict=True):
+        logits[number][region] += _OF_THE_CROP * COSINE_UNIT * names @ (views[crops.EVEN] - average)
+    return [softmax(own, axis=1) for own in logits]

@@ -1,0 +1,114 @@
+"""Crops of a noun's rivals, the second opinion on categories, doubtful boxes, and 8-bit layers."""
+
+import numpy as np
+import pytest
+import torch
+from test_confidence import tree_of
+
+import nmtree
+import tiny_data
+from nmtree.config import DataConfig
+from nmtree.data.photos import Loaded
+from nmtree.data.records import Regions, Scene
+from nmtree.grounding import rules
+from nmtree.grounding.stores import MemoryStore
+from nmtree.plus import crops, open_vocabulary, recognition
+from nmtree.plus.geometry import depth_cues
+from nmtree.plus.sources.close_up import MOST_RIVALS, described_nouns
+from nmtree.vision import eight_bit
+from nmtree.vision.encoders import Encoders
+
+SMALL = [[8 * n, 4, 8 * n + 6, 12] for n in range(10)]
+LARGE = [[0, 0, 40, 60], [50, 0, 90, 60]]
+
+
+@pytest.fixture
+def cropped(monkeypatch):
+    """The regions whose crops were asked for."""
+    asked, real = set(), crops.vectors
+
+    def vectors(name, wanted, encoders):
+        asked.update(region for _, region in wanted)
+        return real(name, wanted, encoders)
+
+    monkeypatch.setattr(crops, "vectors", vectors)
+    return asked
+
+
+@pytest.mark.parametrize(
+    ("text", "nouns"),
+    [
+        ("the second cup from the left", []),
+        ("the cup left of the dog", []),
+        ("the umpire", ["umpire"]),
+        ("the person not wearing a hat", ["person"]),
+        ("the cup next to the brown dog", ["dog"]),
+        ("the red cup held by the man in a white shirt", ["cup", "man"]),
+    ],
+)
+def test_only_words_on_looks_ask_for_crops(text, nouns):
+    tree = tree_of(text)
+    assert [tree.words[node] for node in described_nouns(tree)] == nouns
+
+
+def test_close_ups_are_bounded_and_show_in_the_trace(plus_weights, cropped):
+    given = {"boxes": SMALL, "labels": ["dog"] * 10, "weights": plus_weights}
+    g = nmtree.ground(tiny_data.photo(1), "the spotted dog", **given)
+    added = np.array(g.trace.nodes[1].close_up)
+    assert 1 < len(cropped) <= MOST_RIVALS and set(np.flatnonzero(added)) == cropped
+    assert added.sum() == pytest.approx(0, abs=0.02) and "Looked closer" in g.explain()
+
+
+@pytest.mark.parametrize(
+    ("boxes", "labels"), [(SMALL[:3], ["dog", "car", "car"]), (LARGE, ["dog", "dog"])]
+)
+def test_one_of_a_kind_and_large_labelled_things_pay_nothing(plus_weights, cropped, boxes, labels):
+    given = {"boxes": boxes, "labels": labels, "weights": plus_weights}
+    g = nmtree.ground(tiny_data.photo(1), "the spotted dog", **given)
+    assert not cropped and not any(node.close_up for node in g.trace.nodes)
+
+
+def test_the_open_detector_overrules_a_doubtful_category(hub, monkeypatch, cropped):
+    """It sees an umbrella in the second box, and nothing in the third, which gets a crop."""
+    boxes = np.array([[0, 0, 48, 64], [0, 0, 48, 16], [60, 8, 90, 30]], np.float32)
+    scene = Scene("", 96, 64, Regions(boxes, ("",) * 3), picture=Loaded(tiny_data.photo(2)))
+    shift, scale = np.full(2, -6.0), np.full(2, 5.0)
+    found = open_vocabulary.Proposals(scene.relative_boxes[:2], shift, scale, np.eye(2))
+    monkeypatch.setattr(open_vocabulary.Proposals, "of", lambda _: found)
+    fitted = {recognition.QUERIES: np.eye(2), "name_vectors": np.zeros((2, 16))}
+    fitted["mean"] = np.zeros(32)
+    config = DataConfig(region_encoder=hub["region_encoder"], open_detector=hub["open_detector"])
+    first = np.array([[0.9, 0.1], [0.9, 0.1], [0.52, 0.48]])
+    (second,) = recognition.corrected([scene], [first], config, Encoders(MemoryStore), fitted)
+    assert second.argmax(1).tolist() == [0, 1, 0] and cropped == {2}
+
+
+@pytest.mark.parametrize(
+    ("text", "kept"),
+    [
+        ("the red cup", [0, 1, 2]),
+        ("the cup behind the dog", [0, 1, 2]),
+        ("the second cup from the left", [0, 1]),
+        ("the leftmost cup", [0, 1]),
+        ("the cups", [0, 1]),
+        ("the cat", [0, 1]),
+    ],
+)
+def test_doubtful_boxes_are_rivals_but_are_not_counted(text, kept):
+    boxes, scores = np.array(SMALL[:4], np.float32), (0.9, 0.8, 0.4, 0.3)
+    detected = Regions(boxes, ("cup", "dog", "cup", "cat"), scores=scores)
+    assert rules.believed(detected, tree_of(text)).boxes.tolist() == boxes[kept].tolist()
+
+
+def test_the_nearer_of_two_things_stands_lower():
+    far, near = torch.tensor([[0.4, 0.2, 0.5, 0.4], [0.3, 0.2, 0.6, 0.8]])
+    foot, _, in_line, covers = depth_cues(far, near)
+    assert foot > 0.9 and in_line == pytest.approx(1) and covers > 0.9
+    assert depth_cues(near, far)[0] == -foot
+
+
+def test_a_huge_token_costs_the_others_no_digits_in_eight_bits():
+    torch.manual_seed(0)
+    layer, x = torch.nn.Linear(64, 32), torch.randn(2, 20, 64)
+    x[0, 0] *= 1000
+    assert torch.cosine_similarity(eight_bit._Linear(layer)(x), layer(x), dim=2).min() > 0.999
