@@ -310,7 +310,7 @@ def test_ranks_count_the_members_that_come_before():
     location[:, 2] = location[:, 0] + 0.2
     batch = whole(replace(data, location=location))
     members = torch.tensor([1.0, 1, 1, 0, 1])
-    ranks = Geometry(batch, torch.float32).ranks(members, batch.candidates)
+    ranks = Geometry(batch, torch.float32, depth=False).ranks(members, batch.candidates)
     assert ranks[:, 0].tolist() == pytest.approx([2, 0, 3, 1, 1], abs=1e-3)
 
 
