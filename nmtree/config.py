@@ -47,7 +47,7 @@ class ModelConfig:
     score_scale: float = 1.0  # a factor on Eq. 8 and 9
     label_noise: float = 0.0  # the share of categories replaced at random in training
     supervision: str = "weak"  # CMN's Eq. 20, or strong for its Eq. 19
-    # The papers' models read none of the next eight. `methods.SWITCHES` says who does, and the
+    # The papers' models read none of the next nine. `methods.SWITCHES` says who does, and the
     # manual what they mean.
     exact_comp: bool = False
     phrases: bool = False
@@ -57,6 +57,7 @@ class ModelConfig:
     appearance: str = "none"
     closer_look: bool = False
     depth: bool = False
+    prior_phrases: float = 0.0
     # As in `DataConfig`: the first dimensions of each word and each region, which are frozen.
     shared_size: int = 0
 

@@ -168,7 +168,7 @@ def scenes_and_model(texts=TEXTS, counts=(6, 1, 9), order=slice(None), found=Fal
         corners = rng.uniform(0, 200, (count, 2))
         boxes = np.hstack([corners, corners + rng.uniform(9, 99, (count, 2))]).astype(np.float32)
         names = rng.choice(["cup", "dog", "car"], count)
-        said = tuple(Expression(text, "train", 0) for text in texts)
+        said = tuple(Expression(text, "train", 0, kind="looks" * (count == 6)) for text in texts)
         scenes.append(Scene("", 400, 300, Regions(boxes[order], tuple(names[order])), said))
     spec = Spec("scenes", None, DataConfig("layout"), reading=PhraseReading())
     _, prepared = describe(scenes, spec, Encoders(MemoryStore), [])
@@ -201,7 +201,7 @@ EVERY_TERM = [
 @pytest.mark.parametrize("to_comp", [-0.5, 0.5])
 def test_scores_and_gradients_equal_the_plain_reading(found, training, to_comp):
     data, model = scenes_and_model(
-        EVERY_TERM, found=found, appearance="phrases", closer_look=True, depth=True
+        EVERY_TERM, found=found, appearance="phrases", closer_look=True, depth=True, prior_phrases=2
     )
     model.assembler[-1].bias.data[1] += 4 * to_comp
     model.training, batch = training, whole(data)  # the noise of the assembly, but no dropout

@@ -18,6 +18,7 @@ import torch
 from torch import Tensor, nn
 
 from nmtree.config import ModelConfig
+from nmtree.data.names import KINDS_OF_SMALL
 from nmtree.models.assembler import choose
 from nmtree.models.batch import Batch
 from nmtree.models.inputs import RegionEncoder, Sizes
@@ -132,12 +133,27 @@ class NMTreePlus(nn.Module):
             evidence[name] -= phrases.evidence_of_nouns(name)
         return self.appearance.terms(z, evidence, phrases.regions)
 
+    def _share_of_prior(self, phrases: Phrases) -> Tensor:
+        """(B,). Whoever needs many phrases does not mean the obvious thing.
+
+        In training, the prior takes all of RefCOCO's liking for large things, and is off for
+        targets that were drawn evenly. So no other term has a reason to learn that liking.
+        """
+        batch, enough = phrases.batch, self.config.prior_phrases
+        share = np.ones(len(batch), np.float32)
+        if enough and self.training:
+            share[np.isin(batch.data.kind[batch.expressions], KINDS_OF_SMALL)] = 0
+        elif enough:
+            share *= np.minimum(enough / np.bincount(batch.owner[phrases.heads]), 1)
+        return batch.send(share)
+
     def _score_words(self, phrases: Phrases, z: Tensor, x: Tensor, is_comp: Tensor) -> Pass:
         """Step 1, and all else that does not wait for the nouns below."""
         batch, keys = phrases.batch, self.region_keys(x)
         match, looks = self._match(z, phrases), self._looks(z, phrases)
         # What people refer to tends to be large and central; what they relate it to need not be.
         prior = self.root_prior(z[: len(batch)], keys, batch.candidates)
+        prior = prior * batch.candidates.by_row(self._share_of_prior(phrases).to(prior.dtype))
         geometry, zeros = Geometry(batch, x.dtype, self.config.depth), torch.zeros_like(match)
         inner, appearance = batch.send(phrases.inner), sum(looks.values(), zeros)
         return Pass(

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import linear, logsigmoid, softplus
 
+from nmtree.data.names import KINDS_OF_SMALL
 from nmtree.models.assembler import gumbel_noise
 from nmtree.models.batch import Batch
 from nmtree.plus import geometry, modules
@@ -34,6 +35,7 @@ class Sentence:
     parents: list[int]
     evidence: dict[str, dict[int, Tensor]]  # by source, and by the heads that have any: (K, views)
     of_whole: dict[str, Tensor]
+    is_drawn_evenly: bool = False  # its target, whatever the size
 
     def heads(self) -> list[int]:
         return [t for t, label in enumerate(self.labels) if label in NOUN_HEADS + LINK_HEADS]
@@ -244,7 +246,10 @@ def ground(model: Any, sentence: Sentence, picture: Picture, noise: Tensor | Non
             total = total + scores[t] + model.exclusion * no_context[t] + category
         return total
 
-    answer = run(root) + prefer(model.root_prior, root)
+    share, enough = 1.0, model.config.prior_phrases
+    if enough:
+        share = float(not sentence.is_drawn_evenly) if model.training else min(enough / len(z), 1)
+    answer = run(root) + share * prefer(model.root_prior, root)
     if model.appearance_of_whole is None:
         return answer
     has_comp = any(choice > 0.5 for choice in is_comp.values())
@@ -266,6 +271,7 @@ def ground_batch(model: Any, batch: Batch, sample: bool = False) -> Iterator[Ten
             each[nodes].tolist() for each in (data.word, data.spelling, data.label)
         )
         sentence = Sentence(ids, words, labels, data.parent[nodes].tolist(), {}, {})
+        sentence.is_drawn_evenly = data.kind[row] in KINDS_OF_SMALL
         for name, source in data.evidence.items():
             values = alone.evidence(name).to(x).unflatten(0, (-1, len(x)))[alone.place]
             looked_for = np.flatnonzero(source.of_nodes[nodes] >= 0).tolist()
