@@ -96,6 +96,17 @@ def test_a_whole_coco_dataset(shell):
         assert annotation["expression"] == "the left one"
 
 
+def test_supervision_loads_the_dataset(shell):
+    supervision = pytest.importorskip("supervision", reason="needs: pip install supervision")
+    tiny_data.save(Path("p", "more", "9.png"), PHOTO)
+    assert shell("p", "the left one", "--masks", "--format", "coco-dataset", "-o", "o.json") == 0
+    dataset = supervision.DetectionDataset.from_coco("p", "o.json", force_masks=True)
+    assert len(dataset) == 3
+    for _, pixels, found in dataset:
+        assert [dataset.classes[number] for number in found.class_id] == ["dog"]
+        assert found.mask.shape == (1, *pixels.shape[:2])
+
+
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [

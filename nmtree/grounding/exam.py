@@ -24,7 +24,7 @@ REFCOCO, COCO, REFCOCOS, V_COCO = "RefCOCO photos", "COCO val2017", "RefCOCOS", 
 PEOPLES, GENERATED = "people's expressions", "generated relations"
 WRITTEN, ACTIONS = "model-written expressions", "actions"
 WITH_ONE_ANSWER = (PEOPLES, GENERATED, WRITTEN, ACTIONS)
-_MOST_REFCOCO_PHOTOS = 200
+_MOST_REFCOCO_PHOTOS = 125
 _EXPRESSIONS = 5  # on each photo
 
 

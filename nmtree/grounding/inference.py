@@ -171,10 +171,11 @@ def _has_evidence(checkpoint: Checkpoint, scene: Scene) -> bool:
     return checkpoint.config.appearance != "none" and scene.picture is not None
 
 
-def _found(of_nouns: dict[int, list[int]], nodes: int, regions: Regions) -> Evidence:
+def _found(of_nouns: dict[int, list[int]], tree: Tree, regions: Regions) -> Evidence:
+    nodes, weights = len(tree.words), rules.weights(regions, tree)
     values, starts = np.zeros((nodes, len(regions)), np.float32), np.full(nodes, -1)
     for node, own in of_nouns.items():
-        values[node, own], starts[node] = rules.weights(regions)[own], node * len(regions)
+        values[node, own], starts[node] = weights[own], node * len(regions)
     return Evidence(values.reshape(-1, 1), starts, np.array([-1]))
 
 
@@ -211,8 +212,8 @@ def ask(
     only = tuple(range(choices)) if choices < len(scene.regions) else ()
     scene = replace(scene, expressions=(Expression(text, "new", -1, choices=only),))
     (scene,), prepared = describe([scene], spec_of(checkpoint), encoders, [])
-    if of_nouns:
-        prepared.evidence[FOUND] = _found(of_nouns, len(prepared.arrays.word), scene.regions)
+    if tree and of_nouns:
+        prepared.evidence[FOUND] = _found(of_nouns, tree, scene.regions)
     before = zip(labels, scene.regions.categories, strict=True)
     labels = tuple(
         label if label == name else "" for label, name in before

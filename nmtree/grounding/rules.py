@@ -6,6 +6,7 @@
 4. A plural means each region that is likely to be a member (both in `decide`).
 5. Without given boxes, a part is looked for inside its owner (`parts.py`).
 6. Where "the man" is none on a closer look, the model chooses among those who are (`rather`).
+7. The detector's doubtful boxes may be the answer, and weigh less (`believed`, `weights`).
 """
 
 import math
@@ -28,12 +29,13 @@ from nmtree.plus.grammar import parse_phrases
 from nmtree.plus.nouns import EVERYONE, is_plural
 from nmtree.plus.phrases import ordinal
 from nmtree.plus.queries import has_article, named_categories, says_where, things_to_find
-from nmtree.plus.reading import SURE, sure
+from nmtree.plus.reading import sure
 from nmtree.plus.words import ALL, COLOURS, DETERMINERS, OF_A_BODY, VAGUE, Kind, listed_kind
 from nmtree.vision.encoders import Encoders
 
 # In the open detector's log-odds. A box must be this sure, and nearly as sure as the noun's best.
 _LEAST_LOGIT, _WITHIN_OF_BEST = -3.5, 1.2
+_DOUBT = 4  # the power of a detector's score, chosen on coco_small's val: 0.9 counts as 0.66
 _MOST_BOXES, _SAME_OBJECT, _DUPLICATE = 10, 0.6, 0.3
 
 
@@ -112,14 +114,12 @@ def believed(detected: Regions, tree: Tree | None) -> Regions:
     return detected.only(kept)
 
 
-def weights(regions: Regions) -> np.ndarray:
-    """(K,): how far each region counts as a thing; less than 1 for a doubtful box."""
+def weights(regions: Regions, tree: Tree) -> np.ndarray:
+    """(K,): how far each region counts as a thing. Where things are counted, each is whole."""
     found = np.ones(len(regions))
-    found[: len(regions.scores)] = np.minimum(np.array(regions.scores) / SURE, 1) ** DOUBT
+    if not _counts(tree):
+        found[: len(regions.scores)] = np.array(regions.scores) ** _DOUBT
     return found
-
-
-DOUBT = 1
 
 
 class Candidates(NamedTuple):

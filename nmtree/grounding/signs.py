@@ -152,7 +152,10 @@ class Examiner:
         links = [n for n in tree.ancestors(node) if tree.dependencies[n] not in NOUN_HEADS]
         if any(is_negated(tree, link) for link in links):
             return Role.DENIED
-        is_object = tree.dependencies[node] == "pobj"
+        below = (tree.words[n] for n, parent in enumerate(tree.parents) if parent == node)
+        is_owned = not {"of", "'s"}.isdisjoint(below)
+        is_a_part = is_owned and not named_categories(tree)[node]  # "the shoulder of the skier"
+        is_object = tree.dependencies[node] == "pobj" and not is_a_part
         is_placed = all(is_spatial(tree, link) for link in links)
         is_related = all(self.trace.nodes[link].module == "Comp" for link in links)
         if is_object and (is_placed or (is_related and named_categories(tree)[node])):

@@ -15,7 +15,14 @@ class OpenStore(Store):
     @classmethod
     @functools.cache
     def named(cls, kind: str, *settings: object) -> Store:  # type: ignore[override]
-        return Store.named(kind, *settings)
+        return super().named(kind, *settings)
+
+    @functools.lru_cache(maxsize=256)  # noqa: B019  `named` keeps the stores anyway
+    def _one(self, key: str) -> np.ndarray:
+        return super().read([key])[0]
+
+    def read(self, keys: Sequence[str]) -> list[np.ndarray]:
+        return [self._one(key) for key in keys]
 
 
 class MemoryStore(Store):

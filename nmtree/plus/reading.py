@@ -27,7 +27,6 @@ if TYPE_CHECKING:
 PHRASES = "noun-phrase"
 _COMMON_WORDS = 9000
 _SAME_OBJECT = 0.85
-SURE = Thresholds().score
 _FIRST_LOOK = tuple(source for source in SOURCES if isinstance(source, Source))
 # For a photo: OWL-ViT on it and its ten or so texts through both networks; and its cached boxes.
 _GFLOP, _BYTES = 260, 600e3
@@ -48,7 +47,7 @@ def merged(found: Regions) -> Regions:
 def sure(found: Regions) -> list[int]:
     """The boxes that the detector is sure of, or else its best; all, if they have no scores."""
     scores = found.scores or [1] * len(found)
-    return [number for number, score in enumerate(scores) if score >= SURE or number == 0]
+    return [n for n, score in enumerate(scores) if score >= Thresholds().score or n == 0]
 
 
 @dataclass(frozen=True)

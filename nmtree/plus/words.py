@@ -77,7 +77,7 @@ BEING = _words("is are was were be 's thats whos")
 # Nouns that name no kind of object, and those that name a part of a person or an animal.
 VAGUE = _words("""one ones thing things object objects item items something anything nothing part
 piece pieces half halves slice slices bit portion area section stuff animal food it
-them him her he she they""")
+them him her he she they someone somebody anyone anybody""")
 OF_A_BODY = _words("""shirt tshirt jacket coat sweater hoodie dress suit jersey vest uniform pants
 jeans shorts trousers skirt sleeve sleeves clothes hair head face arm arms leg legs body butt
 top hand""")

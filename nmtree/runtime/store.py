@@ -1,6 +1,7 @@
 """A cache of arrays by key, in HDF5 shards that never change once written."""
 
 import json
+import os
 import uuid
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -67,7 +68,7 @@ class Store:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self._where: dict[str, tuple[Path, int, int]] = {}
-        self._shards: set[Path] = set()
+        self._shards: set[str] = set()
 
     @classmethod
     def named(cls, kind: str, *settings: object) -> "Store":
@@ -122,11 +123,18 @@ class Store:
             "sizes": np.array([len(array) for array in arrays]),
             "rows": np.concatenate(arrays),
         }
-        write_hdf5(self.folder / f"{uuid.uuid4().hex}.h5", content, format=FORMAT)
+        write_hdf5(shard := self.folder / f"{uuid.uuid4().hex}.h5", content, format=FORMAT)
+        self._index(shard, keys, content["sizes"])
+
+    def _index(self, shard: Path, keys: list[str], sizes: np.ndarray) -> None:
+        self._shards.add(shard.name)
+        for key, size, stop in zip(keys, sizes.tolist(), sizes.cumsum().tolist(), strict=True):
+            self._where.setdefault(key, (shard, stop - size, stop))
 
     def _scan(self) -> None:
-        for shard in sorted(set(self.folder.glob("*.h5")) - self._shards):
-            self._shards.add(shard)
+        names = set(os.listdir(self.folder)) if self.folder.is_dir() else set()
+        for shard in (self.folder / n for n in sorted(names - self._shards) if n.endswith(".h5")):
+            self._shards.add(shard.name)
             try:
                 with read_hdf5(shard) as file:
                     version = file.attrs.get("format")
@@ -134,5 +142,4 @@ class Store:
             except InputError:  # cut short: what it held is computed again
                 continue
             check_format(version, FORMAT, shard)
-            for key, size, stop in zip(keys, sizes.tolist(), sizes.cumsum().tolist(), strict=True):
-                self._where.setdefault(key, (shard, stop - size, stop))
+            self._index(shard, keys, sizes)
