@@ -11,7 +11,8 @@ import nmtree
 import tiny_data
 import tiny_models
 from nmtree.cli import main
-from nmtree.grounding import batch, rules
+from nmtree.grounding import batch, closer, rules
+from nmtree.plus.evidence import close_ups
 from nmtree.training.checkpoint import Checkpoint, locate
 from nmtree.vision import one_pass
 
@@ -51,7 +52,14 @@ def test_a_photo_is_encoded_once(ground, monkeypatch):
 
 @pytest.mark.parametrize("regions", ["gt", "gt_boxes", "det"])
 def test_it_answers_as_the_evaluation_does(ground, photos_study, regions, monkeypatch):
-    """But for the regions that an expression's own nouns add."""
+    """But for the regions that an expression's own nouns add, and for who picks the rivals."""
+
+    def look(looks, tree, *_):
+        config, fitted = looks.checkpoint.data_config, looks.checkpoint.predictor.arrays
+        first = looks.prepared.evidence
+        return close_ups([looks.scene], [tree], first, config, looks.encoders, fitted)
+
+    monkeypatch.setattr(closer, "look", look)
     monkeypatch.setattr(rules, "for_nouns", lambda scene, *_: (scene.regions, {}))
     (run,) = photos_study.select(["nmtree_plus"]).runs()
     rows = run.predictions().query(f"dataset == 'refcoco' and regions == '{regions}'")

@@ -68,7 +68,7 @@ def private_names(nodes):
     used = {part for name in imports(nodes) for part in name.split(".")}
     for node in nodes:
         owner = ast.unparse(node.value) if isinstance(node, ast.Attribute) else "self"
-        if owner not in ("self", "cls") and not owner.startswith("torch."):
+        if owner not in ("self", "cls") and owner.split(".")[0] != "torch":
             used.add(node.attr)
     named_tuples = {"_asdict", "_replace", "_fields"}
     return {name for name in used - named_tuples if name[0] == "_" and not name.endswith("__")}

@@ -50,7 +50,7 @@ def test_tables_of_photos_carry_their_caveats(photos_study):
     ):
         assert caveat in text
     plus = report.table(photos_study, "nmtree_plus").frame
-    assert plus[plus.value.notna() & (plus.source == "measured")].label.nunique() == 8
+    assert plus[plus.value.notna() & (plus.source == "measured")].label.nunique() == 11
     assert set(plus.regions[plus.source == "published"]) == {"gt_boxes", "det"}
 
 
