@@ -35,7 +35,7 @@ from nmtree.vision.encoders import Encoders
 
 # In the open detector's log-odds. A box must be this sure, and nearly as sure as the noun's best.
 _LEAST_LOGIT, _WITHIN_OF_BEST = -3.5, 1.2
-_DOUBT = 4  # the power of a detector's score, chosen on coco_small's val: 0.9 counts as 0.66
+_DOUBT = 4  # the power of a detector's score, chosen on coco_small's val and V-COCO's actions
 _MOST_BOXES, _SAME_OBJECT, _DUPLICATE = 10, 0.6, 0.3
 
 
