@@ -19,7 +19,7 @@ from nmtree.plus.tagging import tagged
 from nmtree.plus.words import BEING, COLOURS, DISTANCES, SHADES, Kind, Word, classified
 from nmtree.runtime.store import Store, pack, unpack
 
-VERSION = 6  # of the trees, and of the texts that their phrases are looked for by
+VERSION = 7  # of the trees, and of the texts that their phrases are looked for by
 _TAGS_VERSION = 2
 # Dependency labels of the words that are no heads: on looks, on place or rank, and on how many.
 DESCRIBING, PLACING, COUNTING = "dep", "advmod", "nummod"

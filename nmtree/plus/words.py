@@ -73,6 +73,9 @@ _NOUNS |= _words("topping something anything nothing writing string") | {
 COLOURS = _words("red orange yellow green blue purple pink brown black white gray grey tan silver")
 BEFORE_A_COLOUR = _words("in wearing wears is are not")  # "in orange" is no fruit
 SHADES = _words("light dark bright pale")
+_HUES = _words("navy sky lime olive mint neon royal forest army sea lemon mustard cherry jet")
+_BY_THEIR_HAIR = _words("blond blonde brunette redhead")
+_MATERIALS = _words("plastic metal steel iron wood glass paper cardboard leather canvas wicker")
 BEING = _words("is are was were be 's thats whos")
 # Nouns that name no kind of object, and those that name a part of a person or an animal.
 VAGUE = _words("""one ones thing things object objects item items something anything nothing part
@@ -116,12 +119,24 @@ def _is_a_thing(text: str, earlier: Sequence[Word], following: str) -> bool:
     return before in _BEFORE_A_THING or is_described or is_held
 
 
+def _says_what_for(text: str, earlier: Sequence[Word], following: Token) -> bool:
+    """Whether it is the "frying" of "the metal frying pan", where no noun could be doing that."""
+    own = list(takewhile(lambda word: word.kind is not Kind.DETERMINER, reversed(earlier)))
+    describes = all(word.kind is Kind.MODIFIER or word.text in _MATERIALS for word in own)
+    is_purpose = text.endswith("ing") and text not in _NOUNS | _BEFORE_A_THING
+    describes &= not any(word.text in _BY_THEIR_HAIR for word in own)
+    return is_purpose and following[1] == "NN" and describes and 0 < len(own) < len(earlier)
+
+
 def _by_neighbours(text: str, earlier: Sequence[Word], following: Token) -> Kind | None:
     """The kind of a word that plays several parts, which taggers mix up; None for any other."""
     before, (after, after_tag, _) = earlier[-1].text if earlier else "", following
     if text in THINGS_TOO | {"top"} and _is_a_thing(text, earlier, after):
         return Kind.NOUN
     if text in SHADES and after in COLOURS | {"colored", "coloured"} and before != "traffic":
+        return Kind.MODIFIER
+    is_hue = text in _HUES or (text == "baby" and before in DETERMINERS)
+    if (is_hue and after in COLOURS) or _says_what_for(text, earlier, following):
         return Kind.MODIFIER
     if text == "very" and not listed_kind(after) and after_tag.startswith("JJ"):
         return Kind.MODIFIER
