@@ -10,6 +10,7 @@ from nmtree.data.records import Regions
 from nmtree.grounding import inference, parts, rules
 from nmtree.grounding.parts import Part
 from nmtree.grounding.signs import Examiner
+from nmtree.plus.reading import merged
 from nmtree.vision import detectors, panorama
 
 
@@ -102,3 +103,8 @@ def test_a_man_who_is_none_on_a_closer_look(plus_weights, monkeypatch):
     leads[:] = -0.5, -0.5
     assert the_man().indices == first.indices and "may be no man" in the_man().warning
     assert the_man().confidence == pytest.approx(first.confidence / 2)
+
+
+def test_merged_detections_keep_the_ids_that_mattnets_features_are_found_by():
+    boxes = np.array([[0, 0, 9, 9], [0, 0, 9, 9], [20, 20, 30, 30]], np.float32)
+    assert merged(Regions(boxes, ("cup", "bowl", "cup"), (7, 8, 9))).ids == (7, 9)

@@ -42,11 +42,11 @@ class Regions:
     def only(self, kept: Iterable[int]) -> "Regions":
         """Those of a detector's regions."""
         own = list(kept)
-        names, masks, scores = (
+        names, ids, masks, scores = (
             tuple(each[n] for n in own) if each else ()
-            for each in (self.categories, self.masks, self.scores)
+            for each in (self.categories, self.ids, self.masks, self.scores)
         )
-        return Regions(self.boxes[own], names, masks=masks, scores=scores)  # type: ignore[arg-type]
+        return Regions(self.boxes[own], names, ids, masks, scores=scores)  # type: ignore[arg-type]
 
 
 class Thresholds(NamedTuple):
