@@ -16,6 +16,7 @@ from nmtree.models.inputs import Sizes
 from nmtree.models.pair_score import PairScore
 from nmtree.models.scores import SingleScore
 from nmtree.models.synthetic import forest
+from nmtree.training.checkpoint import Checkpoint
 from nmtree.training.step import Stepper
 from nmtree.vision import shared_space
 from test_models import CLOSE, CPU, gradients, rows_of, whole
@@ -107,6 +108,15 @@ def test_photos_gives_it_to_the_papers_methods_and_says_so(photos_study):
     assert plus.checkpoint.config.shared_size == 0
     with pytest.raises(InputError, match="limit of 256"):
         Study("photos", settings="shared_size=257")
+
+
+def test_xaviers_start_zeroes_the_biases_alone(photos_study):
+    job = photos_study.select(methods=["cmn"]).plan.jobs()[0]
+    settings = job.settings._replace(train=replace(job.settings.train, xavier=True))
+    model = Checkpoint.new("cmn", settings, load_prepared(job.training)).model
+    is_zero = {name: not values.any() for name, values in model.named_parameters()}
+    assert any("shared" in name for name in is_zero)
+    assert is_zero == {name: "bias" in name for name in is_zero}
 
 
 def test_fewer_training_photos_leave_the_evaluation_as_it_was(root, hub):

@@ -94,8 +94,11 @@ class Checkpoint:
                 if not module.weight.requires_grad:  # it is stored in half precision
                     module.weight.data = module.weight.data.half().float()
             elif settings.train.xavier:
-                for parameter in module.parameters(recurse=False):
-                    (nn.init.xavier_uniform_ if parameter.ndim > 1 else nn.init.zeros_)(parameter)
+                for role, parameter in module.named_parameters(recurse=False):
+                    if parameter.ndim > 1:
+                        nn.init.xavier_uniform_(parameter)
+                    elif "bias" in role:
+                        nn.init.zeros_(parameter)
         return new
 
     def with_settings(self, config: ModelConfig) -> "Checkpoint":
