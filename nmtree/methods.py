@@ -51,7 +51,7 @@ class Method:
     runs: Runs | None = None
     variants: dict[str, str] = field(default_factory=dict)  # the labels of those of its runs
     trace: type[Trace] = Trace
-    table: str = ""  # "module:name" of the `Layout` of a table of its own
+    table: str = ""  # "module:name" of the `Layout` of a table of its own, for one of `OURS`
     finds: str = ""  # and of a function that says which rows without a target it has an answer to
     code: str = ""  # of a registered method: the hash of its builder at that time
 
@@ -84,7 +84,8 @@ _PAPERS = (
     Method("cmn_parser", "parser+CMN", partial(CMN, parser=True), _CMN_RECIPE),
     Method("cmn", "CMN", CMN, _CMN_RECIPE),
 )
-_methods = {method.name: method for method in _PAPERS}
+_FURTHER: tuple[Method, ...] = ()  # built in, and no part of either paper's tables
+_methods = {method.name: method for method in (*_PAPERS, *_FURTHER)}
 
 # The outer rings, which are imported only when one of these is asked for.
 _OUTSIDE = {
@@ -99,10 +100,10 @@ SWITCHES = {
 }
 SHIPPED = {"shipped": "nmtree_plus", "shipped:nmtree": "nmtree", "shipped:cmn": "cmn"}
 
-PAPERS = tuple(_methods)
+PAPERS = tuple(method.name for method in _PAPERS)
 OURS = ("nmtree_plus",)
 EVIDENCE_ALONE = ("siglip",)  # whose name already says what it reads
-BUILT_IN = (*PAPERS[:5], *OURS, *PAPERS[5:])
+BUILT_IN = (*PAPERS[:5], *OURS, *PAPERS[5:], *(method.name for method in _FURTHER))
 # The forms that a table tells apart in any method, in the order of its rows.
 VARIANTS = {
     "weak": "weak supervision",
@@ -153,8 +154,9 @@ def label(method: str, variant: str = "") -> str:
     """As tables show it. A stored run may name a method that is not at hand."""
     name = get(method).label if is_available(method) else method
     labels = dict(VARIANTS)
-    if variant not in labels:  # a method's runs may include its baselines
-        for owner in filter(is_available, [*OURS, method]):
+    if variant not in labels:  # the runs of ours include built-in baselines
+        owners = [*OURS, method] if method in (*BUILT_IN, *_OUTSIDE) else [method]
+        for owner in filter(is_available, owners):
             labels |= get(owner).variants
     return f"{name}, {labels.get(variant, variant)}" if variant else name
 
@@ -189,7 +191,7 @@ def register_method(
         runs: further runs, such as ablations: each one's `variant`, and its settings.
         trace: a subclass of `Trace`, which says how its nodes are shown.
     """
-    if _plain_name(name, "A method's") in (*PAPERS, *_OUTSIDE):
+    if _plain_name(name, "A method's") in (*BUILT_IN, *_OUTSIDE):
         raise InputError(f"{name} is a built-in method. Give yours another name.")
     if not callable(builder) or isinstance(builder, nn.Module):
         raise InputError("The builder is a class or function of (sizes, config), not a model.")

@@ -11,8 +11,9 @@ import pytest
 import torch
 
 import nmtree
-from nmtree import InputError, report
-from nmtree.models import Chain, Comp, NMTree, Output, Trace, Tree
+from nmtree import InputError, methods, report
+from nmtree.experiment import Study
+from nmtree.models import CMN, Chain, Comp, NMTree, Output, Trace, Tree
 from nmtree.runtime.fingerprint import code_fingerprint
 from test_study import small
 
@@ -50,6 +51,26 @@ def test_the_hash_of_code_has_the_values_that_it_reads(holder, monkeypatch):
         monkeypatch.setitem(globals(), "HELD", hold(sharpness))
         found.append(code_fingerprint(reading(value_of)))
     assert found[0] == found[1] != found[2]
+
+
+def test_the_hash_of_a_bound_method_has_its_code_and_its_owner():
+    class Steep(Knobs):
+        def score(self, x):
+            return self.sharpness * x
+
+    before = code_fingerprint(Steep(1).score)
+    assert before == code_fingerprint(Steep(1).score) != code_fingerprint(Steep(2).score)
+    Steep.score.__code__ = (lambda self, x: self.sharpness + x).__code__
+    assert code_fingerprint(Steep(1).score) != before
+
+
+def test_a_registered_method_has_its_own_epochs_and_labels_and_the_papers_features(root):
+    nmtree.register_method("brief", CMN, "Brief", {"epochs": 2}, runs={"no_small": {}})
+    assert methods.label("brief", "no_small") == "Brief, no_small"
+    (job, *_) = Study("paper", "shapes", "brief").plan.jobs()
+    assert (job.settings.train.epochs, job.settings.train.max_steps) == (2, 0)
+    study = Study("photos", "refcoco", data=root).select(methods=["nmtree", "brief"])
+    assert {job.settings.data.shared_size for job in study.plan.jobs()} == {192}
 
 
 def test_a_value_that_changes_after_registering_retrains_and_a_growing_list_does_not(
@@ -135,6 +156,7 @@ def test_a_researchers_method_brings_its_parser_evidence_runs_and_trace(work):
         ({"runs": {"wide": {"hiden_size": 3}}}, "Did you mean 'hidden_size'"),
         ({"trace": dict}, "subclass"),
         ({"parser": in_a_row, "settings": {"phrases": True}}, "phrases would replace"),
+        ({"parser": in_a_row, "settings": {"appearance": "whole"}}, "appearance would replace"),
     ],
 )
 def test_bad_parts_are_refused(work, parts, cause):

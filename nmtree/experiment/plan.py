@@ -148,9 +148,11 @@ class Plan:
         ]
 
     def _settings(self, row: Row, dataset: str) -> Settings:
-        values = self.profile.values(row.method, dataset) | methods.get(row.method).settings
+        values = self.profile.values(row.method, dataset)
+        for changes in (methods.get(row.method).settings, row.settings):
+            values = overlaid(values, changes)
         untrained = {} if row.trains else {"epochs": 0, "max_steps": 0}
-        return Settings.of(values | row.settings | self._chosen | untrained)
+        return Settings.of(values | self._chosen | untrained)
 
     def _spec(self, method: str, dataset: str, settings: Settings) -> Spec:
         regions = "choices" if dataset == "visual7w" else "gt"

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from nmtree.config import ModelConfig
+from nmtree.errors import InputError
 from nmtree.language.tree import SUBJECT, Tree
 from nmtree.legacy.similarity import CROPS, WithCrops, noun_phrases
 from nmtree.methods import Builder, Method
@@ -23,6 +24,7 @@ from nmtree.models.pair_score import PairTerms
 from nmtree.models.ragged import Ragged, offsets, spans
 from nmtree.models.trace import Trace
 from nmtree.plus.pairs import Pairs, contexts_of, pair_geometry, pairs_of, region_pairs
+from nmtree.reading import OwnReading
 
 
 class _ExactLevel(NamedTuple):
@@ -193,6 +195,8 @@ def switched(method: Method, config: ModelConfig) -> Method:
         method = replace(method, builder=_TREES[method.name], trace=trace)
     if config.appearance == "none":
         return method
+    if isinstance(method.reading, OwnReading):
+        raise InputError(f"{method.name} has a parser or evidence, which appearance would replace.")
     others: dict[str, Builder] = {"chain": ChainWithAppearance, "siglip": SimilarityAlone}
     return replace(
         method,

@@ -10,7 +10,7 @@ import sys
 import sysconfig
 from collections.abc import Iterator
 from functools import cached_property, partial
-from types import CodeType, FunctionType, ModuleType
+from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from nmtree.runtime.files import digest
@@ -57,6 +57,8 @@ def _parts(value: Any) -> list[Any]:
             return [value.func, value.args, value.keywords]
         case staticmethod() | classmethod():
             return [value.__func__]
+        case MethodType():
+            return [value.__func__, value.__self__]
         case property():
             return [value.fget]
         case cached_property():
