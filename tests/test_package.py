@@ -98,6 +98,7 @@ def test_the_core_names_our_extension_only_in_the_list_of_methods(stage):
     for path in files_of(stage):
         assert not re.search(r"nmtree_plus|NMTree\+|nmtree\.plus", path.read_text()), path
     flags = {"phrases", "exact_comp", "counting", "context_loss", "pair_size", "appearance"}
+    flags |= {"closer_look", "depth", "prior_phrases"}
     owners = ("config", "model", "settings")
     read = {
         node.attr

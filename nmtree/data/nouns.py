@@ -66,3 +66,8 @@ def plural(noun: str) -> str:
     if noun.endswith(("s", "sh", "ch")):
         return noun + "es"
     return noun[:-1] + "ies" if noun.endswith("y") and noun[-2] not in "aeou" else noun + "s"
+
+
+def caption(thing: str) -> str:
+    """Image-text models learned from captions, and read a word in one more surely than alone."""
+    return f"a photo of a {thing}"

@@ -24,7 +24,6 @@ _WORDINGS = {
     "above": ("above", "over", "on top of", "directly above"),
     "below": ("below", "under", "beneath", "directly below"),
 }
-PREPOSITIONS = tuple(wording for wordings in _WORDINGS.values() for wording in wordings)
 # Only the first relation may stand bare: a later one could then describe either noun before it.
 _CLAUSES = ("that is ", "which is ")
 _FIRST_LINKS = ("", "", "located ", *_CLAUSES)

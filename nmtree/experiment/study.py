@@ -52,8 +52,8 @@ class Study:
     """The runs of a profile, or the part of them that the arguments select.
 
     Args:
-        profile: "demo", "layout", "photos", "paper" or a .toml file; by default, the smallest
-            that suits `dataset`.
+        profile: "demo", "layout", "photos", "paper_layout", "paper" or a .toml file; by default,
+            the smallest that suits `dataset`.
         dataset: a name, a DataFrame, or the path of a table or prepared file; by default, the
             profile's.
         method: one method; by default, the profile's.

@@ -6,10 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from nmtree.config import DataConfig
-from nmtree.data.nouns import plural
+from nmtree.data.nouns import caption, plural
 from nmtree.data.records import Scene, share_inside
 from nmtree.grounding import rules
-from nmtree.grounding.signs import caption
 from nmtree.grounding.stores import MemoryStore
 from nmtree.language.parse import normalise
 from nmtree.language.tree import Tree

@@ -11,7 +11,7 @@ from itertools import pairwise
 import numpy as np
 from scipy.special import logit, logsumexp
 
-from nmtree.data.nouns import plural, synonyms
+from nmtree.data.nouns import caption, plural, synonyms
 from nmtree.data.records import box_iou
 from nmtree.grounding.looks import Looks
 from nmtree.language.tree import Tree
@@ -58,11 +58,6 @@ KIN = {
     for name in names
     for form in (name, plural(name))
 }
-
-
-def caption(thing: str) -> str:
-    """SigLIP learned from captions, and reads a word in one more surely than alone."""
-    return f"a photo of a {thing}"
 
 
 def log_odds(probability: float) -> float:

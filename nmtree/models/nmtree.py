@@ -113,7 +113,7 @@ class NMTree(nn.Module):
         return Nodes(x, e, h, y, self.single(x, y, batch.node_regions), is_comp)  # Eq. 8
 
     def climb(self, batch: Batch, nodes: Nodes, bias: Tensor | None = None) -> BottomUp:
-        """Eq. 10 to 13. `bias`, on `batch.node_regions`, is added to what each node passes up."""
+        """Eq. 10 to 13. A subclass may give a `bias`, which each node adds to what it passes up."""
         # Leaves wait for nothing, so only the inner nodes go level by level, the deepest first.
         as_leaves = nodes.single if bias is None else nodes.single + bias
         sizes = batch.upper_entries

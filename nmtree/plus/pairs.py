@@ -19,8 +19,7 @@ class Pairs(NamedTuple):
     of_row: Ragged  # a row for each node; columns are entries of `region_pairs`
     of_entry: Ragged  # the same entries, in a row for each (node, i); columns are (node, j)
     over_j: Ragged  # the rows of `of_entry`, with the columns of `of_row`
-    regions: Ragged  # those rows
-    rows: slice  # where they are in the whole pattern
+    rows: slice  # where those rows are in the whole pattern
     entries: slice
 
 
@@ -44,7 +43,6 @@ def pairs_of(pattern: Ragged, both: Ragged) -> Iterator[Pairs]:
             of_row=Ragged(squares, of_region_pairs, width, pattern.device),
             of_entry=Ragged(counts, of_j, len(counts), pattern.device),
             over_j=Ragged(counts, of_region_pairs, width, pattern.device),
-            regions=part,
             rows=rows,
             entries=slice(pattern.edges[rows.start], pattern.edges[rows.stop]),
         )

@@ -11,6 +11,7 @@ import numpy as np
 from scipy.special import log_softmax, softmax
 
 from nmtree.config import DataConfig
+from nmtree.data.nouns import caption
 from nmtree.data.records import Scene
 from nmtree.plus import crops, open_vocabulary
 from nmtree.plus.sources.detection import IsIt
@@ -30,7 +31,7 @@ _LEAST = 1e-6
 def fit(training: Sequence[Scene], config: DataConfig, encoders: "Encoders") -> Fitted:
     """In the order of the region head's names."""
     names = sorted({name for scene in training for name in scene.regions.categories} - {""})
-    texts = [f"a photo of a {name}" for name in names]
+    texts = [caption(name) for name in names]
     vectors = open_vocabulary.queries(config.open_detector, texts, encoders).read(texts)
     return {QUERIES: np.concatenate(vectors)} if names else {}
 

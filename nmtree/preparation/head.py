@@ -14,6 +14,7 @@ import torch
 from nmtree.config import DataConfig
 from nmtree.data import family
 from nmtree.data.catalog import read_family
+from nmtree.data.nouns import caption
 from nmtree.data.records import Scene
 from nmtree.errors import InputError
 from nmtree.language.vocabulary import UNKNOWN
@@ -56,7 +57,7 @@ def _fit(spec: Spec, scenes: list[Scene], path: Path) -> None:
     config, encoders = spec.config, Encoders()
     store, keys = encoders.regions(config.region_encoder, config.tiles, scenes)
     categories = sorted({name for scene in scenes for name in scene.regions.categories} - {""})
-    prompts = [f"a photo of a {name}" for name in [*categories, "thing"]]
+    prompts = [caption(name) for name in [*categories, "thing"]]  # one more, so never empty
     name_vectors = encoders.texts(config.region_encoder, prompts, half=True)[:-1]
     folds = {scene.id: 1 + number % FOLDS for number, scene in enumerate(scenes)}
     place = {name: number for number, name in enumerate(categories)}

@@ -14,7 +14,7 @@ __all__: list[str] = []
 
 BUILT_IN = ("demo", "layout", "photos", "paper_layout", "paper")
 _SELECTORS = ("methods", "datasets", "tuning")
-_GROUPS = ("table", *names.JOINTS, "refcoco_held_out")  # the last selects no run any more
+_GROUPS = ("table", *names.JOINTS, "refcoco_held_out")  # the last for release 1.0's profiles
 _PATHS = {"vectors": (".txt", ".zip"), "detector": (".json",), "candidates": (".json",)}
 
 
