@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from nmtree.grounding.result import Grounding
     from nmtree.methods import register_method
 
-__version__ = "1.1.0"
+__version__ = "1.2.0"
 __all__ = ["Grounding", "InputError", "__version__", "examine", "ground", "register_method"]
 _HOMES = {
     "ground": "nmtree.grounding.ground",
