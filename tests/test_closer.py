@@ -83,6 +83,17 @@ def test_what_an_owner_may_lack_needs_more_evidence(plus_weights, monkeypatch):
     assert head.found and not hat.found
 
 
+@pytest.mark.parametrize(("owner", "face"), [("person", 0), ("dog", 1)])
+def test_a_persons_face_is_rather_at_the_top_of_their_box(plus_weights, monkeypatch, owner, face):
+    refuting(monkeypatch)
+    faces = np.array([[15, 0, 25, 10], [0, 30, 10, 40]], np.float32)
+    found = Regions(np.array([[0, 0, 40, 60]], np.float32), (owner,))
+    monkeypatch.setattr(inference, "detect", lambda *_: found)
+    monkeypatch.setattr(rules, "proposed", lambda *_: (faces, np.array([[-2, -1]], np.float32)))
+    g = nmtree.ground(Image.new("RGB", (90, 60)), f"the {owner}'s face", weights=plus_weights)
+    assert g.box == tuple(faces[face])
+
+
 def test_a_man_who_is_none_on_a_closer_look(plus_weights, monkeypatch):
     """The stand-in networks read how much of a man someone is off this list."""
     leads, boxes = [9.0, 9.0], [[0, 0, 30, 60], [40, 0, 90, 60]]

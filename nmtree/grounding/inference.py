@@ -233,9 +233,7 @@ def _of_a_part(
     scene, checkpoint, encoders = of_owner.scene, of_owner.looks.checkpoint, of_owner.looks.encoders
     boxes, confidences = [], []
     for region, sure in zip(owner.indices, owner.confidences, strict=True):
-        own = parts.boxes_of(
-            part, scene.regions.boxes[region], scene, checkpoint.data_config, encoders
-        )
+        own = parts.boxes_of(part, region, scene, checkpoint.data_config, encoders)
         own = own[: None if part.is_plural and len(owner.indices) == 1 else 1]
         boxes += list(own)
         confidences += [sure * parts.IS_RIGHT] * len(own)

@@ -33,6 +33,11 @@ _WHOLE = 0.9  # a box that holds this much of its owner is the owner
 # In the open detector's log-odds, and not fitted. The first is below nearly all visible faces and
 # hands. What an owner may lack needs more, since a bare head scores about -4 as a hat.
 _LEAST_LOGIT, _LEAST_IF_OPTIONAL = -5.0, -3.0
+_ON_THE_HEAD = {"face", "head", "hair", "eye", "ear", "nose", "mouth", "beard"}
+_ON_THE_HEAD |= {"hat", "cap", "helmet"}
+# Log-odds for each width of a person's box from its middle, and each height from its top. Chosen
+# with the noses of coco_small's val photos.
+_OFF_THE_MIDDLE, _BELOW_THE_TOP = 2.0, 3.0
 #: Not fitted. With the owner right, about this share of the visible parts are.
 IS_RIGHT = 0.85
 
@@ -70,15 +75,28 @@ def part_of(text: str, tree: Tree) -> Part | None:
     return Part(described, owner, side, name != match["part"])
 
 
+def _misplacement(boxes: np.ndarray, person: np.ndarray) -> np.ndarray:
+    """(Q,). A person's box often holds a neighbour's head too, but seldom at its top and middle."""
+    width, height = np.maximum(person[2:] - person[:2], 1)
+    across = np.abs(boxes[:, 0] + boxes[:, 2] - person[0] - person[2]) / (2 * width)
+    return _OFF_THE_MIDDLE * across + _BELOW_THE_TOP * (boxes[:, 1] - person[1]).clip(0) / height
+
+
 def boxes_of(
-    part: Part, owner: np.ndarray, scene: Scene, config: DataConfig, encoders: Encoders
+    part: Part, region: int, scene: Scene, config: DataConfig, encoders: Encoders
 ) -> np.ndarray:
-    """(n, 4), best first: each such part inside the owner's box, or that on the side asked for."""
+    """(n, 4), best first: each such part inside the region, or that on the side asked for."""
+    owner = scene.regions.boxes[region]
     boxes, (logits,) = rules.proposed(scene, [caption(part.name)], config, encoders)
     is_inside = share_inside(boxes, owner[None])[:, 0] >= _INSIDE
     is_inside &= share_inside(owner[None], boxes)[0] < _WHOLE
     least = _LEAST_LOGIT if part.name in _ALWAYS.split() else _LEAST_IF_OPTIONAL
-    found = rules.confident(boxes, np.where(is_inside, logits, -np.inf), least)
-    if part.side and len(found):
+    passes = is_inside & (logits >= least)
+    if not passes.any():
+        return boxes[:0]
+    if scene.regions.categories[region] == "person" and part.name.split()[-1] in _ON_THE_HEAD:
+        logits = (logits - _misplacement(boxes, owner)).astype(np.float32)
+    found = rules.confident(boxes[passes], logits[passes], -np.inf)
+    if part.side:
         return _SIDES[part.side](found[:2], key=lambda box: box[0] + box[2])[None]
     return found
