@@ -11,6 +11,7 @@ from nmtree.config import DataConfig
 from nmtree.data.photos import Loaded
 from nmtree.data.records import Regions, Scene
 from nmtree.grounding import rules
+from nmtree.grounding.looks import Looks
 from nmtree.grounding.stores import MemoryStore
 from nmtree.plus import crops, open_vocabulary, recognition
 from nmtree.plus.geometry import depth_cues
@@ -83,21 +84,42 @@ def test_the_open_detector_overrules_a_doubtful_category(hub, monkeypatch, cropp
     assert second.argmax(1).tolist() == [0, 1, 0] and cropped == {2}
 
 
+DETECTED = Regions(
+    np.array(SMALL[:4], np.float32), ("cup", "dog", "cup", "cat"), scores=(0.9, 0.8, 0.4, 0.3)
+)
+
+
 @pytest.mark.parametrize(
-    ("text", "kept"),
+    ("text", "weights"),
     [
-        ("the red cup", [0, 1, 2]),
-        ("the cup behind the dog", [0, 1, 2]),
-        ("the second cup from the left", [0, 1]),
-        ("the leftmost cup", [0, 1]),
-        ("the cups", [0, 1]),
-        ("the cat", [0, 1]),
+        ("the red cup", {0: 0.9**4, 1: 0.8**4, 2: 0.4**4}),
+        ("the leftmost cup", {0: 1, 1: 1, 2: 0.4**4}),
+        ("the second cup from the left", {0: 1, 1: 1}),
+        ("the cups", {0: 1, 1: 1}),
     ],
 )
-def test_doubtful_boxes_are_rivals_but_are_not_counted(text, kept):
-    boxes, scores = np.array(SMALL[:4], np.float32), (0.9, 0.8, 0.4, 0.3)
-    detected = Regions(boxes, ("cup", "dog", "cup", "cat"), scores=scores)
-    assert rules.believed(detected, tree_of(text)).boxes.tolist() == boxes[kept].tolist()
+def test_doubtful_boxes_are_rivals_but_are_not_counted(text, weights):
+    kept = rules.believed(DETECTED, tree_of(text))
+    assert kept.boxes.tolist() == DETECTED.boxes[list(weights)].tolist() and not kept.proposed
+    assert rules.weights(kept, tree_of(text)) == pytest.approx(list(weights.values()))
+
+
+@pytest.mark.parametrize("text", ["the cat", "the dog next to the cat"])
+def test_a_noun_without_a_sure_box_gets_the_doubtful_ones_as_proposals(text):
+    kept = rules.believed(DETECTED, tree_of(text))
+    assert kept.categories == ("cup", "dog", "cat") and kept.proposed == (2,)
+
+
+@pytest.mark.parametrize(("boxes", "looks_closer"), [(SMALL[:2], True), (LARGE, False)])
+def test_a_small_things_doubted_colour_is_read_from_its_crop(
+    plus_weights, cropped, monkeypatch, boxes, looks_closer
+):
+    monkeypatch.setattr(
+        Looks, "cosines", lambda _, views, texts: np.arange(len(texts), dtype=float)
+    )
+    given = {"boxes": boxes, "labels": ["dog", "car"], "weights": plus_weights}
+    nmtree.ground(tiny_data.photo(1), "the brown dog", **given)
+    assert cropped == ({0} if looks_closer else set())
 
 
 def test_the_nearer_of_two_things_stands_lower():

@@ -32,7 +32,7 @@ _TOLERANCES = {
     "thing_context": (0.15, 0.08),
     "colour": (0.3, 0.05),
 }
-_OF_CATEGORIES = ("predicted", "all_labelled")  # signs that other things lack
+_OF_CATEGORIES = ("glimpsed", "predicted", "all_labelled")  # signs that other things lack
 _FALSE_IN = {
     "absent category": "head",
     "absent other noun": "head",

@@ -11,13 +11,12 @@ from nmtree.vision.region_head import RegionHead
 
 NAME = CloseUp.name
 _LEAST_ODDS = 0.01  # against the best region. A close-up seldom makes up for more.
-_LARGE, _MOSTLY = 0.04, 0.8  # of the photo's area; and of a noun's probability
+_MOSTLY = 0.8  # of a noun's probability
 
 
 def look(looks: Looks, tree: Tree, first: Trace, spares_large: bool) -> Evidence:
     """With `spares_large`, a choice among large things is left to the first look, which is fast."""
-    boxes, rivals = looks.scene.relative_boxes, {}
-    is_large = (boxes[:, 2:] - boxes[:, :2]).prod(1) >= _LARGE
+    rivals, is_large = {}, looks.is_large
     for noun, most in described_nouns(tree).items():
         node = first.nodes[noun]
         belief = np.array(node.belief or node.scores or first.scores)

@@ -15,6 +15,8 @@ from nmtree.training.checkpoint import Checkpoint
 from nmtree.vision.encoders import Encoders
 from nmtree.vision.region_head import RegionHead
 
+_LARGE = 0.04  # of the photo's area
+
 
 @dataclass(frozen=True)
 class Looks:
@@ -30,6 +32,12 @@ class Looks:
         """Whether the model has evidence, and the photo is there."""
         has_head = isinstance(self.checkpoint.predictor, RegionHead)
         return has_head and bool(self.scene.picture) and bool(set(self.prepared.evidence) - {FOUND})
+
+    @property
+    def is_large(self) -> np.ndarray:
+        """(K,): whether the first look at the photo shows a region well."""
+        boxes = self.scene.relative_boxes
+        return (boxes[:, 2:] - boxes[:, :2]).prod(1) >= _LARGE
 
     @property
     def _head(self) -> RegionHead:

@@ -97,28 +97,38 @@ def listed(text: str, tree: Tree) -> tuple[list[str], str]:
 
 
 def _counts(tree: Tree) -> bool:
-    """Whether one box too many would change the answer: "the third cup", "left cup", "the cups"."""
+    """Whether one box too many would change the answer: "the third cup", or "the cups"."""
     root = tree.parents.index(-1)
     is_several = is_plural(tree.words[root], tree.tags[root]) or tree.words[0] in (*ALL, *EVERYONE)
-    return is_several or says_where(tree) or any(map(ordinal, tree.words))
+    return is_several or any(map(ordinal, tree.words))
 
 
 def believed(detected: Regions, tree: Tree | None) -> Regions:
-    """The detector's sure boxes. If some are of the answer's kind, its doubtful ones too."""
+    """The detector's sure boxes, and the doubtful ones that this expression has a use for.
+
+    Those are the answer's rivals; and as mere proposals, those of a noun that has no sure box.
+    """
     if not detected.scores or detected.proposed:
         return detected
-    kept = sure(detected)
-    if tree and not _counts(tree) and _of_the_root(tree, detected.only(kept)):
-        kind = named_categories(tree)[tree.parents.index(-1)]
-        kept = sorted({*kept, *(n for n, name in enumerate(detected.categories) if name == kind)})
-    return detected.only(kept)
+    names, kept = detected.categories, sure(detected)
+    if tree is None:
+        return detected.only(kept)
+    named = named_categories(tree)
+    lacking = set(named) - {names[n] for n in kept}
+    if not _counts(tree) and _of_the_root(tree, detected.only(kept)):
+        kind = named[tree.parents.index(-1)]
+        kept = sorted({*kept, *(n for n, name in enumerate(names) if name == kind)})
+    glimpsed = [n for n, name in enumerate(names) if name in lacking]
+    found = detected.only([*kept, *glimpsed])
+    return replace(found, proposed=tuple(range(len(kept), len(found))))
 
 
 def weights(regions: Regions, tree: Tree) -> np.ndarray:
-    """(K,): how far each region counts as a thing. Where things are counted, each is whole."""
+    """(K,): how far each region counts as a thing. For a rank or a place, a sure one is whole."""
     found = np.ones(len(regions))
-    if not _counts(tree):
-        found[: len(regions.scores)] = np.array(regions.scores) ** _DOUBT
+    found[: len(regions.scores)] = np.array(regions.scores) ** _DOUBT
+    if _counts(tree) or says_where(tree):
+        found[sure(regions)] = 1
     return found
 
 
@@ -155,7 +165,8 @@ def _of_the_root(tree: Tree, regions: Regions) -> dict[int, list[int]]:
     root = tree.parents.index(-1)
     own = [n for n, name in enumerate(regions.categories) if name == named_categories(tree)[root]]
     is_meant = has_article(tree) or named_categories(tree)[root] == "person"
-    return {root: own} if own and is_meant and "" not in regions.categories else {}
+    is_sure = bool(set(own) - set(regions.proposed))
+    return {root: own} if is_sure and is_meant and "" not in regions.categories else {}
 
 
 def for_nouns(
@@ -165,9 +176,8 @@ def for_nouns(
     wanted, named = things_to_find(tree), named_categories(tree)
     regions = scene.regions
     # The detector's own categories are looked for only where it found none of them.
-    wanted = {
-        n: text for n, text in wanted.items() if not named[n] or named[n] not in regions.categories
-    }
+    known = {name for n, name in enumerate(regions.categories) if n not in regions.proposed}
+    wanted = {n: text for n, text in wanted.items() if not named[n] or named[n] not in known}
     if given and "" in regions.categories:  # a box without a label may be of any category
         wanted = {node: text for node, text in wanted.items() if not named[node]}
     of_nouns = _of_the_root(tree, regions)

@@ -29,6 +29,7 @@ from nmtree.plus.queries import (
     says_where,
     things_to_find,
 )
+from nmtree.plus.sources.close_up import CloseUp
 from nmtree.plus.sources.detection import HoldsIt, IsIt
 from nmtree.plus.sources.similarity import Similarity
 from nmtree.plus.unread import is_english, unused_words
@@ -44,12 +45,13 @@ _MOST_RIVALS = 3  # that get a close-up, where the answer to "the child" seems t
 _PALETTE = ("red", "orange", "yellow", "green", "blue", "purple", "pink", "brown", "black", "white")
 _PEOPLE = ("man", "woman", "boy", "girl")
 _FEMALE = ("woman", "girl")  # people use either word for a young woman
+_CHILDREN = ("boy", "girl")
 _NAMES_OF_PEOPLE = {
     ("man",): ("man", "guy", "dude", "gentleman"),
     ("woman",): ("woman", "lady"),
     ("boy",): ("boy",),
     ("girl",): ("girl",),
-    ("boy", "girl"): ("child", "kid", "toddler", "baby"),
+    _CHILDREN: ("child", "kid", "toddler", "baby"),
 }
 # From a word, singular or plural, to those of `_PEOPLE` that it covers.
 KIN = {
@@ -181,6 +183,9 @@ class Examiner:
             "given": self.given,
         }
         if category:
+            regions = looks.scene.regions
+            scored = zip(regions.scores, regions.categories, strict=False)
+            values["glimpsed"] = max((own for own, name in scored if name == category), default=0)
             values["predicted"] = predicted[best]
             values["all_labelled"] = self.given and all(self.labels[: self.choices])
         check = ("category" if category else "thing") + ("" if is_head else "_context")
@@ -193,8 +198,14 @@ class Examiner:
         looks, colour, noun = self.looks, self.tree.words[link], self.tree.words[self.root]
         texts = [colour, *(other for other in _PALETTE if other != colour)]
         region = self.trace.index
-        own, *others = looks.cosines(looks.views[region], texts)
-        values = {"lead": own - max(others), "above_average": own - np.mean(others)}
+
+        def leads(views: np.ndarray) -> Values:
+            own, *others = looks.cosines(views, texts)
+            return {"lead": own - max(others), "above_average": own - np.mean(others)}
+
+        values = leads(looks.views[region])
+        if values["lead"] < 0 and not looks.is_large[region]:  # its patches show its surroundings
+            values = leads(looks.close_up(region))
         for source in (Similarity, IsIt):  # what "red car" adds to "car"
             described, plain = (looks.evidence(source.name, node) for node in (link, self.root))
             values[source.name] = described[region] - plain[region]
@@ -216,7 +227,9 @@ class Examiner:
         return [*(self._thing(*each) for each in things), *map(self._colour, colours)]
 
     def _kin_lead(self, views: np.ndarray, kinds: tuple[str, ...]) -> float:
-        cosines = self.looks.cosines(views, [caption(name) for name in _PEOPLE])
+        girl = "little girl" if kinds == _CHILDREN else "girl"  # a young woman is no child
+        names = (girl if name == "girl" else name for name in _PEOPLE)
+        cosines = self.looks.cosines(views, [caption(name) for name in names])
         is_covered = np.isin(_PEOPLE, kinds)
         return cosines[is_covered].max() - cosines[~is_covered].max()
 
@@ -228,7 +241,7 @@ class Examiner:
         }
 
     def _doubtful_kin(self) -> dict[int, Values]:
-        """Crops are taken only where the first look says that "the child" is no child."""
+        """A new crop is taken only where the first look says that "the child" is no child."""
         head, index, looks = self.tree.words[self.root], self.trace.index, self.looks
         names = looks.scene.regions.categories[: self.choices]
         if not looks.can_see or head not in KIN or names[index] != "person":
@@ -236,7 +249,8 @@ class Examiner:
         kinds = _FEMALE if set(KIN[head]) <= set(_FEMALE) else KIN[head]
         people = (region for region, name in enumerate(names) if name == "person")
         leads = {region: self._kin_lead(looks.views[region], kinds) for region in people}
-        if leads.pop(index) >= 0 or (own := self.kin(index, kinds))["close_lead"] >= 0:
+        is_settled = leads.pop(index) >= 0 and not looks.evidence(CloseUp.name, self.root)[index]
+        if is_settled or (own := self.kin(index, kinds))["close_lead"] >= 0:
             return {}
         rivals = sorted(leads, key=lambda region: -leads[region])[:_MOST_RIVALS]
         return {index: own} | {region: self.kin(region, kinds) for region in rivals}
