@@ -74,7 +74,8 @@ class _Ablations(Layout):
         yield from _by_kind(measurements)
 
     def further_notes(self, measurements: Measurements) -> Iterator[str]:
-        joint = [run for run in measurements.runs if run.joint and run.variant != "no_close_ups"]
+        trained = (run for run in measurements.runs if run.joint and run.n_train)
+        joint = [run for run in trained if run.variant != "no_close_ups"]
         others = [run.label for run in joint if "closer_look = True" not in run.departures]
         if 0 < len(others) < len(joint):
             yield (
