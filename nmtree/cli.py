@@ -145,6 +145,7 @@ def _ground(args: argparse.Namespace) -> int:
     # fifth of one answer's time.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # PyTorch then has fewer page faults
     from nmtree.grounding.command import run
 
     return run(args)

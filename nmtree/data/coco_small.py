@@ -8,7 +8,6 @@ its centre, in thousandths of the photo.
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 
 from nmtree.data.archives import DataFile, find
 from nmtree.data.coco import read_instances
@@ -46,6 +45,8 @@ def _target(scene: Scene, category: str, x: int, y: int, file: DataFile) -> int:
 
 def read(files: list[DataFile], root: Path) -> Source:
     """Those of its images that the annotations have."""
+    import pandas as pd  # slow to load
+
     instances, photos, scenes = read_instances(files[0]), find_photos(root), []
     table = pd.read_csv(EXPRESSIONS, dtype={"image": str})
     for key, rows in table[table.image.isin(instances.images)].groupby("image"):

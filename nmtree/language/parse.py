@@ -36,7 +36,8 @@ def pipeline() -> Any:
     import spacy
 
     try:
-        return spacy.load(MODEL, exclude=["ner", "lemmatizer"])
+        # Its list of known strings is half of the time to load, and a text brings its own.
+        return spacy.load(MODEL, exclude=["ner", "lemmatizer", "strings"])
     except OSError as error:
         raise InputError(
             f"spaCy's model {MODEL} is missing. Install it with: python -m spacy download {MODEL}"

@@ -32,8 +32,6 @@ def spacy_vector_source() -> str:
 
 @functools.cache
 def spacy_vocabulary(source: str) -> Any:
-    if source == parse.MODEL:
-        return parse.pipeline().vocab
     import spacy
 
     return spacy.load(source, config={"nlp": {"pipeline": []}}).vocab
