@@ -13,6 +13,8 @@ from nmtree.runtime.files import digest
 if TYPE_CHECKING:
     from PIL import Image
 
+RIGHT_IOU = 0.5  # from which a box counts as the true one
+
 type Mask = list[list[float]] | dict[str, Any] | None  # COCO's polygons or run lengths
 
 

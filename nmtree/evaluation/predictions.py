@@ -102,7 +102,7 @@ def _answers(prepared: Prepared, data: Examples, found: _Decisions) -> pd.DataFr
         frame["kind"] = about.kinds
     if about.regions == "det":
         entries, area = offsets(data.region_count[data.image])[:-1], arrays.mask_area
-        frame["correct"] = _at_answer(arrays.box_iou, entries, found.region, 0) >= 0.5
+        frame["correct"] = _at_answer(arrays.box_iou, entries, found.region, 0) >= RIGHT_IOU
         frame["reachable"] = data.target >= 0
         frame["mask_both"] = _at_answer(arrays.mask_both, entries, found.region, 0)
         either = _at_answer(arrays.mask_either, entries, found.region, area)

@@ -12,7 +12,7 @@ from nmtree.data import detections
 from nmtree.data.drawing import Drawing
 from nmtree.data.listing import Listing
 from nmtree.data.photos import pixels
-from nmtree.data.records import Regions, Scene, Thresholds, box_iou
+from nmtree.data.records import RIGHT_IOU, Regions, Scene, Thresholds, box_iou
 from nmtree.runtime.files import expecting
 from nmtree.vision import detectors, masks
 from nmtree.vision.encoders import Encoders
@@ -69,7 +69,7 @@ def on_detections(scene: Scene, found: Regions) -> Scene:
     expressions = []
     for e in scene.expressions:
         overlap = box_iou(scene.truth(e)[0][None], found.boxes)[0]
-        target = int(overlap.argmax()) if overlap.max(initial=0) >= 0.5 else -1
+        target = int(overlap.argmax()) if overlap.max(initial=0) >= RIGHT_IOU else -1
         expressions.append(replace(e, target=target, context=(), context_at=()))
     return replace(scene, regions=found, expressions=tuple(expressions))
 
