@@ -242,12 +242,15 @@ def test_installed_outside_the_checkout(tmp_path, source):
     run(python, "-m", "pip", "install", *flags, address, **there)
     tiny_data.save(tmp_path / "p.png", tiny_data.photo(1))
     program = (
-        "import nmtree as n; print(n.__file__, n.ground('p.png', 'it', boxes=[1, 1, 9, 9]).box)"
+        "import nmtree; print(nmtree.__file__)\n"
+        "for weights in ('shipped', 'shipped:nmtree', 'shipped:cmn'):\n"
+        "    g = nmtree.ground('p.png', 'it', boxes=[1, 1, 9, 9], weights=weights)\n"
+        "    print(g.trace.method, g.box)"
     )
-    assert (
-        run(python, "-c", program, **there).stdout
-        == f"{site}/nmtree/__init__.py (1.0, 1.0, 9.0, 9.0)\n"
-    )
+    assert run(python, "-c", program, **there).stdout.splitlines() == [
+        f"{site}/nmtree/__init__.py",
+        *(f"{method} (1.0, 1.0, 9.0, 9.0)" for method in ("nmtree_plus", "nmtree", "cmn")),
+    ]
     small = ["--set", "scenes=30", "--set", "epochs=1", "--set", "features=pixels"]
     done = run(python.with_name("nmtree"), "reproduce", *small, **there)
     assert "Next: nmtree reproduce layout" in done.stdout
