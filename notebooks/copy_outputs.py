@@ -19,6 +19,7 @@ from nmtree.runtime.files import work_dir
 
 _PROFILE = re.compile(r"The committed outputs are from the `(\w+)` profile")
 _PROGRESS = re.compile(r"Running \S+ on |  \S+ epoch \d+ of |\d+ of \d+ runs are done")
+_WIDGET = "application/vnd.jupyter.widget-view+json"  # such as the bar of a download
 _LEFT_OUT = "This shows a dataset's photos and sentences, which are not copied here. Run it to see."
 
 
@@ -35,7 +36,9 @@ def _kept(cell: nbformat.NotebookNode, number: int) -> list[nbformat.NotebookNod
     outputs = [
         output
         for output in cell.outputs
-        if output.get("name") != "stderr" and not _PROGRESS.match(output.get("text", ""))
+        if output.get("name") != "stderr"
+        and not _PROGRESS.match(output.get("text", ""))
+        and _WIDGET not in output.get("data", {})
     ]
     for output in outputs:
         if "execution_count" in output:
