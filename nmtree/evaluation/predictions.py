@@ -7,6 +7,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from nmtree.data.records import RIGHT_IOU
 from nmtree.models.batch import Batch, Examples
 from nmtree.models.loss import answer_scores, argmax, decide
 from nmtree.models.output import MODULES, SINGLE

@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from PIL import Image
 
-from nmtree.data.records import Regions, box_iou
+from nmtree.data.records import RIGHT_IOU, Regions, box_iou
 from nmtree.explanation.figure import as_figure
 from nmtree.explanation.style import png
 from nmtree.explanation.text import as_text
@@ -34,7 +34,9 @@ class Example:
     def is_right(self, region: int, regions: str) -> bool:
         """A detection is right from an IoU of 0.5, and any other candidate if it is the truth."""
         if regions == "det" and not np.isnan(self.true_box).any():
-            return bool(box_iou(self.regions.boxes[[region]], self.true_box[None])[0, 0] >= 0.5)
+            return bool(
+                box_iou(self.regions.boxes[[region]], self.true_box[None])[0, 0] >= RIGHT_IOU
+            )
         return region == self.truth
 
     @property

@@ -11,7 +11,7 @@ import pandas as pd
 from nmtree.config import DataConfig
 from nmtree.data import family, names
 from nmtree.data.catalog import read_family
-from nmtree.data.records import Scene, box_iou
+from nmtree.data.records import RIGHT_IOU, Scene, box_iou
 from nmtree.errors import InputError
 from nmtree.experiment import Run
 from nmtree.grounding import exam, inference, questions
@@ -56,7 +56,7 @@ def posed(
 
 def hits(boxes: np.ndarray, scene: Scene, probe: Probe) -> np.ndarray:
     """(boxes, regions meant): whether a box is that region."""
-    return box_iou(boxes, scene.regions.boxes[list(probe.regions or ())]) >= 0.5
+    return box_iou(boxes, scene.regions.boxes[list(probe.regions or ())]) >= RIGHT_IOU
 
 
 def is_right(found: np.ndarray, probe: Probe) -> bool | None:
