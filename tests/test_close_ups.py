@@ -129,6 +129,17 @@ def test_the_nearer_of_two_things_stands_lower():
     assert depth_cues(near, far)[0] == -foot
 
 
+on_x86 = pytest.mark.skipif(not torch.cpu._is_avx2_supported(), reason="8 bits need AVX2")
+
+
+@on_x86
+def test_the_largest_products_do_not_overflow_in_eight_bits():
+    layer, x = torch.nn.Linear(256, 32), torch.ones(1, 20, 256)
+    torch.nn.init.ones_(layer.weight)
+    torch.testing.assert_close(eight_bit._Linear(layer)(x), layer(x))
+
+
+@on_x86
 def test_a_huge_token_costs_the_others_no_digits_in_eight_bits():
     torch.manual_seed(0)
     layer, x = torch.nn.Linear(64, 32), torch.randn(2, 20, 64)
