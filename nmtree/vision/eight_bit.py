@@ -35,7 +35,7 @@ class _Linear(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         rows, scale = _rounded(x.flatten(0, -2), _LARGEST)
         unsigned = rows.view(torch.uint8).bitwise_xor_(_ZERO), 1.0, _ZERO
-        as_floats = 1.0, 0, torch.float32, "none", [], ""
+        as_floats: tuple[object, ...] = 1.0, 0, torch.float32, "none", [], ""
         products = torch.ops.onednn.qlinear_pointwise(*unsigned, *self.weight, None, *as_floats)
         return torch.addcmul(self.bias, products, scale, out=products).unflatten(0, x.shape[:-1])
 
