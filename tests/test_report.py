@@ -1,6 +1,7 @@
 import re
 import shutil
 import subprocess
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -138,6 +139,19 @@ def test_a_redrawn_table_keeps_its_notes(shapes_study, monkeypatch, tmp_path):
     trained = report.table(shapes_study, "table1")
     monkeypatch.setenv("NMTREE_WORK", str(tmp_path))
     assert report.table(shapes_study, "table1").text.startswith(trained.text + "\n\nThese figures")
+
+
+def test_a_note_names_its_rows_where_they_have_different_figures(shapes_study):
+    measurements = shapes_study.measurements()
+    runs = [
+        replace(run, notes={run.dataset: [f"{7 + (run.method == 'chain')} photos.", "All 9."]})
+        for run in measurements.runs
+        if run.method in ("chain", "nmtree")
+    ]
+    measurements = measurements.only(runs)
+    text = report.lay_out("table1", report.over_seeds(measurements.metrics), measurements).text
+    assert "(Chain): 8 photos." in text and "(NMTree): 7 photos." in text
+    assert "shapes: All 9." in text
 
 
 def test_the_library_lays_out_the_values_that_it_is_given(shapes_study):

@@ -1,5 +1,6 @@
 """What a table's figures must be read with: the sentences printed under it."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
@@ -20,6 +21,7 @@ _FEATURES = {
     "owlvit": "with the scores of frozen SigLIP 2 and OWL-ViT for each region and phrase",
     "mattnet": "MAttNet's pool5 and fc7 files, and the region's geometry",
 }
+_FIGURE = re.compile(r"\d[\d.,]*")
 
 
 def _about_figures(ours: pd.DataFrame) -> Iterator[str]:
@@ -50,14 +52,23 @@ def _about_data(runs: Sequence[RunSummary]) -> Iterator[str]:
                 f"The {names.title(run.dataset)} columns were trained on only {run.n_train:,} of "
                 f"its {run.n_train_official:,} training expressions."
             )
-    datasets = defaultdict(list)
+
+
+def _of_the_runs(runs: Sequence[RunSummary]) -> Iterator[str]:
+    """Each once. Where runs give other figures for the same thing, each figure names its rows."""
+    places, labels, figures = defaultdict(list), defaultdict(list), defaultdict(set)
     for run in runs:
         for dataset, own in run.notes.items():
+            place = "" if dataset in names.JOINTS else names.title(dataset)
             for note in own:
-                datasets[note].append(dataset)
-    for note, where in datasets.items():
-        shown = [name for name in dict.fromkeys(where) if name not in names.JOINTS]
-        yield f"{', '.join(map(names.title, shown)) or 'Training'}: {note}"
+                places[note].append(place)
+                labels[note].append(run.label)
+                figures[place, _FIGURE.sub("", note)].add(note)
+    for note, where in places.items():
+        about = ", ".join(filter(None, dict.fromkeys(where))) or "Training"
+        if any(len(figures[place, _FIGURE.sub("", note)]) > 1 for place in where):
+            about += f" ({'; '.join(dict.fromkeys(labels[note]))})"
+        yield f"{about}: {note}"
 
 
 def _caveats(ours: pd.DataFrame, runs: Sequence[RunSummary]) -> Iterator[str]:
@@ -99,7 +110,7 @@ def _departures(runs: Sequence[RunSummary]) -> Iterator[str]:
 
 def notes(cells: pd.DataFrame, runs: Sequence[RunSummary]) -> list[str]:
     ours = cells[(cells.source == "measured") & cells.value.notna()]
-    found = [*_about_figures(ours), *_about_data(runs), *_caveats(ours, runs)]
+    found = [*_about_figures(ours), *_about_data(runs), *_of_the_runs(runs), *_caveats(ours, runs)]
     if "refcocog_google" in set(cells.dataset):
         found.append("val* is the validation set of Google's split.")
     return [*found, *_departures(runs)]
