@@ -7,9 +7,8 @@ from test_confidence import refuting, tree_of
 
 import nmtree
 from nmtree.data.records import Regions
-from nmtree.grounding import inference, parts, rules
+from nmtree.grounding import inference, kin, parts, rules
 from nmtree.grounding.parts import Part
-from nmtree.grounding.signs import Examiner
 from nmtree.plus.reading import merged
 from nmtree.vision import detectors, panorama
 
@@ -97,8 +96,8 @@ def test_a_persons_face_is_rather_at_the_top_of_their_box(plus_weights, monkeypa
 def test_a_man_who_is_none_on_a_closer_look(plus_weights, monkeypatch):
     """The stand-in networks read how much of a man someone is off this list."""
     leads, boxes = [9.0, 9.0], [[0, 0, 30, 60], [40, 0, 90, 60]]
-    monkeypatch.setattr(Examiner, "_kin_lead", lambda *_: -1)
-    monkeypatch.setattr(Examiner, "kin", lambda _, region, kinds: {"close_lead": leads[region]})
+    monkeypatch.setattr(kin, "_lead", lambda *_: -1)
+    monkeypatch.setattr(kin, "kin_signs", lambda _, region, kinds: {"close_lead": leads[region]})
 
     def the_man():
         photo = Image.new("RGB", (90, 60), "white")

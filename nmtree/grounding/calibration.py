@@ -15,9 +15,11 @@ from nmtree.errors import InputError
 from nmtree.grounding import exam, inference, probes, rules
 from nmtree.grounding.confidence import Calibration, Logistic
 from nmtree.grounding.exam import Sheet
+from nmtree.grounding.examiner import signs_of
 from nmtree.grounding.ground import load_checkpoint
+from nmtree.grounding.kin import KIN, kin_signs
 from nmtree.grounding.questions import PLURALS, Probe
-from nmtree.grounding.signs import KIN, Examiner, Signs, Values
+from nmtree.grounding.signs import Attempt, Signs, Values
 from nmtree.runtime.parallel import progress
 from nmtree.training.checkpoint import Checkpoint
 
@@ -56,13 +58,16 @@ class Case(NamedTuple):
     kin: Sample
 
 
-def _kin(examiner: Examiner, probe: Probe, regions: str) -> Sample:
+def _kin(attempt: Attempt, probe: Probe, regions: str) -> Sample:
     """The region that somebody called a man is one, and is no woman."""
-    word = examiner.tree.words[examiner.root]
+    word = attempt.tree.words[attempt.root]
     if not (regions != "det" and probe.kind == exam.PEOPLES and probe.regions and word in KIN):
         return []
     name = next(name for name in _OPPOSED if KIN[name] == KIN[word])
-    return [(examiner.kin(probe.regions[0], KIN[w]), w == name) for w in (name, *_OPPOSED[name])]
+    return [
+        (kin_signs(attempt.looks, probe.regions[0], KIN[w]), w == name)
+        for w in (name, *_OPPOSED[name])
+    ]
 
 
 def cases(checkpoint: Checkpoint, sheets: Sequence[Sheet]) -> Iterator[Case]:
@@ -71,10 +76,10 @@ def cases(checkpoint: Checkpoint, sheets: Sequence[Sheet]) -> Iterator[Case]:
             if asked := inference.ask(
                 checkpoint, seen, probe.text, regions != "det", probes.ON_DISK
             ):
-                examiner = asked.examiner()
-                kin = _kin(examiner, probe, regions) if asked.looks.can_see else []
+                attempt = asked.attempt()
+                kin = _kin(attempt, probe, regions) if asked.looks.can_see else []
                 hits = probes.hits(asked.scene.regions.boxes, sheet.scene, probe)
-                yield Case(probe, examiner.signs(), hits, kin)
+                yield Case(probe, signs_of(attempt), hits, kin)
 
 
 def fit_logistic(name: str, sample: Sample) -> Logistic:

@@ -11,8 +11,9 @@ from nmtree.data.records import Expression, Regions, Scene
 from nmtree.errors import InputError
 from nmtree.explanation.tracer import Tracer
 from nmtree.grounding import closer, confidence, parts, rules
+from nmtree.grounding.examiner import signs_of
 from nmtree.grounding.looks import Looks
-from nmtree.grounding.signs import Examiner, Signs
+from nmtree.grounding.signs import Attempt, Signs
 from nmtree.grounding.stores import MemoryStore, OpenStore
 from nmtree.language.tree import Tree
 from nmtree.models.evidence import Evidence
@@ -74,9 +75,9 @@ class Question:
         """With predicted categories, and the regions that the expression's nouns found."""
         return self.looks.scene
 
-    def examiner(self, flip: Sequence[int] = ()) -> Examiner:
+    def attempt(self, flip: Sequence[int] = ()) -> Attempt:
         trace = self.tracer.trace(0, flip)
-        return Examiner(self.looks, self.tree, trace, self.choices, self.labels, self.given)
+        return Attempt(self.looks, self.tree, trace, self.choices, self.labels, self.given)
 
     def _is_a_poor_match(self, index: int) -> bool:
         """For a checkpoint that brings a limit of its own, as release 1.0's does."""
@@ -87,8 +88,8 @@ class Question:
         )
 
     def answer(self, flip: Sequence[int] = ()) -> Answer:
-        examiner, regions = self.examiner(flip), self.scene.regions
-        verdict = rules.decide(signs := examiner.signs(), confidence.shipped())
+        attempt, regions = self.attempt(flip), self.scene.regions
+        verdict = rules.decide(signs := signs_of(attempt), confidence.shipped())
         if self._is_a_poor_match(signs.index):
             verdict = rules.Verdict((), 1 - verdict.confidence, (), _POOR_MATCH)
         named = named_categories(self.tree)
@@ -100,7 +101,7 @@ class Question:
             for region, name in enumerate(regions.categories)
         ]
         return Answer(
-            trace=examiner.trace,
+            trace=attempt.trace,
             indices=verdict.indices,
             warning=_said(
                 verdict.reason, _on_words(signs), self.remark if verdict.indices else None
