@@ -74,14 +74,6 @@ class _Ablations(Layout):
         yield from _by_kind(measurements)
 
     def further_notes(self, measurements: Measurements) -> Iterator[str]:
-        trained = (run for run in measurements.runs if run.joint and run.n_train)
-        joint = [run for run in trained if run.variant != "no_close_ups"]
-        others = [run.label for run in joint if "closer_look = True" not in run.departures]
-        if 0 < len(others) < len(joint):
-            yield (
-                "These rows have neither the closer look nor coco_small, so they differ from "
-                f"NMTree+ in more than their names say: {'; '.join(others)}."
-            )
         if (measurements.metrics.dataset == names.RELATIONS).any():
             yield (
                 "coco_relations is worded by the project that wrote NMTree+'s grammar, which lists "
