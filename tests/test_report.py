@@ -50,7 +50,9 @@ def test_tables_of_photos_carry_their_caveats(photos_study):
         "Candidates' recall",
     ):
         assert caveat in text
-    plus = report.table(photos_study, "nmtree_plus").frame
+    section = report.table(photos_study, "nmtree_plus")
+    assert "coco_relations test" in section.text and "coco_relations pooled" not in section.text
+    plus = section.frame
     assert plus[plus.value.notna() & (plus.source == "measured")].label.nunique() == 11
     assert set(plus.regions[plus.source == "published"]) == {"gt_boxes", "det"}
 

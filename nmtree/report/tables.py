@@ -112,8 +112,10 @@ def _grids(frame: pd.DataFrame, recall: pd.DataFrame, table: Layout) -> Iterator
     frame = frame[~_repeats_true_boxes(frame)]
     in_paper = frame.dataset.isin(frame.dataset[frame.source == "published"])
     is_refer = frame.dataset.isin(names.REFER)
+    own = frame[~in_paper & ~is_refer]
+    is_pooled = own.split == "pooled"  # which a method that trains does not measure there
     parts = (
-        frame[~in_paper & ~is_refer],
+        own if set(own.label[is_pooled]) == set(own.label) else own[~is_pooled],
         *table.blocks(frame[in_paper]),
         frame[~in_paper & is_refer],
     )
