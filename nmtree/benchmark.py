@@ -16,6 +16,7 @@ import numpy as np
 import torch
 
 from nmtree import profiles
+from nmtree.checkpoint import Checkpoint
 from nmtree.config import DEFAULTS, ModelConfig, Settings, TrainConfig
 from nmtree.data.catalog import Dataset
 from nmtree.models import reference
@@ -23,13 +24,11 @@ from nmtree.models.batch import Batch, Examples
 from nmtree.models.inputs import Sizes
 from nmtree.models.nmtree import NMTree
 from nmtree.models.synthetic import forest
-from nmtree.preparation.prepare import prepare
-from nmtree.preparation.prepared import Prepared
-from nmtree.preparation.spec import Spec
-from nmtree.runtime.device import default_device, threads
-from nmtree.training.checkpoint import Checkpoint
-from nmtree.training.loop import batches
-from nmtree.training.step import Stepper
+from nmtree.prepare.build import prepare
+from nmtree.prepare.spec import Spec
+from nmtree.prepared import Prepared
+from nmtree.runtime import default_device, threads
+from nmtree.train import Stepper, batches
 
 FEATURES = 3072
 FURTHER = "ground_seconds_per_further_expression"

@@ -38,7 +38,7 @@ def _parameters(args: argparse.Namespace) -> dict[str, Any]:
 def _reproduce(args: argparse.Namespace) -> None:
     from nmtree.experiment import reproduce, runner
     from nmtree.experiment.estimate import dry_run
-    from nmtree.runtime.parallel import rank
+    from nmtree.runtime import rank
 
     study = _study(args)
     if args.dry_run:
@@ -78,7 +78,7 @@ def _download(args: argparse.Namespace) -> None:
 
 
 def _prepare(args: argparse.Namespace) -> None:
-    from nmtree.runtime.files import work_dir
+    from nmtree.files import work_dir
 
     sizes = _study(args).prepare()
     print(sizes.to_string(index=False), *sizes.attrs["notes"], sep="\n")
@@ -107,10 +107,10 @@ def _score(args: argparse.Namespace) -> None:
 
 
 def _train(args: argparse.Namespace) -> None:
+    from nmtree.checkpoint import Checkpoint
     from nmtree.data.names import split_names
     from nmtree.experiment.reproduce import ranks
-    from nmtree.runtime.files import check_not_an_input
-    from nmtree.training.checkpoint import Checkpoint
+    from nmtree.files import check_not_an_input
 
     if args.command == "evaluate":
         args.settings = [*args.settings, "epochs=0", "max_steps=0"]

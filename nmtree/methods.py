@@ -12,13 +12,13 @@ from torch import nn
 
 from nmtree import config
 from nmtree.errors import InputError, unknown
+from nmtree.fingerprint import code_fingerprint
 from nmtree.models.chain import Chain
 from nmtree.models.cmn import CMN, Localization
 from nmtree.models.inputs import Sizes
 from nmtree.models.nmtree import NMTree
 from nmtree.models.trace import Trace
-from nmtree.reading import OwnReading, Parser, Reading, Scorer
-from nmtree.runtime.fingerprint import code_fingerprint
+from nmtree.preprocessing import Parser, Preprocessing, Scorer, from_functions
 
 type Builder = Callable[[Sizes, config.ModelConfig], nn.Module]
 
@@ -47,7 +47,7 @@ class Method:
     builder: Builder
     paper: dict[str, Any] = field(default_factory=dict)  # its settings there, where not NMTree's
     settings: dict[str, Any] = field(default_factory=dict)  # part of it, whatever the profile says
-    reading: Reading = field(default_factory=Reading)  # its parser and its evidence
+    preprocessing: Preprocessing = Preprocessing()  # its parser and its evidence
     runs: Runs | None = None
     variants: dict[str, str] = field(default_factory=dict)  # the labels of those of its runs
     trace: type[Trace] = Trace
@@ -95,8 +95,8 @@ _OUTSIDE = {
 # The first of these settings that is on hands a method to the function that says what it becomes.
 SWITCHES = {
     "phrases": "nmtree.plus.method:on_phrases",
-    "exact_comp": "nmtree.legacy.switches:switched",
-    "appearance": "nmtree.legacy.switches:switched",
+    "exact_comp": "nmtree.stored:switched",
+    "appearance": "nmtree.stored:switched",
 }
 SHIPPED = {"shipped": "nmtree_plus", "shipped:nmtree": "nmtree", "shipped:cmn": "cmn"}
 
@@ -144,6 +144,8 @@ def get(name: object) -> Method:
 
 def configured(name: str, model: config.ModelConfig) -> Method:
     """A method as these settings make it."""
+    if name == "siglip" and not model.phrases:
+        return _from_outside("nmtree.stored:switched", name)(get(name), model)
     for setting, home in SWITCHES.items():
         if setting in config.changed(model):
             return _from_outside(home, f"The setting {setting}")(get(name), model)
@@ -200,10 +202,7 @@ def register_method(
     scorers = {_plain_name(key, "A source's"): value for key, value in (evidence or {}).items()}
     if not all(map(callable, [*scorers.values(), parser or str])):
         raise InputError("A parser and each source of evidence must be functions.")
-    reading = Reading()
-    if parser or scorers:
-        code = code_fingerprint(parser, scorers)
-        reading = OwnReading(tuple(scorers), tuple(scorers.values()), parser, code)
+    reading = from_functions(parser, scorers, code_fingerprint(parser, scorers))
     rows = [Row(name)]
     for variant, own in (runs or {}).items():
         rows.append(Row(name, _plain_name(variant, "A run's"), config.checked(own, variant)))
@@ -212,7 +211,7 @@ def register_method(
         str(label or name),
         builder,
         settings=config.checked(settings or {}, f"The settings of {name}"),
-        reading=reading,
+        preprocessing=reading,
         runs=(lambda *_: rows) if runs else None,
         trace=trace,
         code=code_fingerprint(builder),

@@ -15,7 +15,7 @@ from nbformat.v4 import new_output
 from PIL import Image
 
 from nmtree.experiment.reproduce import execute
-from nmtree.runtime.files import work_dir
+from nmtree.files import work_dir
 
 _PROFILE = re.compile(r"The committed outputs are from the `(\w+)` profile")
 _PROGRESS = re.compile(r"Running \S+ on |  \S+ epoch \d+ of |\d+ of \d+ runs are done")

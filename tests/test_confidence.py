@@ -18,7 +18,7 @@ from nmtree.data.catalog import read_family
 from nmtree.grounding import calibration, confidence, exam, rules
 from nmtree.grounding.confidence import Logistic
 from nmtree.grounding.stores import MemoryStore
-from nmtree.language.parse import normalise, pipeline
+from nmtree.language import normalise, pipeline
 from nmtree.plus.grammar import parse_phrases
 from nmtree.plus.phrases import ordinal
 from nmtree.plus.unread import unused_words

@@ -10,9 +10,9 @@ from matplotlib.text import Text
 from PIL import Image
 
 import nmtree
-from nmtree.explanation.figure import as_figure
-from nmtree.explanation.text import as_text
-from nmtree.explanation.view import View
+from nmtree.explain.figure import as_figure
+from nmtree.explain.text import as_text
+from nmtree.explain.view import View
 from nmtree.grounding.page import as_html
 from nmtree.models.synthetic import forest
 from nmtree.models.trace import Node, Trace

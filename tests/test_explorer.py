@@ -6,8 +6,8 @@ import pytest
 
 import tiny_data
 from nmtree import report
+from nmtree.checkpoint import Checkpoint
 from nmtree.grounding import explorer, inference
-from nmtree.training.checkpoint import Checkpoint
 
 
 @pytest.fixture

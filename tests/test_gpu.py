@@ -8,7 +8,7 @@ from nmtree import methods
 from nmtree.config import TrainConfig
 from nmtree.models.loss import losses
 from nmtree.models.synthetic import forest
-from nmtree.training.step import Stepper
+from nmtree.train import Stepper
 from test_models import CPU, build, gradients, whole
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")

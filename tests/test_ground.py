@@ -10,10 +10,10 @@ from pycocotools.coco import COCO
 import nmtree
 import tiny_data
 import tiny_models
+from nmtree.checkpoint import Checkpoint, locate
 from nmtree.cli import main
 from nmtree.grounding import batch, closer, rules
 from nmtree.plus.evidence import close_ups
-from nmtree.training.checkpoint import Checkpoint, locate
 from nmtree.vision import one_pass
 
 BOXES = [[2, 5, 28, 40], [34, 5, 60, 40], [66, 5, 92, 40]]

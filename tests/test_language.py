@@ -6,11 +6,10 @@ import spacy
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nmtree import InputError
+from nmtree import InputError, language
 from nmtree.data import glove
-from nmtree.language import parse, vocabulary
-from nmtree.language.tree import triplet_roles
-from nmtree.legacy.similarity import noun_phrases
+from nmtree.language import triplet_roles
+from nmtree.stored import noun_phrases
 
 WORDS = (
     "the a man woman left of and , . ! ? on red car is that no holding 2nd ' s - \U0001f600".split()
@@ -18,7 +17,7 @@ WORDS = (
 
 
 def tree_of(text):
-    return next(parse.parse([text]))
+    return next(language.parse([text]))
 
 
 def assert_is_tree(tree):
@@ -79,7 +78,7 @@ def test_refused(text, cause):
 def test_a_missing_spacy_model_is_named_with_its_command(monkeypatch):
     monkeypatch.setattr(spacy, "load", lambda *_, **__: spacy.util.load_model("absent_model"))
     with pytest.raises(InputError, match="python -m spacy download en_core_web_md"):
-        parse.pipeline.__wrapped__()
+        language.pipeline.__wrapped__()
 
 
 @pytest.mark.parametrize("header", ["", "3 2\n"])
@@ -96,8 +95,8 @@ def test_glove(tmp_path, header, zipped):
 
 
 def test_word_vectors_tell_words_apart():
-    if vocabulary.spacy_vector_source() != vocabulary.SPACY_VECTORS:
-        pytest.skip(f"needs {vocabulary.SPACY_VECTORS}")
-    vectors = vocabulary.spacy_vectors("cat dog above below first second third left right".split())
+    if language.spacy_vector_source() != language.SPACY_VECTORS:
+        pytest.skip(f"needs {language.SPACY_VECTORS}")
+    vectors = language.spacy_vectors("cat dog above below first second third left right".split())
     unit = vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
     assert np.triu(unit @ unit.T, 1).max() < 0.97

@@ -13,8 +13,8 @@ import torch
 import nmtree
 from nmtree import InputError, methods, report
 from nmtree.experiment import Study
+from nmtree.fingerprint import code_fingerprint
 from nmtree.models import CMN, Chain, Comp, NMTree, Output, Trace, Tree
-from nmtree.runtime.fingerprint import code_fingerprint
 from test_study import small
 
 
@@ -167,7 +167,7 @@ def test_bad_parts_are_refused(work, parts, cause):
 
 def test_the_hash_of_a_built_in_model_is_the_same_in_any_process(shapes_study, photos_study):
     program = (
-        "from nmtree import config, methods; from nmtree.runtime.fingerprint import *;"
+        "from nmtree import config, methods; from nmtree.fingerprint import *;"
         "on = [config.ModelConfig(phrases=p, exact_comp=p) for p in (False, True)];"
         "found = [methods.configured(m, c).builder for m in methods.BUILT_IN for c in on];"
         "found = code_fingerprint(found)"

@@ -10,14 +10,14 @@ from torch.utils.flop_counter import FlopCounterMode
 from nmtree import methods
 from nmtree.benchmark import flops
 from nmtree.config import ModelConfig, TrainConfig
-from nmtree.legacy.similarity import CROPS, as_evidence
 from nmtree.models import reference
 from nmtree.models.batch import Batch
 from nmtree.models.inputs import Sizes
 from nmtree.models.loss import decide, losses
 from nmtree.models.ragged import Ragged
 from nmtree.models.synthetic import forest
-from nmtree.training.step import Stepper
+from nmtree.stored import CROPS, as_evidence
+from nmtree.train import Stepper
 
 CPU = torch.device("cpu")
 METHODS = methods.BUILT_IN

@@ -14,15 +14,15 @@ import nmtree
 import tiny_data
 import tiny_models
 from nmtree import InputError, profiles, report
+from nmtree import runtime as parallel
+from nmtree.checkpoint import Checkpoint
 from nmtree.cli import main
 from nmtree.data.catalog import Dataset
 from nmtree.data.photos import read_photo
 from nmtree.data.records import Thresholds
 from nmtree.experiment import Study
-from nmtree.preparation import fallback
-from nmtree.preparation.prepared import Prepared
-from nmtree.runtime import parallel
-from nmtree.training.checkpoint import Checkpoint
+from nmtree.prepare import fallback
+from nmtree.prepared import Prepared
 from nmtree.vision import detectors, features
 from test_ground import BOXES, PHOTO, TEXT
 from tiny_data import SMALL, save

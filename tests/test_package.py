@@ -152,7 +152,7 @@ def test_notebooks_use_only_public_names(path):
 
 def test_grounding_does_not_load_the_code_that_runs_experiments():
     program = (
-        "import nmtree, sys; nmtree.ground; import nmtree.explanation.figure;"
+        "import nmtree, sys; nmtree.ground; import nmtree.explain.figure;"
         "print([m for m in sys.modules if m.startswith(('nmtree.experiment', 'nmtree.report'))])"
     )
     assert run(sys.executable, "-c", program).stdout == "[]\n"

@@ -23,11 +23,11 @@ from nmtree.plus.model import NMTreePlus
 from nmtree.plus.modules import Count
 from nmtree.plus.phrases import FOUND, LINK_HEADS, NOUN_HEADS
 from nmtree.plus.queries import is_negated, named_categories, phrase_texts
-from nmtree.plus.reading import PhraseReading
+from nmtree.plus.reading import TREES_ALONE
 from nmtree.plus.sources import SOURCES
 from nmtree.plus.sources.source import Source
-from nmtree.preparation.prepare import describe
-from nmtree.preparation.spec import Spec
+from nmtree.prepare.build import describe
+from nmtree.prepare.spec import Spec
 from nmtree.vision.encoders import Encoders
 from test_models import CLOSE, CPU, gradients, rows_of, whole
 
@@ -174,7 +174,7 @@ def scenes_and_model(texts=TEXTS, counts=(6, 1, 9), order=slice(None), found=Fal
         names = rng.choice(["cup", "dog", "car"], count)
         said = tuple(Expression(text, "train", 0, kind="looks" * (count == 6)) for text in texts)
         scenes.append(Scene("", 400, 300, Regions(boxes[order], tuple(names[order])), said))
-    spec = Spec("scenes", None, DataConfig("layout"), reading=PhraseReading())
+    spec = Spec("scenes", None, DataConfig("layout"), preprocessing=TREES_ALONE)
     _, prepared = describe(scenes, spec, Encoders(MemoryStore), [])
     if "appearance" in settings:
         prepared.evidence = {s.name: random_evidence(prepared, rng, s.views) for s in SOURCES}

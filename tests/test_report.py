@@ -9,12 +9,12 @@ import pandas as pd
 import pytest
 
 from nmtree import InputError, report
-from nmtree.evaluation.statistics import compare
 from nmtree.experiment import Study
+from nmtree.files import work_dir
+from nmtree.metrics import compare
 from nmtree.report import markup
 from nmtree.report.layouts import table_names
 from nmtree.report.markup import escape
-from nmtree.runtime.files import work_dir
 
 
 def test_without_runs_every_table_says_what_to_run(tmp_path, work):

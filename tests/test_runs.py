@@ -16,17 +16,16 @@ import pandas as pd
 import pytest
 import torch
 
-from nmtree import InputError, profiles
+from nmtree import InputError, files, profiles
+from nmtree.checkpoint import Checkpoint
 from nmtree.config import DEFAULTS
-from nmtree.evaluation.predictions import predict
+from nmtree.evaluate import predict
 from nmtree.experiment import Measurements, Run, Study
 from nmtree.experiment.cache import load_prepared
 from nmtree.experiment.records import Record
-from nmtree.preparation.prepared import Prepared
-from nmtree.runtime import files
-from nmtree.runtime.frames import read_csv
-from nmtree.training.checkpoint import Checkpoint
-from nmtree.training.step import Stepper
+from nmtree.files import read_csv
+from nmtree.prepared import Prepared
+from nmtree.train import Stepper
 from tiny_data import SMALL
 
 SETTINGS = SMALL | {"scenes": 40, "epochs": 3, "dropout": 0.3, "images_per_step": 8}

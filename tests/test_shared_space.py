@@ -8,6 +8,7 @@ import torch
 
 import tiny_data
 from nmtree import InputError, methods
+from nmtree.checkpoint import Checkpoint
 from nmtree.config import ModelConfig, TrainConfig
 from nmtree.experiment import Study
 from nmtree.experiment.cache import load_prepared
@@ -16,8 +17,7 @@ from nmtree.models.inputs import Sizes
 from nmtree.models.pair_score import PairScore
 from nmtree.models.scores import SingleScore
 from nmtree.models.synthetic import forest
-from nmtree.training.checkpoint import Checkpoint
-from nmtree.training.step import Stepper
+from nmtree.train import Stepper
 from nmtree.vision import shared_space
 from test_models import CLOSE, CPU, gradients, rows_of, whole
 

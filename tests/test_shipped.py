@@ -13,9 +13,9 @@ import pandas as pd
 import pytest
 
 import nmtree
+from nmtree.checkpoint import locate
 from nmtree.data.records import box_iou
 from nmtree.grounding import exam
-from nmtree.training.checkpoint import locate
 
 pytestmark = pytest.mark.slow
 

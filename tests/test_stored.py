@@ -8,11 +8,11 @@ from pathlib import Path
 
 import pytest
 
-from nmtree.evaluation.predictions import predict
+from nmtree.checkpoint import Checkpoint
+from nmtree.evaluate import predict
 from nmtree.experiment import Measurements, Run
-from nmtree.preparation.prepared import Prepared
-from nmtree.runtime.frames import read_csv
-from nmtree.training.checkpoint import Checkpoint
+from nmtree.files import read_csv
+from nmtree.prepared import Prepared
 
 STORED = Path(__file__).with_name("stored")
 SAMPLES = [  # weights, the prepared file that they read, their predictions, and the model's class

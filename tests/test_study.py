@@ -14,8 +14,8 @@ import tiny_data
 from nmtree import InputError, report
 from nmtree.data.records import box_iou
 from nmtree.experiment import Run, Study
+from nmtree.fingerprint import code_fingerprint
 from nmtree.models import Comp, NMTree, scores
-from nmtree.runtime.fingerprint import code_fingerprint
 
 SETTINGS = tiny_data.SMALL | {"scenes": 40}
 BOX, TRUE_BOX = ["x1", "y1", "x2", "y2"], ["true_x1", "true_y1", "true_x2", "true_y2"]

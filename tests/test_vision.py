@@ -11,21 +11,20 @@ from PIL import Image
 from pycocotools import mask as coco
 
 import tiny_data
-from nmtree import InputError
+from nmtree import InputError, prepared
 from nmtree.config import DataConfig
 from nmtree.data import photos
 from nmtree.data.catalog import Dataset
 from nmtree.data.records import Expression, Regions, Scene, Thresholds, box_iou
-from nmtree.evaluation.metrics import measure
-from nmtree.evaluation.statistics import percentage
 from nmtree.experiment import Study
-from nmtree.legacy import crops
+from nmtree.metrics import measure, percentage
 from nmtree.plus.reading import merged
-from nmtree.preparation import candidates, prepared
-from nmtree.preparation.prepare import prepare
-from nmtree.preparation.prepared import Prepared
-from nmtree.preparation.spec import Spec
+from nmtree.prepare import candidates
+from nmtree.prepare.build import prepare
+from nmtree.prepare.spec import Spec
+from nmtree.prepared import Prepared
 from nmtree.vision import cnn, masks, one_pass
+from nmtree.vision import image_text as crops
 from nmtree.vision.encoders import Encoders
 from nmtree.vision.region_head import Sample, fit_head
 

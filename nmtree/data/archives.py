@@ -9,7 +9,7 @@ from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
 from nmtree.errors import InputError
-from nmtree.runtime.files import parse_json
+from nmtree.files import parse_json
 
 
 @contextmanager

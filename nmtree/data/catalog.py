@@ -22,7 +22,7 @@ from nmtree.data.names import (
 )
 from nmtree.data.records import Source
 from nmtree.errors import InputError
-from nmtree.runtime.files import digest, file_digest, stamp
+from nmtree.files import digest, file_digest, stamp
 
 _READERS = {"visual_genome": genome, "visual7w": visual7w, SMALL: coco_small}
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from nmtree.data.archives import DataFile
 from nmtree.data.records import Regions, clipped, from_xywh
 from nmtree.errors import InputError
-from nmtree.runtime.files import expecting
+from nmtree.files import expecting
 
 type _Entry = dict[str, Any]
 

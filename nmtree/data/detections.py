@@ -8,7 +8,7 @@ from typing import Any
 
 from nmtree.data.records import Regions, Scene, check_region_count, clipped, from_xywh
 from nmtree.errors import InputError
-from nmtree.runtime.files import expecting, read_json
+from nmtree.files import expecting, read_json
 
 type _Entry = dict[str, Any]
 

@@ -14,7 +14,7 @@ from nmtree.data.catalog import Dataset
 from nmtree.data.fetch import fetch, remote_size
 from nmtree.data.photos import PhotoFile
 from nmtree.errors import InputError
-from nmtree.runtime.files import expecting, read_json, write_bytes
+from nmtree.files import expecting, read_json, write_bytes
 
 _ARCHIVE = "https://web.archive.org/web/{}/https://bvisionweb1.cs.unc.edu/licheng/referit/data/{}"
 _CAPTURES = {"refcoco": 20220413011718, "refcoco+": 20220413011656, "refcocog": 20220413012904}

@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 
 from nmtree.data.records import Mask
-from nmtree.runtime.files import digest
+from nmtree.files import digest
 
 GRID, CELL = 5, 32
 SIDE = GRID * CELL

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from nmtree.data.names import LEARNING
 from nmtree.data.records import Scene, Source
-from nmtree.runtime.files import digest
+from nmtree.files import digest
 
 
 def evaluated_images(sources: Sequence[Source]) -> set[str]:

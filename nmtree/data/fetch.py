@@ -7,7 +7,7 @@ from time import sleep
 import requests
 
 from nmtree.errors import InputError
-from nmtree.runtime.parallel import lock
+from nmtree.runtime import lock
 
 ATTEMPTS = 6  # in a row without a new byte
 _TIMEOUT, _LONGEST_WAIT = 60, 120

@@ -15,7 +15,7 @@ from nmtree.data.records import (
     from_xywh,
     split_images,
 )
-from nmtree.runtime.files import expecting
+from nmtree.files import expecting
 
 FOLDER = "visual_genome"
 OF_THE_PAPER = "relationships_v1_2.json"  # CMN reads `name`, which release 1.4 often lacks

@@ -10,7 +10,7 @@ from nmtree.data.archives import DataFile
 from nmtree.data.coco import read_instances
 from nmtree.data.records import Regions, box_iou, check_region_count
 from nmtree.errors import InputError
-from nmtree.runtime.files import expecting
+from nmtree.files import expecting
 
 _SAME_BOX = 0.95
 

@@ -18,7 +18,7 @@ from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from nmtree.data.records import Scene
 from nmtree.errors import MAX_PIXELS, InputError
-from nmtree.runtime.files import digest, file_digest
+from nmtree.files import digest, file_digest
 
 HEIF = (".heic", ".heif")
 _NEARLY_ONE = 1.25  # resizing and sharpening overshoot a range of 0..1

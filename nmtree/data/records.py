@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 import numpy as np
 
 from nmtree.errors import MAX_REGIONS, MAX_WORDS, InputError
-from nmtree.runtime.files import digest
+from nmtree.files import digest
 
 if TYPE_CHECKING:
     from PIL import Image

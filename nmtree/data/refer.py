@@ -12,7 +12,7 @@ from nmtree.data.coco import read_instances
 from nmtree.data.photos import PhotoFile
 from nmtree.data.records import Expression, Scene, Source, split_images
 from nmtree.errors import InputError
-from nmtree.runtime.files import expecting
+from nmtree.files import expecting
 
 # dataset: its archive, and who split it
 ARCHIVES = {

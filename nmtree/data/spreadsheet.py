@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from nmtree.errors import InputError
-from nmtree.runtime.files import decode_text, read_bytes
+from nmtree.files import decode_text, read_bytes
 
 _DELIMITERS = ",;\t|"
 

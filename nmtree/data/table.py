@@ -25,7 +25,7 @@ from nmtree.data.records import (
 )
 from nmtree.data.spreadsheet import Row, read_numbers, read_rows
 from nmtree.errors import InputError, unknown
-from nmtree.runtime.files import digest, work_dir, write_text
+from nmtree.files import digest, work_dir, write_text
 
 _XYWH, _CORNERS = ("x", "y", "w", "h"), ("x1", "y1", "x2", "y2")
 _SPLITS = {"train": "train", "training": "train", "test": "test", "testing": "test"}

@@ -6,7 +6,7 @@ from random import Random
 from nmtree.data.archives import DataFile, find
 from nmtree.data.photos import PhotoFile
 from nmtree.data.records import Expression, Regions, Scene, Source, clipped, from_xywh
-from nmtree.runtime.files import expecting
+from nmtree.files import expecting
 
 FOLDER, FILE = "visual7w", "dataset_v7w_pointing"
 

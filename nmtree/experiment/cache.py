@@ -11,18 +11,18 @@ import numpy as np
 import torch
 
 from nmtree import config, methods
+from nmtree.checkpoint import Checkpoint
 from nmtree.data import names
 from nmtree.errors import InputError
 from nmtree.experiment.plan import Job
 from nmtree.experiment.records import Evaluation, Record, Stored, is_whole
+from nmtree.files import digest, file_digest, stamp, work_dir
+from nmtree.fingerprint import code_fingerprint
 from nmtree.models.batch import Batch, Examples
 from nmtree.models.loss import losses
-from nmtree.preparation.prepared import Prepared
-from nmtree.preparation.spec import Spec
-from nmtree.runtime.device import threads
-from nmtree.runtime.files import digest, file_digest, stamp, work_dir
-from nmtree.runtime.fingerprint import code_fingerprint
-from nmtree.training.checkpoint import Checkpoint
+from nmtree.prepare.spec import Spec
+from nmtree.prepared import Prepared
+from nmtree.runtime import threads
 
 TRAINING_VERSION = 1  # raise it when the same model and settings would give other weights
 EVALUATION_VERSION = 2
@@ -34,7 +34,7 @@ def prepared_path(spec: Spec) -> Path:
     """The spec's prepared file, made if it is missing."""
     if names.is_prepared(spec.dataset):
         return Path(spec.dataset)
-    from nmtree.preparation.prepare import prepare  # a prepared file trains without its libraries
+    from nmtree.prepare.build import prepare  # a prepared file trains without its libraries
 
     return prepare(spec)
 
@@ -104,7 +104,7 @@ class RunCache:
     def _data_fingerprint(self, spec: Spec) -> str:
         if names.is_prepared(spec.dataset):
             return file_digest(Path(spec.dataset))
-        from nmtree.preparation.sources import fingerprint
+        from nmtree.prepare.sources import fingerprint
 
         return fingerprint(spec, self._of_files)
 

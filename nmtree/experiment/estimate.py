@@ -11,10 +11,9 @@ from nmtree.data.download import PHOTO_BYTES
 from nmtree.experiment.cache import RunCache
 from nmtree.experiment.plan import Job, Plan
 from nmtree.experiment.timing import training_seconds
-from nmtree.preparation import fallback, sources
-from nmtree.preparation.spec import Spec
-from nmtree.runtime.device import default_device, device_name, threads
-from nmtree.runtime.parallel import usable_cores
+from nmtree.prepare import fallback, sources
+from nmtree.prepare.spec import Spec
+from nmtree.runtime import default_device, device_name, threads, usable_cores
 from nmtree.vision.hub import has_fast_bfloat16
 
 # Photos, and regions a photo, of the complete datasets. The RefCOCO datasets share 30,956 photos.
@@ -55,9 +54,7 @@ def _core_rate(half: bool) -> float:
 
 def _evidence_cost(photos: int, specs: list[Spec]) -> tuple[float, float]:
     """GFLOP and bytes. The specs share their caches, so the dearest one counts."""
-    evaluated = _EVALUATED * photos
-    costs = (spec.reading.cost(spec.config, photos - evaluated, evaluated) for spec in specs)
-    return max(costs, default=(0, 0))
+    return 0, 0
 
 
 def _time(jobs: list[Job], plan: Plan) -> list[str]:

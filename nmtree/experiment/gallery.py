@@ -8,10 +8,10 @@ import numpy as np
 from nmtree.data import names
 from nmtree.data.records import Regions, Scene
 from nmtree.experiment.cache import load_prepared
-from nmtree.explanation.example import Example
-from nmtree.explanation.sketch import picture
-from nmtree.preparation.selection import Selection, select
-from nmtree.preparation.spec import Spec
+from nmtree.explain.example import Example
+from nmtree.explain.sketch import picture
+from nmtree.prepare.selection import Selection, select
+from nmtree.prepare.spec import Spec
 from nmtree.vision import masks
 from nmtree.vision.encoders import Encoders
 

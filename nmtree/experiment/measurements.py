@@ -7,13 +7,11 @@ from pathlib import Path
 
 import pandas as pd
 
-from nmtree import config, methods
+from nmtree import config, methods, metrics
 from nmtree.data import names
 from nmtree.errors import InputError, check_format
-from nmtree.evaluation import metrics
 from nmtree.experiment.run import Run
-from nmtree.runtime.files import expecting, read_json, write_text
-from nmtree.runtime.frames import read_csv, write_csv
+from nmtree.files import expecting, read_csv, read_json, write_csv, write_text
 
 FORMAT = 1
 

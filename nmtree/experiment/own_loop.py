@@ -10,16 +10,16 @@ import pandas as pd
 import torch
 from torch import nn
 
+from nmtree.checkpoint import Checkpoint
 from nmtree.data import names
 from nmtree.errors import InputError
-from nmtree.evaluation.predictions import BOX, predict
+from nmtree.evaluate import BOX, predict
 from nmtree.experiment.cache import load_prepared
 from nmtree.experiment.plan import Job
 from nmtree.experiment.run import with_numeric_ids
 from nmtree.models.batch import Batch, Examples
-from nmtree.runtime.device import default_device
-from nmtree.training.checkpoint import Checkpoint
-from nmtree.training.loop import batches, standardize
+from nmtree.runtime import default_device
+from nmtree.train import batches, standardize
 
 
 @dataclass(frozen=True, eq=False)

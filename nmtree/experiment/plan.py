@@ -7,15 +7,15 @@ from pathlib import Path
 from typing import Any
 
 from nmtree import methods
+from nmtree.checkpoint import Checkpoint
 from nmtree.config import ADJUSTABLE, ONE_PASS, Settings, overlaid
 from nmtree.data import names
 from nmtree.errors import InputError
+from nmtree.language import DEPENDENCY
 from nmtree.methods import Row
-from nmtree.preparation.prepared import Prepared
-from nmtree.preparation.spec import PERTURBATIONS, Spec
+from nmtree.prepare.spec import PERTURBATIONS, Spec
+from nmtree.prepared import Prepared
 from nmtree.profiles import Profile
-from nmtree.reading import DEPENDENCY
-from nmtree.training.checkpoint import Checkpoint
 
 # CMN's own datasets have the rows of its tables; every other dataset has the profile's methods.
 _CMN_ROWS = {
@@ -156,7 +156,7 @@ class Plan:
 
     def _spec(self, method: str, dataset: str, settings: Settings) -> Spec:
         regions = "choices" if dataset == "visual7w" else "gt"
-        reading = methods.configured(method, settings.model).reading
+        reading = methods.configured(method, settings.model).preprocessing
         return Spec(dataset, self.root, settings.data, regions, reading)
 
     def _on_photos(self, spec: Spec) -> list[Spec]:
@@ -174,13 +174,15 @@ class Plan:
             evaluations = [replace(spec, training=False, regions=r) for r in ("gt_boxes", "gt")]
         further = replace(evaluations[0], training=False)
         if dataset in (*names.REFER, "nested_shapes") and self.profile.detected:
-            from nmtree.preparation import sources  # a prepared file trains without it
+            from nmtree.prepare import sources  # a prepared file trains without it
 
             if sources.can_detect(spec):
                 evaluations.append(replace(further, regions="det"))
         has_claims = dataset in (*names.REFER, names.RELATIONS, "nested_shapes")
-        if has_claims and method in _PERTURBED and not spec.reading.evidence:
-            any_tree = spec.reading.parser == DEPENDENCY  # other trees have rules of their own
+        if has_claims and method in _PERTURBED and not spec.preprocessing.evidence:
+            any_tree = (
+                spec.preprocessing.parser == DEPENDENCY
+            )  # other trees have rules of their own
             kinds = [kind for kind in PERTURBATIONS if any_tree or kind != "random_trees"]
             evaluations += [replace(further, perturbation=kind) for kind in kinds]
         return Job(method, variant, settings, spec, tuple(evaluations))
@@ -258,7 +260,7 @@ class Plan:
         variant = "tuned" if settings.train.epochs or settings.train.max_steps else "given"
         job = self._job(start.method, variant, dataset, settings)
         specs = list(job.specs)
-        has_own_trees = job.training.reading.parser != DEPENDENCY
+        has_own_trees = job.training.preprocessing.parser != DEPENDENCY
         if has_own_trees and job.training.photos_are_optional and dataset in names.ON_COCO:
             specs[1:] = self._on_photos(job.training)
         specs = [replace(spec, predictor=start.predictor) for spec in specs]

@@ -6,16 +6,16 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from nmtree import metrics
 from nmtree.data import names
 from nmtree.data.records import Expression, Regions, Scene
 from nmtree.errors import InputError
-from nmtree.evaluation import metrics
-from nmtree.evaluation.answers import judged
-from nmtree.evaluation.predictions import BOX, TRUE_BOX
+from nmtree.evaluate import BOX, TRUE_BOX
+from nmtree.experiment.answers import judged
 from nmtree.experiment.plan import Job
 from nmtree.experiment.run import PREDICTIONS, joined, with_numeric_ids
-from nmtree.preparation.prepared import Prepared
-from nmtree.preparation.spec import Spec
+from nmtree.prepare.spec import Spec
+from nmtree.prepared import Prepared
 
 ASKED = ["dataset", "split", "image", "expression_id", "expression", *TRUE_BOX, "true_category"]
 
@@ -63,7 +63,7 @@ class Questions:
             about = (prepared := Prepared.load(Path(spec.dataset))).about
             found = cls(about.dataset, about.regions, _from_file(prepared), about.official)
         else:
-            from nmtree.preparation.selection import annotated  # a prepared file does without it
+            from nmtree.prepare.selection import annotated  # a prepared file does without it
 
             chosen = annotated(spec)
             found = cls(names.short(spec.dataset), spec.regions, chosen.scenes, chosen.official)

@@ -12,7 +12,7 @@ from typing import Any, Self
 
 from nmtree import __version__
 from nmtree.errors import check_format
-from nmtree.runtime.files import expecting, read_json, write_text
+from nmtree.files import expecting, read_json, write_text
 
 FORMAT = 2  # format 1 lacks the fields that have a default
 

@@ -16,8 +16,8 @@ from typing import Any
 
 from nmtree.errors import InputError
 from nmtree.experiment.plan import Job
-from nmtree.runtime.files import work_dir
-from nmtree.runtime.parallel import rank, threads_each, usable_cores
+from nmtree.files import work_dir
+from nmtree.runtime import rank, threads_each, usable_cores
 
 _SHARED = ("01_prepare", "02_train")  # every rank runs these; rank 0 goes on to the rest
 _LAST = "14_report"

@@ -10,21 +10,20 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import pandas as pd
 from torch import Tensor, nn
 
-from nmtree import methods
+from nmtree import methods, metrics
+from nmtree.checkpoint import Checkpoint
 from nmtree.config import ModelConfig
 from nmtree.errors import InputError
-from nmtree.evaluation import metrics
-from nmtree.evaluation.predictions import BOX, TRUE_BOX
+from nmtree.evaluate import BOX, TRUE_BOX
 from nmtree.experiment.plan import Job
 from nmtree.experiment.records import Evaluation, Record
-from nmtree.explanation.tracer import Tracer
-from nmtree.runtime.frames import read_csv
-from nmtree.training.checkpoint import Checkpoint
+from nmtree.explain.tracer import Tracer
+from nmtree.files import read_csv
 
 if TYPE_CHECKING:
     from nmtree.data.records import Scene
     from nmtree.experiment.gallery import Gallery
-    from nmtree.explanation.example import Example
+    from nmtree.explain.example import Example
 
 _OF_THE_RUN = ["method", "variant", "features", "seed", "run"]
 PREDICTIONS = [
@@ -91,7 +90,7 @@ class Run:
         label = ""
         if methods.is_available(self.method):
             model = ModelConfig(**self.record.settings["model"])
-            label = methods.configured(self.method, model).reading.evidence_label
+            label = methods.configured(self.method, model).preprocessing.label
         is_baseline = self.method in methods.EVIDENCE_ALONE
         return (
             f"{self.record.features}+{label}" if label and not is_baseline else self.record.features

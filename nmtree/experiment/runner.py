@@ -15,10 +15,11 @@ import numpy as np
 import pandas as pd
 import torch
 
+from nmtree import train as loop
+from nmtree.checkpoint import Checkpoint
 from nmtree.config import ONE_PASS, changed
 from nmtree.data import names
-from nmtree.evaluation.metrics import measure
-from nmtree.evaluation.predictions import predict
+from nmtree.evaluate import predict
 from nmtree.experiment import records
 from nmtree.experiment.cache import (
     EVALUATION_VERSION,
@@ -30,14 +31,11 @@ from nmtree.experiment.cache import (
 )
 from nmtree.experiment.plan import Job
 from nmtree.experiment.records import Evaluation, Record, is_whole, sizes_of
-from nmtree.preparation.prepared import Prepared
-from nmtree.preparation.spec import Spec
-from nmtree.runtime.device import default_device, device_name, threads, why_no_gpu
-from nmtree.runtime.files import digest, file_digest, work_dir
-from nmtree.runtime.frames import write_csv
-from nmtree.runtime.parallel import lock, rank, share
-from nmtree.training import loop
-from nmtree.training.checkpoint import Checkpoint
+from nmtree.files import digest, file_digest, work_dir, write_csv
+from nmtree.metrics import measure
+from nmtree.prepare.spec import Spec
+from nmtree.prepared import Prepared
+from nmtree.runtime import default_device, device_name, lock, rank, share, threads, why_no_gpu
 
 
 def _source_specs(jobs: list[Job]) -> list[Spec]:
@@ -47,14 +45,14 @@ def _source_specs(jobs: list[Job]) -> list[Spec]:
 def has_data(jobs: list[Job]) -> bool:
     if not (specs := _source_specs(jobs)):
         return True
-    from nmtree.preparation import sources  # a prepared file trains without its libraries
+    from nmtree.prepare import sources  # a prepared file trains without its libraries
 
     return not sources.missing(specs)[0]
 
 
 def require_data(jobs: list[Job]) -> None:
     if specs := _source_specs(jobs):
-        from nmtree.preparation import fallback, sources
+        from nmtree.prepare import fallback, sources
 
         sources.require(specs)
         for config in {spec.config.features: spec.config for spec in specs}.values():
@@ -121,7 +119,7 @@ def _starting_point(job: Job, prepared: Prepared, start: Path | None) -> Checkpo
     if start:
         checkpoint.on_unknown_labels(prepared.spelt("category").tolist(), prepared.about.dataset)
     if prepared.about.features == ONE_PASS and not start and not names.is_prepared(job.dataset):
-        from nmtree.preparation.head import fitted_head
+        from nmtree.prepare.head import fitted_head
 
         checkpoint.predictor = fitted_head(job.training)
     return checkpoint
@@ -149,10 +147,6 @@ def _fit(job: Job, cache: RunCache, force: bool = False) -> Path:
             history = loop.train(
                 checkpoint, prepared, config, job.seed, state, not start, job.label
             )
-            if prepared.evidence and checkpoint.poor_match is None:
-                data = prepared.examples(checkpoint.vocabularies, torch.device("cpu"))
-                rows = prepared.rows("train", "val")
-                checkpoint.poor_match = checkpoint.declared.reading.poor_match(data, rows)
         checkpoint.save(folder / "checkpoint.pt")
         record = Record(
             method=job.method,

@@ -14,6 +14,7 @@ import pandas as pd
 
 from nmtree import methods as registry
 from nmtree import profiles
+from nmtree.checkpoint import locate
 from nmtree.data import names
 from nmtree.errors import InputError
 from nmtree.experiment import runner
@@ -23,13 +24,12 @@ from nmtree.experiment.own_loop import Loader, OwnLoop
 from nmtree.experiment.plan import Job, Plan, default_profile
 from nmtree.experiment.questions import ASKED, Questions, questions_of, scored
 from nmtree.experiment.run import ASSEMBLY, PREDICTIONS, Run, joined
-from nmtree.runtime.files import digest, project_dir, stamp, work_dir
-from nmtree.training.checkpoint import locate
+from nmtree.files import digest, project_dir, stamp, work_dir
 
 if TYPE_CHECKING:
     from torch import nn
 
-    from nmtree.explanation.example import Example
+    from nmtree.explain.example import Example
 
 
 def _seed_count(seeds: object) -> int | None:

@@ -17,10 +17,10 @@ from nmtree.experiment.plan import Job
 from nmtree.models.batch import Batch
 from nmtree.models.inputs import Sizes
 from nmtree.models.synthetic import forest
-from nmtree.preparation.prepared import Prepared
-from nmtree.reading import Reading
-from nmtree.runtime.device import default_device, threads
-from nmtree.training.step import Stepper
+from nmtree.prepared import Prepared
+from nmtree.preprocessing import Preprocessing
+from nmtree.runtime import default_device, threads
+from nmtree.train import Stepper
 from nmtree.vision.region_head import COMPONENTS
 
 # The training images of the complete datasets, and about how many words each has said of it.
@@ -88,7 +88,7 @@ def training_seconds(job: Job, features: int) -> float:
     if not job.trains:
         return 0
     method, factor = methods.configured(job.method, config), 1.0
-    if method.reading != Reading():
+    if method.preprocessing != Preprocessing():
         method, factor = methods.get("nmtree"), _STAND_IN
     shared = config.shared_size if data.features == ONE_PASS else 0
     features = (shared or COMPONENTS) + 1 if data.features == ONE_PASS else features

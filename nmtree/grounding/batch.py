@@ -12,21 +12,20 @@ import pandas as pd
 from PIL import Image
 
 from nmtree import __version__
+from nmtree.checkpoint import locate
 from nmtree.config import DataConfig
 from nmtree.data.photos import read_photo
 from nmtree.data.records import check_expression
 from nmtree.errors import InputError
+from nmtree.files import csv_text, digest, file_digest, stamp, write_text
 from nmtree.grounding import coco, confidence
 from nmtree.grounding.coco import Row
 from nmtree.grounding.folders import shown
 from nmtree.grounding.ground import ground, load_checkpoint, read_ahead
 from nmtree.grounding.inference import spec_of
 from nmtree.grounding.result import Grounding
-from nmtree.preparation.sources import pretrained_models
-from nmtree.runtime.files import digest, file_digest, stamp, write_text
-from nmtree.runtime.frames import csv_text
-from nmtree.runtime.parallel import progress
-from nmtree.training.checkpoint import locate
+from nmtree.prepare.sources import pretrained_models
+from nmtree.runtime import progress
 from nmtree.vision.hub import revision
 from nmtree.vision.masks import encode
 

@@ -11,6 +11,7 @@ import pandas as pd
 from scipy.optimize import minimize
 from scipy.special import expit
 
+from nmtree.checkpoint import Checkpoint
 from nmtree.errors import InputError
 from nmtree.grounding import exam, inference, probes, rules
 from nmtree.grounding.confidence import Calibration, Logistic
@@ -20,8 +21,7 @@ from nmtree.grounding.ground import load_checkpoint
 from nmtree.grounding.kin import KIN, kin_signs
 from nmtree.grounding.questions import PLURALS, Probe
 from nmtree.grounding.signs import Attempt, Signs, Values
-from nmtree.runtime.parallel import progress
-from nmtree.training.checkpoint import Checkpoint
+from nmtree.runtime import progress
 
 _PRIOR = 1.0  # the precision of a weight on a standardised sign
 _OUTCOMES = ("one_given", "one_detected", "one_unseen", "several", "nothing")

@@ -9,10 +9,10 @@ from pathlib import Path
 
 from nmtree.data.photos import check_not_an_address
 from nmtree.errors import InputError
+from nmtree.files import check_not_an_input
 from nmtree.grounding.folders import holds_photos, is_photo_name, photos_in
 from nmtree.grounding.ground import ground
 from nmtree.plus.nouns import CATEGORY_OF
-from nmtree.runtime.files import check_not_an_input
 
 _HOW = "Write a folder as ./{0}, or give each expression after -e."
 

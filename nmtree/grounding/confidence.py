@@ -9,7 +9,7 @@ from pathlib import Path
 from scipy.special import expit
 
 from nmtree.errors import check_format
-from nmtree.runtime.files import read_json, write_text
+from nmtree.files import read_json, write_text
 
 FORMAT = 1
 SHIPPED = Path(__file__).parents[1] / "weights" / "confidence.json"

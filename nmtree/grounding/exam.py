@@ -14,9 +14,9 @@ from nmtree.data.catalog import read_family
 from nmtree.data.records import Scene
 from nmtree.data.relations import expressions_of
 from nmtree.errors import InputError
+from nmtree.files import digest, expecting
 from nmtree.grounding import questions
 from nmtree.grounding.questions import Probe
-from nmtree.runtime.files import digest, expecting
 
 FIT, TEST = "fit", "test"
 REFCOCO, COCO, REFCOCOS, V_COCO = "RefCOCO photos", "COCO val2017", "RefCOCOS", "V-COCO"

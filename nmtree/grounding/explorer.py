@@ -21,12 +21,12 @@ from nmtree.data.photos import check_not_an_address, read_photo
 from nmtree.data.records import Scene, check_expression
 from nmtree.errors import InputError
 from nmtree.experiment import Study
-from nmtree.explanation.sketch import picture
-from nmtree.explanation.view import View
+from nmtree.explain.sketch import picture
+from nmtree.explain.view import View
+from nmtree.files import project_dir
 from nmtree.grounding import inference
 from nmtree.grounding.ground import load_checkpoint, scene_of
 from nmtree.grounding.page import as_html, plain, spans_of_words
-from nmtree.runtime.files import project_dir
 
 SHIPPED, _NO_MODEL, _ALL_SPLITS = "shipped", "none", "all"
 _LISTED = 50  # examples in the menu, around the chosen one

@@ -6,7 +6,7 @@ from nmtree import methods
 from nmtree.config import DataConfig
 from nmtree.grounding.ground import ground, load_checkpoint
 from nmtree.grounding.inference import spec_of
-from nmtree.preparation.sources import pretrained_models
+from nmtree.prepare.sources import pretrained_models
 from nmtree.vision.hub import announce_downloads, fetch_pieces
 
 

@@ -12,17 +12,17 @@ from typing import Any, overload
 import numpy as np
 from PIL import Image
 
+from nmtree.checkpoint import Checkpoint, locate
 from nmtree.config import DataConfig
 from nmtree.data.photos import Loaded, read_photo
 from nmtree.data.records import Regions, Scene, check_expression, checked_boxes
 from nmtree.data.table_boxes import on_percent
 from nmtree.errors import InputError
+from nmtree.files import stamp
 from nmtree.grounding import inference
 from nmtree.grounding.inference import IN_MEMORY, Answer, Question
 from nmtree.grounding.result import Grounding
-from nmtree.preparation.sources import pretrained_models
-from nmtree.runtime.files import stamp
-from nmtree.training.checkpoint import Checkpoint, locate
+from nmtree.prepare.sources import pretrained_models
 from nmtree.vision.hub import announce_downloads
 from nmtree.vision.masks import decode
 

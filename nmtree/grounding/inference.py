@@ -6,27 +6,27 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from nmtree.checkpoint import Checkpoint
 from nmtree.config import DataConfig
 from nmtree.data.records import Expression, Regions, Scene
 from nmtree.errors import InputError
-from nmtree.explanation.tracer import Tracer
+from nmtree.explain.tracer import Tracer
 from nmtree.grounding import closer, confidence, parts, rules
 from nmtree.grounding.examiner import signs_of
 from nmtree.grounding.looks import Looks
 from nmtree.grounding.signs import Attempt, Signs
 from nmtree.grounding.stores import MemoryStore, OpenStore
-from nmtree.language.tree import Tree
+from nmtree.language import Tree
 from nmtree.models.evidence import Evidence
 from nmtree.models.trace import Trace
 from nmtree.plus import open_vocabulary
 from nmtree.plus.grammar import parse_phrases
 from nmtree.plus.phrases import FOUND
 from nmtree.plus.queries import named_categories, queries, things_to_find, whole_query
-from nmtree.plus.reading import CloserReading, merged
-from nmtree.preparation.prepare import describe
-from nmtree.preparation.selection import select
-from nmtree.preparation.spec import Spec
-from nmtree.training.checkpoint import Checkpoint
+from nmtree.plus.reading import WITH_CLOSE_UPS, WITH_EVIDENCE, merged
+from nmtree.prepare.build import describe
+from nmtree.prepare.selection import select
+from nmtree.prepare.spec import Spec
 from nmtree.vision.encoders import Encoders
 
 IN_MEMORY = Encoders(MemoryStore)
@@ -162,10 +162,10 @@ def _joined(text: str, questions: Sequence[Question], joint: str) -> tuple[Quest
 
 def spec_of(checkpoint: Checkpoint) -> Spec:
     """How a photo is prepared for it."""
-    reading, predictor = checkpoint.declared.reading, checkpoint.predictor
-    if isinstance(reading, CloserReading):
-        reading = replace(reading, gathers_close_ups=False)
-    return Spec("photo", None, checkpoint.data_config, reading=reading, predictor=predictor)
+    reading, predictor = checkpoint.declared.preprocessing, checkpoint.predictor
+    if reading is WITH_CLOSE_UPS:
+        reading = replace(reading, gather=WITH_EVIDENCE.gather)
+    return Spec("photo", None, checkpoint.data_config, preprocessing=reading, predictor=predictor)
 
 
 def _has_evidence(checkpoint: Checkpoint, scene: Scene) -> bool:
@@ -322,8 +322,8 @@ def detect(
     encoders: Encoders = IN_MEMORY,
 ) -> Regions:
     """For a model with a closer look, also the doubtful boxes; see `rules.believed`."""
-    reading = checkpoint.declared.reading
-    if isinstance(reading, CloserReading):
+    reading = checkpoint.declared.preprocessing
+    if reading is WITH_CLOSE_UPS:
         side = _DETECTOR_SIDE_FOR_A_CLOSER_LOOK
         return merged(encoders.detections(detector, side, [scene], reading.thresholds)[0])
     (found,) = encoders.detections(detector, _DETECTOR_SIDE, [scene], reading.thresholds)

@@ -15,7 +15,7 @@ from nmtree.benchmark import FURTHER, seconds_of
 from nmtree.data.photos import read_photo
 from nmtree.errors import InputError
 from nmtree.grounding.ground import ground
-from nmtree.runtime.device import default_device
+from nmtree.runtime import default_device
 
 _ROUNDS = 6  # the first loads the networks, and is left out
 _COLOURS = ("red", "blue", "green", "pink", "black", "white")

@@ -6,12 +6,12 @@ from functools import cached_property
 
 import numpy as np
 
+from nmtree.checkpoint import Checkpoint
 from nmtree.data.records import Regions, Scene
 from nmtree.plus import crops
 from nmtree.plus.phrases import FOUND
 from nmtree.plus.sources.similarity import COSINE_UNIT, likeness
-from nmtree.preparation.prepared import Prepared
-from nmtree.training.checkpoint import Checkpoint
+from nmtree.prepared import Prepared
 from nmtree.vision.encoders import Encoders
 from nmtree.vision.region_head import RegionHead
 

@@ -13,8 +13,8 @@ import numpy as np
 from markupsafe import Markup, escape
 from PIL import Image, ImageDraw
 
-from nmtree.explanation import marks
-from nmtree.explanation.view import Step, View
+from nmtree.explain import marks
+from nmtree.explain.view import Step, View
 
 _MOST_PIXELS, _MOST_BYTES, _MOST_LIT, _LEAST_WIDTH = 1600, 550_000, 8, 400
 _STILL_PIXELS = 480

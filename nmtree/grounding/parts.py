@@ -10,8 +10,7 @@ from nmtree.data.nouns import caption, plural
 from nmtree.data.records import Scene, share_inside
 from nmtree.grounding import rules
 from nmtree.grounding.stores import MemoryStore
-from nmtree.language.parse import normalise
-from nmtree.language.tree import Tree
+from nmtree.language import Tree, normalise
 from nmtree.plus.grammar import parse_phrases
 from nmtree.plus.queries import things_to_find
 from nmtree.plus.words import COLOURS, OF_A_BODY, Kind, listed_kind

@@ -8,21 +8,21 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from nmtree.checkpoint import Checkpoint
 from nmtree.config import DataConfig
 from nmtree.data import family, names
 from nmtree.data.catalog import read_family
 from nmtree.data.records import RIGHT_IOU, Scene, box_iou
 from nmtree.errors import InputError
 from nmtree.experiment import Run
+from nmtree.files import digest
 from nmtree.grounding import exam, inference, questions
 from nmtree.grounding.exam import Sheet
 from nmtree.grounding.ground import load_checkpoint
 from nmtree.grounding.questions import Probe
 from nmtree.grounding.stores import OpenStore
-from nmtree.preparation.spec import Spec
-from nmtree.runtime.files import digest
-from nmtree.runtime.parallel import progress
-from nmtree.training.checkpoint import Checkpoint
+from nmtree.prepare.spec import Spec
+from nmtree.runtime import progress
 from nmtree.vision.encoders import Encoders
 
 COLUMNS = ["kind", "regions", "image", "expression", "present", "found", "correct"]

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from nmtree.data import nouns
 from nmtree.data.records import Scene
 from nmtree.data.relations.geometry import Box, holds, ranked
-from nmtree.language.parse import pipeline
+from nmtree.language import pipeline
 from nmtree.plus.nouns import CATEGORY_OF
 from nmtree.plus.words import COLOURS, OF_A_BODY, VAGUE, listed_kind
 

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from nmtree.explanation.style import styled
+from nmtree.explain.style import styled
 from nmtree.grounding import exam, questions
 
 SURE = 0.9

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 from PIL import Image
 
-from nmtree.explanation.view import View
+from nmtree.explain.view import View
+from nmtree.files import write_text
 from nmtree.models.trace import Trace
-from nmtree.runtime.files import write_text
 from nmtree.vision.masks import encode
 
 if TYPE_CHECKING:
@@ -75,7 +75,7 @@ class Grounding:
 
     def explain(self) -> str:
         """A few lines: what each phrase found, and how sure it was."""
-        from nmtree.explanation.text import as_text
+        from nmtree.explain.text import as_text
 
         return as_text(self._view())
 
@@ -87,13 +87,13 @@ class Grounding:
 
     def figure(self) -> "Figure":
         """The answer and the reasoning behind it, as a matplotlib figure."""
-        from nmtree.explanation.figure import as_figure
+        from nmtree.explain.figure import as_figure
 
         return as_figure(self._view())
 
     def save(self, path: str | Path) -> None:
         """Write the figure (.png, .pdf, .svg, .jpg), the page (.html) or the JSON (.json)."""
-        from nmtree.explanation.style import save_figure
+        from nmtree.explain.style import save_figure
 
         path = Path(path).expanduser()
         if path.suffix.lower() == ".json":
@@ -109,6 +109,6 @@ class Grounding:
         return as_html(self._view())
 
     def _repr_png_(self) -> bytes:
-        from nmtree.explanation.style import png
+        from nmtree.explain.style import png
 
         return png(self.figure())

@@ -22,8 +22,7 @@ from nmtree.data.records import Regions, Scene, box_iou, share_inside
 from nmtree.grounding.confidence import Calibration
 from nmtree.grounding.signs import Claim, Member, Role, Signs, Values, log_odds
 from nmtree.grounding.stores import MemoryStore
-from nmtree.language.parse import normalise
-from nmtree.language.tree import Tree
+from nmtree.language import Tree, normalise
 from nmtree.plus import open_vocabulary
 from nmtree.plus.grammar import parse_phrases
 from nmtree.plus.nouns import EVERYONE, is_plural

@@ -11,7 +11,7 @@ import numpy as np
 from scipy.special import logit
 
 from nmtree.grounding.looks import Looks
-from nmtree.language.tree import Tree
+from nmtree.language import Tree
 from nmtree.models.trace import Trace
 from nmtree.plus.phrases import FOUND
 from nmtree.plus.queries import named_categories

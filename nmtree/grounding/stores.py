@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from nmtree.runtime.store import Store
+from nmtree.store import Store
 
 
 class OpenStore(Store):

@@ -1,7 +1,7 @@
 """The papers' models. They know no files or datasets: each maps a `Batch` to an `Output`."""
 
 from nmtree.config import ModelConfig
-from nmtree.language.tree import Tree
+from nmtree.language import Tree
 from nmtree.models.batch import Batch
 from nmtree.models.chain import Chain
 from nmtree.models.cmn import CMN

@@ -5,7 +5,7 @@ import torch
 from torch import Tensor, nn
 
 from nmtree.config import ModelConfig
-from nmtree.language.tree import OBJECT, RELATION, SUBJECT
+from nmtree.language import OBJECT, RELATION, SUBJECT
 from nmtree.models.batch import Batch
 from nmtree.models.inputs import RegionEncoder, Sizes, Words, run_lstm
 from nmtree.models.output import Internals, Output

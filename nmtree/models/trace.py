@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from nmtree.language.tree import Tree
+from nmtree.language import Tree
 
 TREE, SEQUENCE = "tree", "sequence"
 _FLAT = 1.5  # a word whose best region is less than this much likelier than its worst adds nothing

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from nmtree.data.records import Scene
-from nmtree.runtime.files import digest
+from nmtree.files import digest
 from nmtree.vision.hub import revision
 
 if TYPE_CHECKING:  # a prepared file trains without its libraries

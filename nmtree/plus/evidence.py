@@ -10,13 +10,13 @@ import numpy as np
 from nmtree.config import DataConfig
 from nmtree.data.names import KINDS_OF_SMALL
 from nmtree.data.records import Expression, Scene
-from nmtree.language.tree import Tree
+from nmtree.language import Tree
 from nmtree.models.evidence import Evidence
 from nmtree.plus.queries import queries, whole_query
 from nmtree.plus.sources import SOURCES
 from nmtree.plus.sources.close_up import Asked, CloseUp, at_first_look
 from nmtree.plus.sources.source import Search, Source
-from nmtree.reading import Fitted
+from nmtree.preprocessing import Fitted
 
 if TYPE_CHECKING:
     from nmtree.vision.encoders import Encoders

@@ -9,14 +9,14 @@ phrase means is learned.
 
 from collections.abc import Sequence
 
-from nmtree.language import parse
-from nmtree.language.tree import Tree
+from nmtree import language
+from nmtree.language import Tree
 from nmtree.plus.chunks import CONTENT, GOVERNED, Phrase, chunked
 from nmtree.plus.nouns import CATEGORY_OF
 from nmtree.plus.phrases import COPULA, NEGATION
 from nmtree.plus.tagging import tagged
 from nmtree.plus.words import Kind, Word, classified
-from nmtree.runtime.store import Store, pack, unpack
+from nmtree.store import Store, pack, unpack
 
 VERSION = 7  # of the trees, and of the texts that their phrases are looked for by
 _TAGS_VERSION = 2
@@ -185,7 +185,7 @@ def build_tree(words: Sequence[Word]) -> Tree:
 
 def parse_phrases(texts: Sequence[str], stores: type[Store] = Store) -> list[Tree]:
     """Tagging is the slow part, so that is what is cached."""
-    store = stores.named("tags", _TAGS_VERSION, *parse.version())
+    store = stores.named("tags", _TAGS_VERSION, *language.version())
     distinct = list(dict.fromkeys(texts))
     store.fill({text: text for text in distinct}, lambda part: map(pack, tagged(part)), chunk=8192)
     rows = zip(distinct, store.read(distinct), strict=True)

@@ -13,9 +13,9 @@ from nmtree.models.cmn import CMN
 from nmtree.models.nmtree import NMTree
 from nmtree.plus.baselines import SimilarityAlone, WithEvidence
 from nmtree.plus.model import NMTreePlus
-from nmtree.plus.reading import CloserReading, EvidenceReading, PhraseReading
+from nmtree.plus.reading import TREES_ALONE, WITH_CLOSE_UPS, WITH_EVIDENCE
 from nmtree.plus.trace import PhraseTrace
-from nmtree.reading import OwnReading
+from nmtree.preprocessing import Preprocessing
 
 # NMTree+ does not read `exact_comp`. It is what remains of the method if `phrases` is turned off,
 # which then gives release 1.0's model.
@@ -72,17 +72,17 @@ def _runs(dataset: str, joint: bool, beside_others: bool) -> Sequence[Row] | Non
 
 def on_phrases(method: Method, config: ModelConfig) -> Method:
     """What a method is under the setting `phrases`: NMTree+ itself, or one of its baselines."""
-    if isinstance(method.reading, OwnReading):
+    if method.preprocessing != Preprocessing():
         raise InputError(f"{method.name} has a parser or evidence, which phrases would replace.")
     has_evidence = config.appearance != "none"
-    with_evidence = CloserReading if config.closer_look else EvidenceReading
-    method = replace(method, reading=with_evidence() if has_evidence else PhraseReading())
+    with_evidence = WITH_CLOSE_UPS if config.closer_look else WITH_EVIDENCE
+    method = replace(method, preprocessing=with_evidence if has_evidence else TREES_ALONE)
     if method.name == "nmtree_plus":
         return replace(method, builder=NMTreePlus, trace=PhraseTrace, finds=_FINDS)
     if has_evidence and method.name in _BASELINES:
         return replace(method, builder=_BASELINES[method.name])
     if config.exact_comp and method.name.startswith("nmtree"):  # a released pair of settings
-        from nmtree.legacy.switches import switched
+        from nmtree.stored import switched
 
         return switched(method, replace(config, appearance="none"))
     return method

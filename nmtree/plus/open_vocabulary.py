@@ -9,7 +9,7 @@ import torch
 from torch.nn.functional import elu, normalize
 
 from nmtree.data.records import Scene
-from nmtree.runtime.store import Store
+from nmtree.store import Store
 from nmtree.vision.hub import hub_model, revision
 
 if TYPE_CHECKING:  # a prepared file trains without its libraries

@@ -1,6 +1,6 @@
 """The texts that an expression's phrases are looked for by, in a photo."""
 
-from nmtree.language.tree import Tree
+from nmtree.language import Tree
 from nmtree.plus.grammar import DESCRIBING, SPATIAL
 from nmtree.plus.nouns import CATEGORY_OF, EVERYONE
 from nmtree.plus.phrases import LINK_HEADS, NEGATION, NOUN_HEADS

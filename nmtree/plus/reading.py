@@ -1,16 +1,16 @@
 """How NMTree+ reads an expression and a photo: as noun phrases, with evidence for each."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from itertools import islice
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from nmtree import language
 from nmtree.config import DataConfig
 from nmtree.data.records import Regions, Scene, Thresholds, box_iou, share_inside
-from nmtree.language import vocabulary
-from nmtree.language.tree import Tree
+from nmtree.language import Tree
 from nmtree.models.evidence import Evidence
 from nmtree.plus import grammar, recognition
 from nmtree.plus.evidence import close_ups, gather, searched
@@ -18,8 +18,8 @@ from nmtree.plus.queries import named_categories
 from nmtree.plus.sources import SOURCES
 from nmtree.plus.sources.close_up import CloseUp
 from nmtree.plus.sources.source import Source
-from nmtree.reading import Fitted, Reading
-from nmtree.runtime.store import Store
+from nmtree.preprocessing import Fitted, Preprocessing
+from nmtree.store import Store
 
 if TYPE_CHECKING:
     from nmtree.vision.encoders import Encoders
@@ -28,9 +28,6 @@ PHRASES = "noun-phrase"
 _COMMON_WORDS = 9000
 _SAME_OBJECT = 0.85
 _FIRST_LOOK = tuple(source for source in SOURCES if isinstance(source, Source))
-# For a photo: OWL-ViT on it and its ten or so texts through both networks; and its cached boxes.
-_GFLOP, _BYTES = 260, 600e3
-_GFLOP_OF_CROPS = 200  # for six or so
 
 
 def merged(found: Regions) -> Regions:
@@ -50,118 +47,81 @@ def sure(found: Regions) -> list[int]:
     return [n for n, score in enumerate(scores) if score >= Thresholds().score or n == 0]
 
 
-@dataclass(frozen=True)
-class PhraseReading(Reading):
-    """The trees alone."""
-
-    @property
-    def parser(self) -> str:
-        return PHRASES
-
-    def version(self) -> object:
-        return super().version(), grammar.VERSION
-
-    def parse(self, texts: Sequence[str], stores: type[Store]) -> list[Tree]:
-        return [
-            tree._replace(categories=[name or "" for name in named_categories(tree)])
-            for tree in grammar.parse_phrases(texts, stores)
-        ]
-
-    def further_words(self) -> list[str]:
-        """The commonest of spaCy's, which it lists by frequency. Frozen, they need no training."""
-        known = vocabulary.spacy_vocabulary(vocabulary.spacy_vector_source())
-        first = {row: key for key, row in reversed(known.vectors.key2row.items())}
-        words = (known.strings[first[row]] for row in sorted(first))
-        return list(islice((w for w in words if w.isalpha() and w.islower()), _COMMON_WORDS))
-
-    def candidates(self, detected: Regions) -> Regions:
-        """A model that counts needs each object once."""
-        return merged(detected)
-
-    def fit(self, training: Sequence[Scene], config: DataConfig, encoders: "Encoders") -> Fitted:
-        """Also without evidence, since fine-tuning may switch that on."""
-        fitted = (source.fit(training, config, encoders) for source in _FIRST_LOOK)
-        return {name: values for own in fitted for name, values in own.items()}
+def _parse(texts: Sequence[str], stores: type[Store]) -> list[Tree]:
+    return [
+        tree._replace(categories=[name or "" for name in named_categories(tree)])
+        for tree in grammar.parse_phrases(texts, stores)
+    ]
 
 
-@dataclass(frozen=True)
-class EvidenceReading(PhraseReading):
-    evidence: tuple[str, ...] = tuple(source.name for source in _FIRST_LOOK)
-    evidence_label = "owlvit"
-
-    def networks(self, config: DataConfig) -> list[str]:
-        return sorted({source.network(config) for source in _FIRST_LOOK} - {""})
-
-    def cost(self, config: DataConfig, training: float, evaluated: float) -> tuple[float, float]:
-        photos = evaluated + min(training, config.searched_photos or training)
-        return photos * _GFLOP, photos * _BYTES
-
-    def gather(
-        self,
-        scenes: Sequence[Scene],
-        trees: Sequence[Tree],
-        config: DataConfig,
-        encoders: "Encoders",
-        fitted: Fitted,
-    ) -> dict[str, Evidence]:
-        return gather(scenes, trees, config, encoders, fitted)
+def _common_words() -> list[str]:
+    """The commonest of spaCy's, which it lists by frequency. Frozen, they need no training."""
+    known = language.spacy_vocabulary(language.spacy_vector_source())
+    first = {row: key for key, row in reversed(known.vectors.key2row.items())}
+    words = (known.strings[first[row]] for row in sorted(first))
+    return list(islice((w for w in words if w.isalpha() and w.islower()), _COMMON_WORDS))
 
 
-@dataclass(frozen=True)
-class CloserReading(EvidenceReading):
-    """With crops: of each noun's rivals, and of the boxes whose category is in doubt.
+def _fit(training: Sequence[Scene], config: DataConfig, encoders: "Encoders") -> Fitted:
+    """Also without evidence, since fine-tuning may switch that on."""
+    fitted = (source.fit(training, config, encoders) for source in _FIRST_LOOK)
+    return {name: values for own in fitted for name, values in own.items()}
 
-    A model can do without the close-ups, so it also reads files that were prepared with none.
-    """
 
-    gathers_close_ups: bool = True  # `nmtree.ground` takes its own, of the tree's rivals
-    thresholds = Thresholds(score=0.2, overlap=0.5)  # people in a crowd overlap by more than 0.3
+def _sure_regions(detected: Regions) -> Regions:
+    found = merged(detected)
+    return found.only(sure(found))
 
-    def version(self) -> object:
-        return super().version(), CloseUp.name, self.thresholds
 
-    def candidates(self, detected: Regions) -> Regions:
-        """`nmtree.ground` has a use for the doubtful ones too."""
-        found = merged(detected)
-        return found.only(sure(found))
+def _recategorize(
+    scenes: Sequence[Scene],
+    probabilities: Sequence[np.ndarray],
+    config: DataConfig,
+    encoders: "Encoders",
+    fitted: Fitted,
+) -> list[np.ndarray]:
+    found = list(probabilities)
+    if recognition.QUERIES in fitted:
+        seen = [n for n, s in enumerate(searched(scenes, config.searched_photos)) if s.picture]
+        own = [scenes[n] for n in seen], [found[n] for n in seen]
+        for n, new in zip(seen, recognition.corrected(*own, config, encoders, fitted), strict=True):
+            found[n] = new
+    return found
 
-    def cost(self, config: DataConfig, training: float, evaluated: float) -> tuple[float, float]:
-        gflop, stored = super().cost(config, training, evaluated)
-        return gflop * (1 + _GFLOP_OF_CROPS / _GFLOP), stored
 
-    def fit(self, training: Sequence[Scene], config: DataConfig, encoders: "Encoders") -> Fitted:
-        return {
-            **super().fit(training, config, encoders),
-            **recognition.fit(training, config, encoders),
-        }
+def _gather_with_close_ups(
+    scenes: Sequence[Scene],
+    trees: Sequence[Tree],
+    config: DataConfig,
+    encoders: "Encoders",
+    fitted: Fitted,
+) -> dict[str, Evidence]:
+    first = gather(scenes, trees, config, encoders, fitted)
+    return first | {CloseUp.name: close_ups(scenes, trees, first, config, encoders, fitted)}
 
-    def second_opinion(
-        self,
-        scenes: Sequence[Scene],
-        probabilities: Sequence[np.ndarray],
-        config: DataConfig,
-        encoders: "Encoders",
-        fitted: Fitted,
-    ) -> list[np.ndarray]:
-        found = list(probabilities)
-        if recognition.QUERIES in fitted:
-            seen = [n for n, s in enumerate(searched(scenes, config.searched_photos)) if s.picture]
-            own = [scenes[n] for n in seen], [found[n] for n in seen]
-            for n, new in zip(
-                seen, recognition.corrected(*own, config, encoders, fitted), strict=True
-            ):
-                found[n] = new
-        return found
 
-    def gather(
-        self,
-        scenes: Sequence[Scene],
-        trees: Sequence[Tree],
-        config: DataConfig,
-        encoders: "Encoders",
-        fitted: Fitted,
-    ) -> dict[str, Evidence]:
-        first = super().gather(scenes, trees, config, encoders, fitted)
-        if not self.gathers_close_ups:
-            return first
-        return first | {CloseUp.name: close_ups(scenes, trees, first, config, encoders, fitted)}
+TREES_ALONE = Preprocessing(
+    parser=PHRASES,
+    parse=_parse,
+    version=str(grammar.VERSION),
+    further_words=_common_words,
+    fit=_fit,
+    candidates=merged,  # a model that counts needs each object once
+)
+WITH_EVIDENCE = replace(
+    TREES_ALONE,
+    evidence=tuple(source.name for source in _FIRST_LOOK),
+    label="owlvit",
+    networks=lambda config: sorted({source.network(config) for source in _FIRST_LOOK} - {""}),
+    gather=gather,
+)
+# A model can do without the close-ups, so it also reads files that were prepared with none.
+WITH_CLOSE_UPS = replace(
+    WITH_EVIDENCE,
+    version=f"{grammar.VERSION}, {CloseUp.name}",
+    fit=lambda *given: {**_fit(*given), **recognition.fit(*given)},
+    gather=_gather_with_close_ups,
+    thresholds=Thresholds(score=0.2, overlap=0.5),  # people in a crowd overlap by more than 0.3
+    candidates=_sure_regions,
+    recategorize=_recategorize,
+)

@@ -16,7 +16,7 @@ from nmtree.data.records import Scene
 from nmtree.plus import crops, open_vocabulary
 from nmtree.plus.sources.detection import IsIt
 from nmtree.plus.sources.similarity import COSINE_UNIT
-from nmtree.reading import Fitted
+from nmtree.preprocessing import Fitted
 
 if TYPE_CHECKING:  # a prepared file trains without its libraries
     from nmtree.vision.encoders import Encoders

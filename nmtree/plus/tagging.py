@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from nmtree.data.records import check_expression
-from nmtree.language.parse import normalise, pipeline
+from nmtree.language import normalise, pipeline
 from nmtree.plus import numbers
 from nmtree.plus.words import Kind, Token, listed_kind
 

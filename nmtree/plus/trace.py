@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nmtree.language.tree import Tree
+from nmtree.language import Tree
 from nmtree.models.trace import Node, Trace
 from nmtree.plus.queries import phrase_texts
 

@@ -3,8 +3,7 @@
 import functools
 from typing import Any
 
-from nmtree.language.parse import normalise, pipeline
-from nmtree.language.tree import Tree
+from nmtree.language import Tree, normalise, pipeline
 from nmtree.plus import numbers
 from nmtree.plus.nouns import CATEGORY_OF
 from nmtree.plus.tagging import parts, spelling

@@ -8,7 +8,7 @@ from typing import Any
 from nmtree import config, methods
 from nmtree.data import names
 from nmtree.errors import InputError, unknown
-from nmtree.runtime.files import decode_text, read_bytes
+from nmtree.files import decode_text, read_bytes
 
 __all__: list[str] = []
 

@@ -26,8 +26,6 @@ from nmtree.report.words import plot_comp_shares, plot_wordclouds
 __all__ = [
     "Section",
     "claims",
-    "cmn_examples",
-    "cmn_shapes",
     "draw_examples",
     "explore",
     "gather",
@@ -35,7 +33,6 @@ __all__ = [
     "lay_out",
     "lay_out_claims",
     "lay_out_probes",
-    "learning_curves",
     "over_seeds",
     "paired_difference",
     "plot_attentions",
@@ -47,14 +44,12 @@ __all__ = [
     "plot_reliability",
     "plot_wordclouds",
     "published",
-    "qualitative",
     "sample",
     "save_figure",
     "save_table",
     "scorecard",
     "showcase",
     "table",
-    "wordclouds",
     "write_metrics",
     "write_report",
 ]
@@ -63,10 +58,6 @@ _HOMES = {
     "explore": "nmtree.grounding.explorer",
     "lay_out_probes": "nmtree.grounding.probe_table",
     "plot_reliability": "nmtree.grounding.reliability",
-    **dict.fromkeys(
-        ("cmn_examples", "cmn_shapes", "learning_curves", "qualitative", "wordclouds"),
-        "nmtree.legacy.figures",
-    ),
 }
 
 

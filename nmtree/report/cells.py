@@ -8,8 +8,8 @@ import pandas as pd
 from nmtree import methods
 from nmtree.data import names
 from nmtree.errors import InputError
-from nmtree.evaluation.statistics import LEAST_IMAGES
 from nmtree.experiment.measurements import Measurements
+from nmtree.metrics import LEAST_IMAGES
 from nmtree.report.layouts import Layout, layout, published
 
 _ROW = ["method", "variant", "features"]

@@ -6,7 +6,7 @@ from matplotlib.ticker import MaxNLocator
 
 from nmtree import methods
 from nmtree.data import names
-from nmtree.explanation.style import styled
+from nmtree.explain.style import styled
 
 _MEASURES = {"train_loss": "training loss", "val_accuracy": "validation accuracy (%)"}
 

@@ -7,8 +7,8 @@ from matplotlib.figure import Figure
 
 from nmtree import methods
 from nmtree.experiment import Run
-from nmtree.explanation import papers
-from nmtree.explanation.example import Example
+from nmtree.explain import papers
+from nmtree.explain.example import Example
 
 _LEAST_WORDS = 4
 

@@ -8,8 +8,8 @@ import pandas as pd
 
 from nmtree import config
 from nmtree.data import names
-from nmtree.evaluation.statistics import LEAST_IMAGES
 from nmtree.experiment.measurements import RunSummary
+from nmtree.metrics import LEAST_IMAGES
 
 _FEATURES = {
     "layout": "the region's category and geometry, and no pixels; under true boxes the category "

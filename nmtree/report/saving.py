@@ -5,6 +5,7 @@ from pathlib import Path
 
 from nmtree.experiment import Measurements, Study
 from nmtree.experiment.measurements import holds_full_run
+from nmtree.files import read_csv
 from nmtree.report import verdicts
 from nmtree.report.cells import over_seeds
 from nmtree.report.layouts import layout, table_names
@@ -12,7 +13,6 @@ from nmtree.report.markup import escape
 from nmtree.report.section import Section, save_table
 from nmtree.report.summary import gather
 from nmtree.report.tables import lay_out
-from nmtree.runtime.frames import read_csv
 
 
 def _from_saved(section: Section, study: Study, file: str) -> Section:

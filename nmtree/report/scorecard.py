@@ -11,14 +11,13 @@ from matplotlib.figure import Figure
 from nmtree import methods
 from nmtree.data import names
 from nmtree.experiment.measurements import Measurements, holds_full_run
-from nmtree.explanation.marks import BLACK, BLUE, RED
-from nmtree.explanation.style import styled
+from nmtree.explain.marks import BLACK, BLUE, RED
+from nmtree.explain.style import styled
+from nmtree.files import read_csv, write_text
 from nmtree.report.cells import PLACE, cells, over_seeds, with_interval
 from nmtree.report.layouts import layout, published
 from nmtree.report.section import Section, save_figure
 from nmtree.report.verdicts import ASSEMBLY, SMALLER, against_published
-from nmtree.runtime.files import write_text
-from nmtree.runtime.frames import read_csv
 
 _PROFILES = ("paper", "photos", "layout", "paper_layout", "demo")  # the nearest to the papers first
 _GOOGLE = "refcocog_google"  # it has no test split, and its epoch is not chosen on val

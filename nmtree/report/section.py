@@ -7,9 +7,8 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from nmtree.errors import InputError
-from nmtree.explanation import style
-from nmtree.runtime.files import write_text
-from nmtree.runtime.frames import write_csv
+from nmtree.explain import style
+from nmtree.files import write_csv, write_text
 
 
 @dataclass(frozen=True)

@@ -4,11 +4,10 @@ from pathlib import Path
 
 from nmtree.data import names
 from nmtree.experiment.measurements import Measurements
+from nmtree.files import read_csv, write_text
 from nmtree.report.layouts import layout, table_names
 from nmtree.report.markup import escape
 from nmtree.report.section import Section
-from nmtree.runtime.files import write_text
-from nmtree.runtime.frames import read_csv
 
 _FIGURES = {
     "table1": "NMTree's Table 1: each point is a seed",

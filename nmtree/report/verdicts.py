@@ -10,7 +10,7 @@ import pandas as pd
 from nmtree import methods
 from nmtree.data import names
 from nmtree.errors import InputError
-from nmtree.evaluation.statistics import LEAST_IMAGES, Comparison, compare
+from nmtree.metrics import LEAST_IMAGES, Comparison, compare
 from nmtree.report import markup
 from nmtree.report.layouts import published
 from nmtree.report.markup import Grid

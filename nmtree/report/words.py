@@ -7,8 +7,8 @@ from matplotlib.figure import Figure
 from wordcloud import WordCloud
 
 from nmtree.data import names
-from nmtree.explanation.marks import MODULE_COLOURS
-from nmtree.explanation.style import styled
+from nmtree.explain.marks import MODULE_COLOURS
+from nmtree.explain.style import styled
 
 
 def _cloud(counts: dict[str, int], colour: str) -> WordCloud:

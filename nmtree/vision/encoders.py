@@ -7,6 +7,7 @@ dataset. The number after each store's name is its stage's version.
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from PIL import Image
@@ -14,8 +15,8 @@ from torch import Tensor
 
 from nmtree.data.photos import pixels
 from nmtree.data.records import Regions, Scene, Thresholds
-from nmtree.runtime.files import digest
-from nmtree.runtime.store import Store, pack, unpack
+from nmtree.files import digest
+from nmtree.store import Store, pack, unpack
 from nmtree.vision import cnn, detectors, image_text, one_pass, panorama
 from nmtree.vision.hub import revision
 
@@ -79,6 +80,11 @@ class Encoders:
             return cnn.region_features(name, image, boxes, side).astype(np.float16)
 
         return store, self.each_photo(store, scenes, compute, chunk=16)
+
+    def crops(self, name: str, scenes: Sequence[Scene]) -> tuple[Store, list[str]]:
+        """The store of (K, D) image-text vectors of each region's crop, and each scene's key."""
+        store = self.stores.named("crops", 1, revision(name))
+        return store, self.each_photo(store, scenes, partial(image_text.embed_crops, name))
 
     def regions(self, name: str, tiles: int, scenes: Sequence[Scene]) -> tuple[Store, list[str]]:
         """The store of (K, V, D) vectors from one pass a photo, and each scene's key in it."""

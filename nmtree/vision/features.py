@@ -12,7 +12,7 @@ from nmtree.data.drawing import Drawing
 from nmtree.data.photos import pixels
 from nmtree.data.records import Scene
 from nmtree.errors import unknown
-from nmtree.runtime.store import Store
+from nmtree.store import Store
 from nmtree.vision import cnn, image_text
 from nmtree.vision.encoders import Encoders
 from nmtree.vision.hub import timm_model
@@ -67,11 +67,7 @@ def describe(
         ink = 1 - np.array(crops, np.float32).reshape(-1, 3 * np.prod(_THUMBNAIL)) / 255
         return Table(ink, rows)
     if name == "siglip" or name.startswith("hf:"):
-        from nmtree.legacy import crops as released
-
-        return released.vectors(
-            config.image_text if name == "siglip" else name[3:], scenes, encoders
-        )
+        return encoders.crops(config.image_text if name == "siglip" else name[3:], scenes)
     if not is_cnn(name):
         known = [
             "layout",

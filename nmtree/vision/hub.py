@@ -10,8 +10,8 @@ from typing import Any
 import torch
 
 from nmtree.errors import InputError
-from nmtree.runtime.device import default_device
-from nmtree.runtime.files import digest, stamp
+from nmtree.files import digest, stamp
+from nmtree.runtime import default_device
 
 # The models that the shipped weights and the results were made with: commit, and size in GB.
 _PINNED = {

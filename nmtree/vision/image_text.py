@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from PIL import Image
 from torch.nn.functional import normalize
 
 from nmtree.errors import InputError
@@ -53,4 +54,23 @@ def embed_texts(name: str, texts: Sequence[str], half: bool = False) -> np.ndarr
         ids = _token_ids(name, list(part), length)
         output = encode(input_ids=torch.tensor(ids, device=model.device))
         vectors.append(output.pooler_output.float())
+    return normalize(torch.cat(vectors), dim=1).half().cpu().numpy()
+
+
+def _crop(image: Image.Image, box: np.ndarray) -> Image.Image:
+    """The pixels that a box touches, at least one."""
+    x1, y1 = np.floor(box[:2]).clip(0, [image.width - 1, image.height - 1]).astype(int)
+    x2, y2 = np.ceil(box[2:]).clip([x1 + 1, y1 + 1], image.size).astype(int)
+    return image.crop((x1, y1, x2, y2))
+
+
+@torch.inference_mode()
+def embed_crops(name: str, image: Image.Image, boxes: np.ndarray) -> np.ndarray:
+    """Unit vectors (K, D), in half precision as they are cached."""
+    model, processor = load(name)
+    vectors = []
+    for part in batched(boxes, _BATCH):
+        crops = [_crop(image, box) for box in part]
+        inputs = processor(images=crops, return_tensors="pt").to(model.device)
+        vectors.append(model.get_image_features(**inputs).pooler_output)
     return normalize(torch.cat(vectors), dim=1).half().cpu().numpy()

@@ -9,8 +9,8 @@ import numpy as np
 from nmtree.data.records import Scene
 from nmtree.data.refer import ARCHIVES
 from nmtree.errors import InputError
-from nmtree.runtime.files import digest, expecting, read_json, stamp
-from nmtree.runtime.store import Store, read_hdf5
+from nmtree.files import digest, expecting, read_json, stamp
+from nmtree.store import Store, read_hdf5
 
 _FILES = ("data.json", "ann_feats.h5", "det_feats.h5", "dets.json", "masks.json")
 

@@ -15,7 +15,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, gelu, linear
 
-from nmtree.runtime.files import digest
+from nmtree.files import digest
 
 COMPONENTS = 128  # that a model reads
 FOLDS = 3

@@ -12,8 +12,8 @@ from typing import Any
 from nmtree.data.records import Expression, Scene, Source
 from nmtree.data.relations.descriptions import Describer, Description
 from nmtree.data.relations.wording import worded
-from nmtree.runtime.files import digest
-from nmtree.runtime.store import Store, pack, unpack
+from nmtree.files import digest
+from nmtree.store import Store, pack, unpack
 
 __all__: list[str] = []
 

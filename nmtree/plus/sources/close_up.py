@@ -12,7 +12,7 @@ import numpy as np
 from nmtree.config import DataConfig
 from nmtree.data.nouns import plural, synonyms
 from nmtree.data.records import Scene
-from nmtree.language.tree import Tree
+from nmtree.language import Tree
 from nmtree.models.evidence import Evidence
 from nmtree.plus import crops
 from nmtree.plus.phrases import LINK_HEADS, NOUN_HEADS
@@ -20,7 +20,7 @@ from nmtree.plus.queries import is_negated, named_categories, queries, whole_que
 from nmtree.plus.sources.detection import IsIt
 from nmtree.plus.sources.similarity import Similarity, common_phrases, likeness
 from nmtree.plus.sources.source import Judge
-from nmtree.reading import Fitted
+from nmtree.preprocessing import Fitted
 
 if TYPE_CHECKING:  # a prepared file trains without its libraries
     from nmtree.vision.encoders import Encoders

@@ -10,7 +10,7 @@ from nmtree.config import DataConfig
 from nmtree.data.records import Scene, box_iou, share_inside
 from nmtree.plus import open_vocabulary
 from nmtree.plus.sources.source import PHOTOS_AT_ONCE, Search, Source
-from nmtree.reading import Fitted
+from nmtree.preprocessing import Fitted
 
 if TYPE_CHECKING:
     from nmtree.vision.encoders import Encoders

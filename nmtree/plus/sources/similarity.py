@@ -12,7 +12,7 @@ from nmtree.data.records import Scene
 from nmtree.plus.grammar import parse_phrases
 from nmtree.plus.queries import whole_query
 from nmtree.plus.sources.source import PHOTOS_AT_ONCE, Search, Source
-from nmtree.reading import Fitted
+from nmtree.preprocessing import Fitted
 
 if TYPE_CHECKING:
     from nmtree.vision.encoders import Encoders

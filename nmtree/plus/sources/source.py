@@ -8,7 +8,7 @@ import numpy as np
 
 from nmtree.config import DataConfig
 from nmtree.data.records import Scene
-from nmtree.reading import Fitted
+from nmtree.preprocessing import Fitted
 
 if TYPE_CHECKING:  # a prepared file trains without its libraries
     from nmtree.vision.encoders import Encoders

@@ -1,0 +1,47 @@
+"""The look that all figures share, and the one function that saves them."""
+
+import functools
+import io
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import matplotlib
+from matplotlib.figure import Figure
+
+from nmtree.errors import InputError
+from nmtree.files import atomic
+
+_FORMATS = (".png", ".pdf", ".svg", ".jpg", ".jpeg")
+_NO_GLYPH = "Glyph .* missing"  # an emoji is drawn as a box
+# Without parse_math, an expression that holds "$" would be read as a formula.
+_STYLE: Any = {"text.parse_math": False, "font.size": 9, "axes.titlesize": 9, "figure.dpi": 120}
+_REAL_TEXT: Any = {"pdf.fonttype": 42, "svg.fonttype": "none"}  # not outlines
+
+
+def styled[**P](draw: Callable[P, Figure]) -> Callable[P, Figure]:
+    @functools.wraps(draw)
+    def wrapper(*args: P.args, **kwargs: P.kwargs) -> Figure:
+        with matplotlib.rc_context(_STYLE):
+            return draw(*args, **kwargs)
+
+    return wrapper
+
+
+def save_figure(figure: Figure, path: Path) -> None:
+    suffix = path.suffix.lower()
+    if suffix not in _FORMATS:
+        raise InputError(f"Cannot save a figure as {path.name}; use one of {', '.join(_FORMATS)}.")
+    undated = {"metadata": {"CreationDate": None}} if suffix == ".pdf" else {}
+    with atomic(path) as scratch, warnings.catch_warnings(), matplotlib.rc_context(_REAL_TEXT):
+        warnings.filterwarnings("ignore", _NO_GLYPH)
+        figure.savefig(scratch, format=suffix[1:], **undated)  # type: ignore[arg-type]
+
+
+def png(figure: Figure) -> bytes:
+    buffer = io.BytesIO()
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", _NO_GLYPH)
+        figure.savefig(buffer, format="png")
+    return buffer.getvalue()

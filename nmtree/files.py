@@ -1,0 +1,165 @@
+"""Files that several processes share, and that a kill or a full disk must not corrupt."""
+
+import errno
+import functools
+import hashlib
+import json
+import os
+import uuid
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from nmtree.errors import InputError
+
+if TYPE_CHECKING:  # one photo is grounded without it
+    import pandas as pd
+
+
+def work_dir() -> Path:
+    """Where caches, checkpoints and executed notebooks go."""
+    return Path(os.environ.get("NMTREE_WORK") or project_dir() / "work").expanduser().absolute()
+
+
+def project_dir() -> Path:
+    """The current folder, or its parent from inside `notebooks/`, where Jupyter starts kernels."""
+    here = Path.cwd()
+    return here.parent if here.name == "notebooks" else here
+
+
+def digest(*parts: object) -> str:
+    """A short, stable hash of bytes and of values that JSON can hold."""
+    state = hashlib.sha256()
+    for part in parts:
+        raw = part if isinstance(part, bytes) else json.dumps(part, sort_keys=True).encode()
+        state.update(len(raw).to_bytes(8, "little") + raw)
+    return state.hexdigest()[:20]
+
+
+def stamp(path: Path) -> tuple[str, int, int]:
+    """A cheap fingerprint that changes when the file does."""
+    status = path.stat()
+    return str(path.resolve()), status.st_size, status.st_mtime_ns
+
+
+def file_digest(path: Path) -> str:
+    """A hash of the file's content."""
+    return _content_digest(stamp(path))
+
+
+@functools.lru_cache(maxsize=200_000)
+def _content_digest(fingerprint: tuple[str, int, int]) -> str:
+    with open(fingerprint[0], "rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:20]
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """Yield a scratch path that replaces `path` only once it is completely written."""
+    scratch = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.part")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        yield scratch
+        with scratch.open("rb") as file:
+            os.fsync(file.fileno())
+        scratch.replace(path)
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno else str(error)
+        advice = " Free some space and run again." if error.errno == errno.ENOSPC else ""
+        raise InputError(f"Cannot write {path}: {cause}.{advice}") from error
+    finally:
+        if scratch.exists():
+            scratch.unlink()
+
+
+def check_not_an_input(output: Path, inputs: Iterable[Path]) -> None:
+    for path in inputs:
+        if output.exists() and path.expanduser().is_file() and output.samefile(path.expanduser()):
+            raise InputError(f"{output} is an input of this command. Write to another file.")
+
+
+def write_bytes(path: Path, content: bytes) -> None:
+    with atomic(path) as scratch:
+        scratch.write_bytes(content)
+
+
+def write_text(path: Path, text: str) -> None:
+    write_bytes(path, text.encode(errors="backslashreplace"))
+
+
+def parse_json(content: bytes, name: object) -> Any:
+    """JSON in UTF-8, UTF-16 or UTF-32, with or without a byte-order mark."""
+    try:
+        return json.loads(content)
+    except ValueError as error:
+        raise InputError(f"{name} is not complete JSON: {error}.") from error
+
+
+def read_json(path: Path) -> Any:
+    return parse_json(read_bytes(path), path)
+
+
+def read_bytes(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+
+
+def decode_text(content: bytes) -> str:
+    """Text as editors and spreadsheets save it: UTF-8, UTF-16 or Windows-1252."""
+    if content[:2] in (b"\xff\xfe", b"\xfe\xff"):
+        return content.decode("utf-16", errors="replace")
+    if b"\0" in content[:2]:
+        return content.decode("utf-16-be" if content[0] == 0 else "utf-16-le", errors="replace")
+    try:
+        return content.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        return content.decode("cp1252", errors="replace")
+
+
+@contextmanager
+def expecting(kind: str, path: object) -> Iterator[None]:
+    """Turn a missing field or a wrong type, met while reading `path`, into an InputError."""
+    try:
+        yield
+    except InputError:
+        raise
+    except (KeyError, IndexError, TypeError, ValueError, AttributeError) as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
+        raise InputError(f"{path} is not {kind}: {cause}.") from error
+
+
+_TEXTS = (
+    *("image", "expression", "expression_id", "word", "tag", "category", "true_category"),
+    *("dataset", "method", "variant", "features", "run", "kind"),
+)
+
+
+def csv_text(frame: "pd.DataFrame") -> str:
+    """A spreadsheet would run text that starts like a formula, so such text gets an apostrophe."""
+
+    def inert(value: object) -> object:
+        risky = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
+        return f"'{value}" if risky else value
+
+    safe = frame.rename(columns=inert)
+    for column in safe.select_dtypes(exclude=["number", "bool"]):
+        safe[column] = safe[column].map(inert)
+    return safe.to_csv(index=False, lineterminator="\n")
+
+
+def write_csv(frame: "pd.DataFrame", path: Path) -> None:
+    write_text(path, csv_text(frame))
+
+
+def read_csv(path: Path) -> "pd.DataFrame":
+    """What `write_csv` wrote. An empty number is NaN, but "NA" and "007" stay text."""
+    import pandas as pd
+
+    types = dict.fromkeys(_TEXTS, str)
+    frame = pd.read_csv(path, dtype=types, keep_default_na=False, na_values=[""])
+    for column in set(_TEXTS) & set(frame):
+        frame[column] = frame[column].fillna("").str.replace(r"^'(?=\s*[=+\-@])", "", regex=True)
+    return frame

@@ -1,3 +1,0 @@
-"""Dependency trees and vocabularies."""
-
-__all__: list[str] = []

@@ -1,0 +1,167 @@
+"""The scenes of a spec as a model will meet them: which expressions, and which candidates."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from nmtree.data import names
+from nmtree.data.listing import Listing
+from nmtree.data.photos import PhotoFile
+from nmtree.data.records import Scene
+from nmtree.errors import InputError
+from nmtree.prepare import candidates, sources
+from nmtree.prepare.head import training_photos
+from nmtree.prepare.spec import Spec
+from nmtree.vision.encoders import Encoders
+
+_MOST_COPIES = 3
+
+
+@dataclass
+class Selection:
+    scenes: list[Scene]
+    annotated: list[Scene]  # the same, with their true boxes and categories
+    regions: str
+    official: dict[str, int]
+    notes: list[str]
+    repeated: int = 0  # training expressions that are copies of others
+    overlaps: candidates.Overlaps | None = None  # of detections with the truth
+
+
+def _evaluation_only(scenes: list[Scene]) -> list[Scene]:
+    kept = []
+    for scene in scenes:
+        if expressions := tuple(e for e in scene.expressions if e.split not in names.LEARNING):
+            kept.append(replace(scene, expressions=expressions))
+    return kept
+
+
+def _without_shared_images(scenes: list[Scene], spec: Spec, notes: list[str]) -> list[Scene]:
+    """Google's split divides objects, not images, so it trains on images that it evaluates on."""
+    if spec.dataset != "refcocog_google":
+        return scenes
+    kept = [(_evaluation_only([scene]) or [scene])[0] for scene in scenes]
+    count = sum(len(s.expressions) for s in scenes) - sum(len(s.expressions) for s in kept)
+    fate = "left out" if spec.config.disjoint_images else "kept, as in the paper"
+    notes.append(f"{count:,} training expressions are on images of val, and are {fate}.")
+    return kept if spec.config.disjoint_images else scenes
+
+
+def _mix_categories(chosen: Selection, most_copies: int) -> None:
+    """A model learns from true categories, and on photos mostly from predicted ones.
+
+    Where few images have a photo, those come up to `most_copies` times an epoch.
+    """
+    pictured = sum(scene.picture is not None for scene in chosen.scenes)
+    copies = min(most_copies, max(1, round(len(chosen.scenes) / pictured / 4)))
+    scenes, annotated = [], []
+    for number, scene in enumerate(chosen.scenes):
+        trains = all(e.split == "train" for e in scene.expressions)
+        for copy in range(copies if scene.picture and trains else 1):
+            is_true = not scene.picture or (trains and (number + copy) % _MOST_COPIES == 0)
+            scenes.append(scene if is_true else scene.without_categories())
+            annotated.append(scene)
+            chosen.repeated += len(scene.expressions) if copy else 0
+    chosen.scenes, chosen.annotated = scenes, annotated
+    times = "once" if copies == 1 else f"{copies} times"
+    chosen.notes.append(
+        "Trained on all images, with pixels where there is a photo. Such an image comes "
+        f"{times} an epoch, two times in three with predicted categories; the rest have true ones."
+    )
+
+
+def _with_fewer_photos(scenes: list[Scene], spec: Spec) -> list[Scene]:
+    """Only the training images that the region head learns from keep theirs."""
+    kept = {scene.id for scene in training_photos(spec)}
+    return [
+        scene if scene.id in kept or _evaluation_only([scene]) else replace(scene, picture=None)
+        for scene in scenes
+    ]
+
+
+def _photographed(scenes: list[Scene], spec: Spec, notes: list[str]) -> list[Scene]:
+    kept = [scene for scene in scenes if scene.picture]
+    if not kept or (spec.config.all_photos and len(kept) < len(scenes)):
+        raise InputError(
+            f"{len(scenes) - len(kept):,} of the {len(scenes):,} photos of {spec.dataset} are "
+            f"missing. Get them with: {sources.dataset(spec).download_command(photos=True)}"
+        )
+    files = [(s.picture, (s.width, s.height)) for s in kept if isinstance(s.picture, PhotoFile)]
+    if files and spec.regions == "gt" and spec.training:
+        scaled = sum(photo.size() != size for photo, size in files)
+        notes.append(
+            f"{len(kept):,} of {len(scenes):,} photos were found; "
+            f"{scaled:,} were scaled to the size of their annotation."
+        )
+    return kept
+
+
+def _choose_for_table(chosen: Selection, spec: Spec) -> None:
+    """A table that has one box a photo gives no choice, so the detector proposes the rest."""
+    listed, setting = sources.dataset(spec).candidates, spec.config.candidates
+    alone = all(len(scene.regions) <= 1 for scene in chosen.scenes)
+    if setting == "detector" or (setting == "auto" and alone and not listed):
+        chosen.regions = "det"
+    else:
+        origin = f"the boxes in {listed.name}" if listed else "the table's boxes on each photo"
+        chosen.notes.append(f"Candidates are {origin}.")
+
+
+def _note_single_candidates(chosen: Selection) -> None:
+    alone = [len(s.regions) == 1 for s in _evaluation_only(chosen.scenes) for _ in s.expressions]
+    if any(alone):
+        chosen.notes.append(
+            f"{sum(alone):,} of {len(alone):,} evaluation expressions have only one candidate, "
+            "so their accuracy says nothing about a model."
+        )
+
+
+def _detect(chosen: Selection, spec: Spec, encoders: Encoders) -> None:
+    beside = sources.json_beside(spec.dataset) if sources.detection_file(spec) else None
+    listing = Listing(beside) if beside and beside != Path(spec.config.detector) else None
+    categories = sources.dataset(spec).read().categories
+    found, origin = candidates.detect(
+        chosen.scenes, spec.config, categories, encoders, spec.preprocessing.thresholds, listing
+    )
+    if chosen.regions == "det":
+        found = list(map(spec.preprocessing.candidates, found))
+        chosen.overlaps = candidates.overlaps(chosen.scenes, found)
+        chosen.scenes = list(map(candidates.on_detections, chosen.scenes, found))
+        chosen.notes.append(f"Detected candidates come from {origin}.")
+    else:
+        chosen.scenes = list(map(candidates.with_proposals, chosen.scenes, found))
+        chosen.notes.append(f"Object candidates come from {origin}; the paper had 300 of an RPN.")
+
+
+def annotated(spec: Spec) -> Selection:
+    """The scenes with their true regions, for which no network is needed."""
+    spec, source = sources.with_mattnet(spec)[0], sources.dataset(spec).read()
+    scenes = source.scenes if spec.training else _evaluation_only(source.scenes)
+    notes = list(source.notes)
+    if not scenes:
+        raise InputError(f"{spec.dataset} has no expression to evaluate on.")
+    if spec.training:
+        scenes = _without_shared_images(scenes, spec, notes)
+    if spec.config.training_photos and spec.photos_are_optional:
+        scenes = _with_fewer_photos(scenes, spec)
+    if sources.uses_photos(spec):
+        photographed = _photographed(scenes, spec, notes)
+        scenes = scenes if spec.photos_are_optional else photographed
+    return Selection(scenes, scenes, spec.regions, source.official, notes)
+
+
+def select(spec: Spec, encoders: Encoders) -> Selection:
+    chosen, spec = annotated(spec), sources.with_mattnet(spec)[0]
+    if names.is_file(spec.dataset):
+        _choose_for_table(chosen, spec)
+    if chosen.regions in ("det", "choices"):
+        _detect(chosen, spec, encoders)
+    if names.is_file(spec.dataset):
+        _note_single_candidates(chosen)
+    if spec.regions == "gt_boxes":
+        chosen.scenes = [scene.without_categories() for scene in chosen.scenes]
+    elif (
+        chosen.regions == "gt" and spec.photos_are_optional and spec.training and not spec.predictor
+    ):
+        # In a shared space little is learned from photos, and repeating them gets them memorised.
+        _mix_categories(chosen, 1 if spec.config.shared_size else _MOST_COPIES)
+    return chosen

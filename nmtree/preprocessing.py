@@ -1,0 +1,98 @@
+"""What a method needs done to its inputs: which parser, and which evidence."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from nmtree.config import DataConfig
+from nmtree.data.records import Regions, Scene, Thresholds
+from nmtree.errors import InputError
+from nmtree.language import DEPENDENCY, Tree, parse_cached
+from nmtree.models.evidence import Evidence
+from nmtree.models.ragged import offsets
+from nmtree.store import Store
+
+type Fitted = Mapping[str, np.ndarray]
+type Parser = Callable[[str], Tree]
+type Scorer = Callable[[Scene, Tree], np.ndarray]
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    """A record of plain functions. The defaults are the papers': spaCy's trees, and no evidence."""
+
+    parser: str = DEPENDENCY  # the kind of its trees; a model reads only the kind it learned on
+    parse: Callable[[Sequence[str], type[Store]], list[Tree]] = parse_cached
+    version: str = ""  # changes when the trees or the evidence would, for the same data
+    further_words: Callable[[], list[str]] = list  # for a vocabulary, beside those of training
+
+    evidence: tuple[str, ...] = ()  # the names of the sources that the model needs
+    label: str = ""  # what a table adds to the name of the features
+    networks: Callable[[DataConfig], list[str]] = lambda config: []  # with any, it needs photos
+    # (training scenes, config, encoders) to what the evidence learns. A checkpoint keeps it.
+    fit: Callable[..., Fitted] = lambda *_: {}
+    # (scenes, a tree for each expression, config, encoders, fitted) to each source's evidence
+    gather: Callable[..., dict[str, Evidence]] = lambda *_: {}
+
+    thresholds: Thresholds = Thresholds()  # of the detector
+    candidates: Callable[[Regions], Regions] = lambda detected: detected
+    # (scenes, each one's (K, categories), config, encoders, fitted) to better probabilities
+    recategorize: Callable[..., list[np.ndarray]] = lambda scenes, probabilities, *_: probabilities
+
+
+def from_functions(
+    parser: Parser | None, scorers: dict[str, Scorer], version: str
+) -> Preprocessing:
+    """A registered method's, from functions of one expression."""
+    if not (parser or scorers):
+        return Preprocessing()
+    own = Preprocessing(version=version, evidence=tuple(scorers), gather=partial(_gather, scorers))
+    return replace(own, parser="own", parse=partial(_parse, parser)) if parser else own
+
+
+def _parse(parser: Parser, texts: Sequence[str], _stores: type[Store]) -> list[Tree]:
+    trees = list(map(parser, texts))
+    for tree, text in zip(trees, texts, strict=True):
+        if not isinstance(tree, Tree) or len({len(field) for field in tree[:5]}) > 1:
+            raise InputError(
+                f"The parser must give a Tree with fields of one length, for {text!r}."
+            )
+        reached = [node for node, parent in enumerate(tree.parents) if parent == -1][:1]
+        for above in reached:
+            reached += [node for node, parent in enumerate(tree.parents) if parent == above]
+        if not reached or len(reached) < len(tree.words):
+            raise InputError(
+                f"The parser's words must hang from one root, of parent -1, in {text!r}."
+            )
+    return trees
+
+
+def _gather(
+    scorers: dict[str, Scorer], scenes: Sequence[Scene], trees: Sequence[Tree], *_: object
+) -> dict[str, Evidence]:
+    asked = list(zip((s for s in scenes for _ in s.expressions), trees, strict=True))
+    starts = offsets(np.array([len(scene.regions) for scene, tree in asked for _ in tree.words]))
+    roots = offsets(np.array([len(tree.words) for tree in trees]))[:-1]
+    roots += [list(tree.parents).index(-1) for tree in trees]
+    return {
+        name: Evidence(
+            np.concatenate([_scored(name, scorer, *each) for each in asked]),
+            starts[:-1],
+            starts[roots],
+        )
+        for name, scorer in scorers.items()
+    }
+
+
+def _scored(name: str, scorer: Scorer, scene: Scene, tree: Tree) -> np.ndarray:
+    """(N * K, C)."""
+    values = np.asarray(scorer(scene, tree), np.float32)
+    words, regions = len(tree.words), len(scene.regions)
+    if values.shape[:2] != (words, regions) or values.ndim > 3 or not np.isfinite(values).all():
+        raise InputError(
+            f"The evidence {name} must give finite numbers for {words} words and {regions} "
+            f"regions on image {scene.id}. It gave the shape {values.shape}."
+        )
+    return np.concatenate(np.atleast_3d(values))

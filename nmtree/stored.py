@@ -1,0 +1,386 @@
+"""Opens the files of earlier releases. Nothing here trains, and nothing is written back."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import batched
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from nmtree.config import DataConfig, ModelConfig
+from nmtree.data.records import Regions, Scene
+from nmtree.files import digest
+from nmtree.language import SUBJECT, Tree, normalise
+from nmtree.methods import Builder, Method
+from nmtree.models.batch import Batch
+from nmtree.models.chain import Chain
+from nmtree.models.comp import Comp, Composed
+from nmtree.models.evidence import Evidence
+from nmtree.models.inputs import Sizes
+from nmtree.models.nmtree import BottomUp, NMTree
+from nmtree.models.output import Output
+from nmtree.models.pair_score import PairTerms
+from nmtree.models.ragged import Ragged, offsets, spans
+from nmtree.models.trace import Trace
+from nmtree.plus.pairs import Pairs, contexts_of, pair_geometry, pairs_of, region_pairs
+from nmtree.plus.reading import PHRASES
+from nmtree.preprocessing import Fitted, Preprocessing
+
+if TYPE_CHECKING:  # a checkpoint opens without its libraries
+    from nmtree.vision.encoders import Encoders
+
+
+@dataclass(frozen=True, eq=False)
+class CropPredictor:
+    """A linear layer from those vectors to categories."""
+
+    names: tuple[str, ...]
+    weights: np.ndarray  # (C, D + 1), the bias last
+
+    def digest(self) -> str:
+        return digest(self.names, self.weights.tobytes())
+
+    def stored(self) -> dict[str, torch.Tensor]:
+        return {"predictor": torch.from_numpy(self.weights)}
+
+    def _named(self, regions: Regions, crops: np.ndarray) -> Regions:
+        best = (crops @ self.weights[:, :-1].T + self.weights[:, -1]).argmax(1)
+        pairs = zip(regions.categories, best, strict=True)
+        names = tuple(own if own in self.names else self.names[guess] for own, guess in pairs)
+        return replace(regions, categories=names)
+
+    def complete(
+        self, scenes: Sequence[Scene], config: DataConfig, encoders: "Encoders"
+    ) -> list[Scene]:
+        """The scenes, with a prediction in place of each category that is missing or unknown."""
+        store, keys = encoders.crops(config.image_text, scenes)
+        return [
+            replace(s, regions=self._named(s.regions, store.read([key])[0])) if key else s
+            for s, key in zip(scenes, keys, strict=True)
+        ]
+
+
+CROPS = "crops"
+_MODIFIERS = {"amod", "compound", "nmod", "nummod", "advmod", "npadvmod"}
+
+# Some regions score high for any text. We subtract part of their soft maximum similarity to a few
+# generic phrases. The phrases, the share and the temperature were chosen on held-out photos.
+_GENERIC = (
+    *("left one", "right one", "middle one", "the one in front", "the one in the back"),
+    *("part of something", "blurry thing", "closest one"),
+)
+_SHARE, _TEMPERATURE = 0.6, 0.02
+
+
+def noun_phrases(tree: Tree) -> list[str]:
+    """For each noun, itself and the modifiers before it ("red car"); "" for every other node."""
+    owner = list(range(len(tree.words)))
+    for node in reversed(owner):
+        if tree.dependencies[node] in _MODIFIERS and tree.parents[node] > node:
+            owner[node] = owner[tree.parents[node]]
+    return [
+        " ".join(word for word, its in zip(tree.words, owner, strict=True) if its == node)
+        if tree.is_noun(node)
+        else ""
+        for node in range(len(owner))
+    ]
+
+
+def _similarities(
+    scenes: Sequence[Scene], trees: Sequence[Tree], model: str, encoders: "Encoders"
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each crop's cosine with each whole expression, and with each node's noun phrase."""
+    store, keys = encoders.crops(model, scenes)
+    remaining = iter(trees)
+    queries = [
+        [[normalise(e.text), *noun_phrases(next(remaining))] for e in scene.expressions]
+        for scene in scenes
+    ]
+    texts = sorted({text for scene in queries for parts in scene for text in parts} - {""})
+    vectors = dict(zip(texts, encoders.texts(model, texts), strict=True))
+    vectors[""] = np.zeros_like(vectors[texts[0]])
+    generic = encoders.texts(model, _GENERIC).astype(np.float32)
+    whole, phrase = [np.zeros(0, np.float32)], [np.zeros(0, np.float32)]
+    for part in batched(((k, s) for k, s in zip(keys, queries, strict=True) if k), 256):
+        for regions, (_, scene) in zip(store.read([key for key, _ in part]), part, strict=True):
+            mean = np.exp(generic @ regions.T / _TEMPERATURE, dtype=float).mean(0)
+            baseline = (_TEMPERATURE * np.log(mean)).astype(np.float32)
+            for parts in scene:
+                cosines = np.array([vectors[text] for text in parts], np.float32) @ regions.T
+                whole.append(cosines[0] - _SHARE * baseline)
+                phrase.append(cosines[1:].ravel())
+    return np.concatenate(whole), np.concatenate(phrase)
+
+
+def as_evidence(
+    whole: np.ndarray, phrase: np.ndarray, regions: np.ndarray, nodes: np.ndarray
+) -> Evidence:
+    """From the cosines end to end, and how many regions and nodes each expression has."""
+    return Evidence(
+        values=np.concatenate([whole, phrase])[:, None],
+        of_nodes=len(whole) + offsets(regions.repeat(nodes))[:-1],
+        of_expressions=offsets(regions)[:-1],
+    )
+
+
+def _gather(
+    scenes: Sequence[Scene],
+    trees: Sequence[Tree],
+    config: DataConfig,
+    encoders: "Encoders",
+    _: Fitted,
+) -> dict[str, Evidence]:
+    cosines = _similarities(scenes, trees, config.image_text, encoders)
+    regions = np.array([len(scene.regions) for scene in scenes for _ in scene.expressions])
+    nodes = np.array([len(tree.words) for tree in trees])
+    return {CROPS: as_evidence(*cosines, regions, nodes)}
+
+
+_WITH_CROPS = Preprocessing(
+    evidence=(CROPS,), label="siglip", gather=_gather, networks=lambda config: [config.image_text]
+)
+
+
+class _ExactLevel(NamedTuple):
+    terms: PairTerms
+    both: Ragged  # the batch's `region_pairs`
+    relation: Tensor  # a vector for each node
+    geometry: Tensor  # and for each of the batch's pairs
+
+    def joint(self, log_beta: Tensor) -> Iterator[tuple[Pairs, Tensor]]:
+        """pair[i, j] + log beta[j], for a few nodes at a time."""
+        for pairs in pairs_of(self.terms.regions, self.both):
+            pair = pairs.of_row.dot(self.relation[pairs.rows], self.geometry)
+            yield pairs, pair + pairs.of_entry.by_column(log_beta[pairs.entries])
+
+
+class ExactComp(Comp):
+    """Adds logsumexp_j(pair[i, j] + log beta[j]) to Eq. 13, whose average region blurs.
+
+    pair[i, j] scores the relative geometry of two boxes against the node's words.
+    """
+
+    def __init__(self, region_size: int, config: ModelConfig) -> None:
+        super().__init__(region_size, config)
+        size = config.pair_size
+        self.geometry = nn.Sequential(nn.Linear(10, size), nn.ReLU(), nn.Linear(size, size))
+        self.relation = nn.Linear(config.embedding_size, size)
+
+    def prepare(self, batch: Batch, x: Tensor, e: Tensor, h: Tensor) -> list[Any]:
+        y, boxes = self.language(batch, e, h), batch.location[:, :4].to(e.dtype)
+        both = region_pairs(batch)
+        geometry = self.geometry(pair_geometry(both.by_row(boxes), both.by_column(boxes)))
+        terms = self.pair.terms(x, y, batch.inner_regions, batch.inner_counts)
+        relations = self.relation(y).split(batch.inner_counts)
+        return [
+            _ExactLevel(own, both, relation, geometry)
+            for own, relation in zip(terms, relations, strict=True)
+        ]
+
+    def forward(self, scores: Tensor, level: Any) -> Composed:
+        log_beta = level.terms.regions.log_softmax(scores)
+        beta = log_beta.exp()
+        exact = [pairs.of_entry.logsumexp(joint) for pairs, joint in level.joint(log_beta)]
+        return Composed(self.pair(beta, level.terms) + torch.cat(exact), beta)
+
+    def hand_down(self, belief: Tensor, beta: Tensor, level: Any) -> Tensor:
+        """From p(i), the nodes' own regions, to p(j) = sum_i p(j | i) p(i), their contexts."""
+        pieces = level.joint(beta.clamp_min(1e-38).log())
+        return torch.cat([contexts_of(belief, joint, pairs) for pairs, joint in pieces])
+
+
+class Appearance(nn.Module):
+    """Weights on the cosines between crops and words. `mode` is "whole" or "phrases"."""
+
+    UNIT = 20.0  # cosines differ by hundredths, and the weights should be of order one
+
+    def __init__(self, mode: str) -> None:
+        super().__init__()
+        self.mode = mode
+        self.structure = nn.Parameter(torch.tensor(1.0))
+        self.whole = nn.Parameter(torch.tensor(1.0))
+        self.subject = nn.Parameter(torch.tensor(0.0))
+        self.context = nn.Parameter(torch.tensor(0.0))
+
+    def at_nodes(self, batch: Batch) -> Tensor:
+        """Each noun's own phrase, on `batch.node_regions`."""
+        weight = self.subject.where(batch.of_nodes(batch.data.role) == SUBJECT, self.context)
+        weight = weight * (self.UNIT if self.mode == "phrases" else 0.0)
+        return batch.node_regions.by_row(weight) * batch.evidence(CROPS)[:, 0]
+
+    def at_root(self, batch: Batch) -> Tensor:
+        """The whole expression, on `batch.candidates`."""
+        return self.UNIT * self.whole * batch.whole_evidence(CROPS)[:, 0]
+
+
+class SwitchedTree(NMTree):
+    """NMTree with the switches that `config` turns on."""
+
+    def __init__(self, sizes: Sizes, config: ModelConfig, policy: str = "learned") -> None:
+        super().__init__(sizes, config, policy, ExactComp if config.exact_comp else Comp)
+        self.appearance = None if config.appearance == "none" else Appearance(config.appearance)
+
+    def forward(self, batch: Batch, trace: bool = False, flip: Tensor | None = None) -> Output:
+        phrases = self.appearance.at_nodes(batch) if self.appearance else None
+        result, terms = self.climb(batch, self.read(batch, flip), phrases), {}
+        if self.appearance:
+            terms["whole"] = self.appearance.at_root(batch)
+            result.answer = self.appearance.structure * result.answer + terms["whole"]
+        output = Output(result.answer)
+        if trace:
+            output.internals = result.internals(batch)
+            output.internals.appearance, output.internals.terms = phrases, terms
+            if isinstance(self.comp, ExactComp):
+                output.internals.belief = _top_down(self.comp, batch, result)
+        return output
+
+
+def _top_down(comp: ExactComp, batch: Batch, result: BottomUp) -> Tensor:
+    """Which region each node stands for, given the whole expression.
+
+    Bottom-up, "a blue triangle" lights up every blue triangle. Exact Comp holds p(j | i), so the
+    root's distribution can be handed down through it to the one that the answer relies on.
+    """
+    levels = comp.prepare(batch, result.nodes.x, result.nodes.e, result.nodes.h)
+    choices = result.nodes.is_comp.split(batch.inner_counts)
+    handed = batch.candidates.softmax(result.answer)
+    beliefs = [handed]
+    pattern, starts = batch.node_regions, offsets(np.array([level.size for level in batch.levels]))
+    for depth in range(1, len(batch.levels)):
+        nodes = slice(starts[depth], starts[depth + 1])
+        of_parents = pattern.edges[batch.parent[nodes]] - pattern.edges[starts[depth - 1]]
+        handed = handed.index_select(0, batch.send(spans(of_parents, pattern.counts[nodes])))
+        beliefs.append(handed)
+        if depth in result.beta:
+            beta, level = result.beta[depth], levels[depth]
+            inner, leaves = handed[: len(beta)], handed[len(beta) :]
+            is_comp = level.terms.regions.by_row(choices[depth])
+            inner = torch.lerp(inner, comp.hand_down(inner, beta, level), is_comp)
+            handed = torch.cat([inner, leaves])
+    return torch.cat(beliefs)
+
+
+class ChainWithAppearance(Chain):
+    """The tree's evidence, but with no relation to pass it through."""
+
+    def __init__(self, sizes: Sizes, config: ModelConfig) -> None:
+        super().__init__(sizes, config)
+        self.appearance = Appearance(config.appearance)
+
+    def forward(self, batch: Batch, trace: bool = False) -> Output:
+        output = super().forward(batch, trace)
+        structure = output.scores + batch.sum_over_nodes(self.appearance.at_nodes(batch))
+        output.scores = self.appearance.structure * structure + self.appearance.at_root(batch)
+        return output
+
+
+class SimilarityAlone(nn.Module):
+    """The image-text model by itself: the crop most like the whole expression."""
+
+    def __init__(self, sizes: Sizes, config: ModelConfig) -> None:
+        super().__init__()
+
+    def forward(self, batch: Batch, trace: bool = False) -> Output:
+        return Output(batch.whole_evidence(CROPS)[:, 0])
+
+
+@dataclass(frozen=True)
+class NounTrace(Trace):
+    """Each noun's own phrase was looked for in the crops."""
+
+    @classmethod
+    def phrases_of(cls, tree: Tree) -> list[str]:
+        return noun_phrases(tree)
+
+
+_TREES: dict[str, Builder] = {
+    "nmtree": SwitchedTree,
+    "nmtree_plus": SwitchedTree,
+    "nmtree_no_comp": partial(SwitchedTree, policy="sum"),
+    "nmtree_no_sum": partial(SwitchedTree, policy="comp"),
+    "nmtree_rule": partial(SwitchedTree, policy="rule"),
+}
+
+
+def switched(method: Method, config: ModelConfig) -> Method:
+    """`method` under `exact_comp` and `appearance`. CMN's models ignore both."""
+    if method.name in _TREES:
+        trace = NounTrace if config.appearance == "phrases" else Trace
+        method = replace(method, builder=_TREES[method.name], trace=trace)
+    if config.appearance == "none" and method.name != "siglip":
+        return method
+    others: dict[str, Builder] = {"chain": ChainWithAppearance, "siglip": SimilarityAlone}
+    return replace(
+        method,
+        builder=others.get(method.name, method.builder),
+        preprocessing=_WITH_CROPS,
+        finds="nmtree.grounding.inference:finds",
+    )
+
+
+# Format 1's names of weights, by how they start.
+_RENAMED = {
+    "labels.": "dependencies.",
+    "attend_pair.": "comp.attend.",
+    "pair.": "comp.pair.",
+    "exact.": "comp.",
+    "labeller": "predictor",
+}
+# Format 2 has all of NMTree+'s evidence in one array. These are each source's columns.
+_COLUMNS = {"similarity": slice(0, 6), "is_it": slice(6, 7), "holds_it": slice(7, 8)}
+
+
+def upgrade_checkpoint(header: dict[str, Any], tensors: dict[str, Tensor]) -> None:
+    """Format 1 has the same content under other names."""
+    header["vocabularies"]["dependency"] = header["vocabularies"].pop("label")
+    header["predictor"] = header.pop("labeller")
+    for name in list(tensors):
+        for old, new in _RENAMED.items():
+            if name.startswith(old):
+                tensors[new + name.removeprefix(old)] = tensors.pop(name)
+
+
+def _prepared_from_format_1(arrays: dict[str, np.ndarray], about: dict[str, Any]) -> None:
+    """It has two other names, and lacks ids, image sizes and the truth behind detections."""
+    arrays["dependency"] = arrays.pop("label")
+    about["symbols"]["dependency"] = about["symbols"].pop("label")
+    about["perturbation"] = about.pop("probe")
+    about["expression_ids"] = [""] * len(about["texts"])
+    counts, target = arrays["region_count"], arrays["target"]
+    image = np.repeat(np.arange(len(counts)), counts)
+    arrays["image_size"] = np.ones((len(counts), 2), np.int32)
+    np.maximum.at(arrays["image_size"], image, np.ceil(arrays["boxes"][:, 2:]).astype(np.int32))
+    arrays["true_box"] = np.full((len(target), 4), np.nan, np.float32)
+    about["true_categories"] = [""] * len(target)
+    if about["regions"] != "det":
+        region = offsets(counts)[arrays["image"]] + target
+        arrays["true_box"] = arrays["boxes"][region]
+        if about["regions"] == "gt":
+            names = about["symbols"]["category"]
+            about["true_categories"] = [names[n] for n in arrays["category"][region]]
+
+
+def upgrade_prepared(
+    version: int, arrays: dict[str, np.ndarray], about: dict[str, Any]
+) -> dict[str, Evidence]:
+    """Changes both in place. Returns the evidence, which formats 1 and 2 keep among the arrays."""
+    if version == 1:
+        _prepared_from_format_1(arrays, about)
+    whole, phrase, values, of_nodes, of_expressions, _ = (
+        arrays.pop(name, np.zeros(0))
+        for name in ("whole", "phrase", "evidence", "node_evidence", "whole_evidence", "found")
+    )
+    if len(arrays.get("named", ())):
+        about["parser"] = PHRASES
+    if len(whole):
+        regions = arrays["region_count"][arrays["image"]]
+        return {CROPS: as_evidence(whole, phrase, regions, arrays["node_count"])}
+    if not len(of_nodes):
+        return {}
+    return {
+        name: Evidence(values[:, columns], of_nodes, of_expressions)
+        for name, columns in _COLUMNS.items()
+    }

@@ -1,0 +1,292 @@
+"""The one training loop. It resumes from its last finished epoch, to the same weights."""
+
+import math
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from copy import deepcopy
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from nmtree.checkpoint import Checkpoint, load_state, save_state
+from nmtree.config import TrainConfig
+from nmtree.errors import InputError
+from nmtree.models.batch import Batch, Examples
+from nmtree.models.inputs import RegionEncoder
+from nmtree.models.loss import decide, losses
+from nmtree.prepared import Prepared
+from nmtree.runtime import default_device, progress
+
+_SMALL = 50_000  # numbers; a parameter with fewer costs the optimizer more in calls than in work
+_MOST_PAIRS = 6_000_000  # words x regions x regions in one pass; RefCOCO's batches have a tenth
+
+
+def in_pieces(batch: Batch) -> Iterator[Batch]:
+    """A batch of crowded photos a few expressions at a time, so that its memory is bounded."""
+    data, rows = batch.data, np.sort(batch.expressions)
+    pairs = data.node_count[rows] * data.region_count[data.image[rows]].astype(np.int64) ** 2
+    piece = (np.cumsum(pairs) - pairs) // _MOST_PAIRS
+    if not piece[-1]:
+        yield batch
+        return
+    for own in np.split(rows, np.flatnonzero(np.diff(piece)) + 1):
+        yield Batch(data, own, batch.device)
+
+
+class _Bundle:
+    """Parameters that the optimizer sees as one tensor. Several become views of it."""
+
+    def __init__(self, parameters: list[nn.Parameter]) -> None:
+        self.parameters = parameters
+        self.tensor: Tensor = parameters[0]
+        if len(parameters) > 1:
+            self.tensor = nn.utils.parameters_to_vector(parameters).detach()
+            nn.utils.vector_to_parameters(self.tensor, parameters)
+
+    def take(self, gradients: list[Tensor]) -> None:
+        if len(gradients) > 1:
+            self.tensor.grad = torch.cat([gradient.reshape(-1) for gradient in gradients])
+        else:
+            self.tensor.grad = gradients[0].contiguous()
+
+
+def _bundles(model: nn.Module, weight_decay: float) -> dict[float, list[_Bundle]]:
+    """By weight decay, which is for weight matrices, but not for word vectors or biases."""
+    tables = {m.weight for m in model.modules() if isinstance(m, nn.Embedding)}
+    # cuDNN keeps an LSTM's weights in a buffer of its own.
+    recurrent = {p for m in model.modules() if isinstance(m, nn.RNNBase) for p in m.parameters()}
+    bundles, small = defaultdict(list), defaultdict(list)
+    for parameter in model.parameters():
+        decay = weight_decay if parameter.ndim > 1 and parameter not in tables else 0.0
+        if parameter.requires_grad:
+            if parameter.numel() < _SMALL and parameter not in recurrent:
+                small[decay].append(parameter)
+            else:
+                bundles[decay].append(_Bundle([parameter]))
+    for decay, parameters in small.items():
+        bundles[decay].append(_Bundle(parameters))
+    return bundles
+
+
+def _uses_bfloat16(config: TrainConfig, device: torch.device) -> bool:
+    if config.precision != "auto":
+        return config.precision == "bfloat16"
+    return device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+
+
+class Stepper:
+    """A training step. Nothing in it waits for the device."""
+
+    def __init__(
+        self, model: nn.Module, config: TrainConfig, device: torch.device, strong: bool = False
+    ) -> None:
+        self.model, self.config, self.strong = model, config, strong
+        self.half = _uses_bfloat16(config, device) and not getattr(model, "needs_float32", False)
+        if part := config.trained_part:
+            for name, parameter in model.named_parameters():
+                parameter.requires_grad_(name.startswith(part))
+        by_decay = _bundles(model, config.weight_decay)
+        if not by_decay:
+            raise InputError(f"This model has no {part or 'trainable'} weights, so none can learn.")
+        self._bundles = [bundle for bundles in by_decay.values() for bundle in bundles]
+        self._parameters = [p for bundle in self._bundles for p in bundle.parameters]
+        groups = [
+            {"params": [bundle.tensor for bundle in bundles], "weight_decay": decay}
+            for decay, bundles in by_decay.items()
+        ]
+        rate, fused = config.learning_rate, device.type != "meta"
+        self.optimizer = (
+            torch.optim.SGD(groups, rate, config.momentum, fused=fused)
+            if config.optimizer == "sgd"
+            else torch.optim.Adam(groups, rate, (config.momentum, 0.999), fused=fused)
+        )
+
+    def _gradients(self, loss: Tensor) -> Sequence[Tensor]:
+        """A parameter that the loss did not use has a gradient of zero, as fused SGD needs."""
+        return torch.autograd.grad(loss, self._parameters, materialize_grads=True)
+
+    def update(self, loss: Tensor, rate: float) -> None:
+        self._apply(iter(self._gradients(loss)), rate)
+
+    def _apply(self, gradients: Iterator[Tensor], rate: float) -> None:
+        for bundle in self._bundles:
+            bundle.take([next(gradients) for _ in bundle.parameters])
+        if self.config.clip_norm:
+            tensors = [bundle.tensor for bundle in self._bundles]
+            nn.utils.clip_grad_norm_(tensors, self.config.clip_norm)
+        for group in self.optimizer.param_groups:
+            group["lr"] = rate
+        self.optimizer.step()
+        for bundle in self._bundles:
+            bundle.tensor.grad = None
+
+    @torch.enable_grad()
+    def __call__(self, batch: Batch, rate: float) -> Tensor:
+        kind = "cuda" if batch.device.type == "cuda" else "cpu"
+        parts, total = [], list[Tensor]()
+        for piece in in_pieces(batch):
+            with torch.autocast(kind, torch.bfloat16, enabled=self.half):
+                output = self.model(piece)
+                parts.append(losses(output, piece, self.strong).sum() / len(batch))
+            side = 0 if output.side_loss is None else output.side_loss * len(piece) / len(batch)
+            own = self._gradients(parts[-1] + side)
+            total = [a + b for a, b in zip(total, own, strict=True)] if total else list(own)
+            parts[-1] = parts[-1].detach()
+        self._apply(iter(total), rate)
+        return torch.stack(parts).sum()
+
+
+_EVALUATION_IMAGES = 128
+
+
+def batches(
+    data: Examples,
+    rows: np.ndarray,
+    images: int,
+    device: torch.device,
+    rng: np.random.Generator | None = None,
+) -> Iterator[Batch]:
+    """The expressions `rows`, `images` images at a time, in a random order if `rng` is given."""
+    distinct, image = np.unique(data.image[rows], return_inverse=True)
+    number = (rng.permutation(len(distinct))[image] if rng else image) // images
+    order = np.argsort(number, kind="stable")
+    for part in np.split(rows[order], np.cumsum(np.bincount(number))[:-1]):
+        if len(part):
+            yield Batch(data, part, device)
+
+
+def evaluation_batches(data: Examples, rows: np.ndarray, device: torch.device) -> Iterator[Batch]:
+    for batch in batches(data, rows, _EVALUATION_IMAGES, device):
+        yield from in_pieces(batch)
+
+
+def learning_rate(config: TrainConfig, step: int, per_epoch: int, total: int) -> float:
+    if config.schedule == "step":
+        every = config.decay_steps or config.decay_epochs * per_epoch
+        return config.learning_rate * config.decay ** (step // every)
+    done = (step + 0.5) / total  # one cycle: up for a fifth of the run, and down for the rest
+    return config.learning_rate * min(done / 0.2, (1 - done) / 0.8)
+
+
+@torch.no_grad()
+def standardize(model: nn.Module, data: Examples, rows: np.ndarray, device: torch.device) -> None:
+    """Set the mean and deviation of the visual features from a sample of training images."""
+    encoders = [m for m in model.modules() if isinstance(m, RegionEncoder)]
+    encoders = [encoder for encoder in encoders if encoder.standardize and len(encoder.mean)]
+    if encoders and data.features:
+        sample = next(batches(data, rows, 1000, device, np.random.default_rng(0)))
+        features = data.features(sample.regions)[:, encoders[0].shared :].float()
+        deviation, mean = torch.std_mean(features, 0, correction=0)
+        for encoder in encoders:  # scaled so that they do not drown out the location
+            encoder.mean.copy_(mean)
+            encoder.deviation.copy_((deviation + deviation.mean() + 1e-6) * len(mean) ** 0.5 / 8)
+
+
+@torch.no_grad()
+def _validate(
+    model: nn.Module, data: Examples, rows: np.ndarray, device: torch.device
+) -> dict[str, float]:
+    model.eval()
+    loss = correct = 0.0
+    for batch in evaluation_batches(data, rows, device):
+        output = model(batch)
+        loss += float(losses(output, batch).sum())
+        correct += float((decide(output, batch)[0] == batch.targets).sum())
+    return {"val_loss": loss / len(rows), "val_accuracy": 100 * correct / len(rows)}
+
+
+def _usable(prepared: Prepared, split: str) -> np.ndarray:
+    rows = prepared.rows(split)
+    rows = rows[prepared.arrays.target[rows] >= 0]
+    if not len(rows):
+        raise InputError(
+            f"{prepared.about.dataset} has no {split} expression whose target is among the "
+            "candidates. Training needs train and val rows, on different photos."
+        )
+    return rows
+
+
+def _progress_line(entry: dict[str, float], epochs: int) -> str:
+    left = timedelta(seconds=round(entry["seconds"] * (epochs - entry["epoch"])))
+    return (
+        f"epoch {entry['epoch']} of {epochs}: loss {entry['train_loss']:.3f}, "
+        f"validation accuracy {entry['val_accuracy']:.1f}%, {left} left"
+    )
+
+
+def _saved_state(path: Path) -> dict[str, Any] | None:
+    try:
+        return load_state(path)
+    except InputError:  # missing or cut short: the run starts from its beginning
+        return None
+
+
+def train(
+    checkpoint: Checkpoint,
+    prepared: Prepared,
+    config: TrainConfig,
+    seed: int,
+    state_file: Path,
+    fresh: bool = True,
+    label: str = "",
+) -> list[dict[str, float]]:
+    """Train in place, and leave the weights of the best epoch on validation. Returns the curve.
+
+    If the model is not `fresh`, the weights it came with compete too, as epoch 0.
+    """
+    device = default_device()
+    model, data = checkpoint.model.to(device), prepared.examples(checkpoint.vocabularies, device)
+    rows = _usable(prepared, "train")
+    val_rows = _usable(prepared, "dev" if "dev" in prepared.about.splits else "val")
+    strong = checkpoint.config.supervision == "strong"
+    if strong and (data.object[rows] < 0).any():
+        raise InputError(f"Strong supervision needs objects; {prepared.about.dataset} has none.")
+    step = Stepper(model, config, device, strong)
+    per_epoch = math.ceil(len(np.unique(data.image[rows])) / config.images_per_step)
+    total = config.max_steps or config.epochs * per_epoch
+    epochs = math.ceil(total / per_epoch)
+
+    def merit(entry: dict[str, float]) -> tuple[float, float]:
+        return 0 if config.trained_part else entry["val_accuracy"], -entry["val_loss"]
+
+    history: list[dict[str, float]] = []
+    if fresh:
+        standardize(model, data, rows, device)
+    else:
+        history.append({"epoch": 0, **_validate(model, data, val_rows, device)})
+    best = deepcopy(model.state_dict())
+    if state := _saved_state(state_file):
+        model.load_state_dict(state["model"])
+        step.optimizer.load_state_dict(state["optimizer"])
+        history, best = state["history"], state["best"]
+        print(f"  {label} resumes after epoch {history[-1]['epoch']} of {epochs}", flush=True)
+
+    for epoch in range(int(history[-1]["epoch"]) if history else 0, epochs):
+        began, rng = time.perf_counter(), np.random.default_rng([seed, epoch])
+        torch.manual_seed(int(rng.integers(2**62)))
+        model.train(not config.trained_part)
+        numbers = range(epoch * per_epoch, min(total, (epoch + 1) * per_epoch))
+        steps = zip(numbers, batches(data, rows, config.images_per_step, device, rng), strict=False)
+        loss = torch.zeros((), device=device)
+        for number, batch in progress(steps, f"epoch {epoch + 1}", len(numbers)):
+            loss += step(batch, learning_rate(config, number, per_epoch, total))
+        entry = {"epoch": epoch + 1, "train_loss": float(loss) / len(numbers)}
+        if not math.isfinite(entry["train_loss"]):
+            raise InputError(f"Training diverged in epoch {epoch + 1}. Lower learning_rate.")
+        entry |= _validate(model, data, val_rows, device)
+        if all(merit(entry) > merit(earlier) for earlier in history):
+            best = deepcopy(model.state_dict())
+        history.append(entry | {"seconds": time.perf_counter() - began})
+        weights = {"model": model.state_dict(), "best": best}
+        save_state(
+            state_file, weights | {"optimizer": step.optimizer.state_dict(), "history": history}
+        )
+        print(f"  {label} {_progress_line(history[-1], epochs)}", flush=True)
+    model.load_state_dict(best)
+    model.eval()
+    return history

@@ -1,3 +1,0 @@
-"""Checkpoints, and the loop that trains them."""
-
-__all__: list[str] = []
