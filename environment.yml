@@ -30,6 +30,8 @@ dependencies:
   - filelock=4.2.0
   - tqdm=4.70.1
   - jinja2=3.1.6
+  - tabulate=0.10.0
+  - charset-normalizer=3.5.2
   - jupyterlab=4.6.4
   - papermill=2.7.0
   - ipykernel=7.4.0

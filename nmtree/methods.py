@@ -116,7 +116,7 @@ MAIN_VARIANTS = ("", "weak", "given", "tuned")
 
 
 def _has_ring(home: str) -> bool:
-    return find_spec(".".join(home.split(".")[:2])) is not None
+    return find_spec(".".join(home.partition(":")[0].split(".")[:2])) is not None
 
 
 def _from_outside(home: str, asked: str) -> Any:
