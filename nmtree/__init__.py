@@ -10,17 +10,17 @@ from typing import TYPE_CHECKING, Any
 from nmtree.errors import InputError
 
 if TYPE_CHECKING:
-    from nmtree.grounding.ground import ground
-    from nmtree.grounding.probes import examine
-    from nmtree.grounding.result import Grounding
     from nmtree.methods import register_method
+    from nmtree.plus.ground import ground
+    from nmtree.plus.probes import examine
+    from nmtree.plus.result import Grounding
 
 __version__ = "1.2.0"
 __all__ = ["Grounding", "InputError", "__version__", "examine", "ground", "register_method"]
 _HOMES = {
-    "ground": "nmtree.grounding.ground",
-    "examine": "nmtree.grounding.probes",
-    "Grounding": "nmtree.grounding.result",
+    "ground": "nmtree.plus.ground",
+    "examine": "nmtree.plus.probes",
+    "Grounding": "nmtree.plus.result",
     "register_method": "nmtree.methods",
 }
 

@@ -156,7 +156,7 @@ def _compact(steps: int, device: torch.device) -> dict[str, float]:
 
 
 def _latency(root: Path | None) -> dict[str, float | str | None]:
-    from nmtree.grounding.latency import latency
+    from nmtree.plus.latency import latency
 
     return latency(root)
 

@@ -68,7 +68,7 @@ def _download(args: argparse.Namespace) -> None:
     from nmtree.data.download import download
 
     if "models" in args.names:
-        from nmtree.grounding.fetch import fetch_models
+        from nmtree.plus.fetch import fetch_models
 
         fetch_models(args.dry_run)
         args.names = [name for name in args.names if name != "models"]
@@ -146,13 +146,13 @@ def _ground(args: argparse.Namespace) -> int:
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # PyTorch then has fewer page faults
-    from nmtree.grounding.command import run
+    from nmtree.plus.command import run
 
     return run(args)
 
 
 def _calibrate(args: argparse.Namespace) -> None:
-    from nmtree.grounding import calibration, confidence
+    from nmtree.plus import calibration, confidence
 
     confidence.save(calibration.calibrate(_root(args)), Path(args.export).expanduser())
 

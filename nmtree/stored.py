@@ -317,7 +317,7 @@ def switched(method: Method, config: ModelConfig) -> Method:
         method,
         builder=others.get(method.name, method.builder),
         preprocessing=_WITH_CROPS,
-        finds="nmtree.grounding.inference:finds",
+        finds="nmtree.plus.inference:finds",
     )
 
 

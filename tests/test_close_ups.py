@@ -1,4 +1,4 @@
-"""Crops of a noun's rivals, the second opinion on categories, doubtful boxes, and 8-bit layers."""
+"""Crops of a noun's rivals, the second opinion on categories, and doubtful boxes."""
 
 import numpy as np
 import pytest
@@ -10,13 +10,11 @@ import tiny_data
 from nmtree.config import DataConfig
 from nmtree.data.photos import Loaded
 from nmtree.data.records import Regions, Scene
-from nmtree.grounding import rules
-from nmtree.grounding.looks import Looks
-from nmtree.grounding.stores import MemoryStore
-from nmtree.plus import crops, open_vocabulary, recognition
+from nmtree.plus import crops, open_vocabulary, recognition, rules
 from nmtree.plus.geometry import depth_cues
+from nmtree.plus.looks import Looks
 from nmtree.plus.sources.close_up import MOST_RIVALS, described_nouns
-from nmtree.vision import eight_bit
+from nmtree.plus.stores import MemoryStore
 from nmtree.vision.encoders import Encoders
 
 SMALL = [[8 * n, 4, 8 * n + 6, 12] for n in range(10)]
@@ -127,21 +125,3 @@ def test_the_nearer_of_two_things_stands_lower():
     foot, _, in_line, covers = depth_cues(far, near)
     assert foot > 0.9 and in_line == pytest.approx(1) and covers > 0.9
     assert depth_cues(near, far)[0] == -foot
-
-
-on_x86 = pytest.mark.skipif(not torch.cpu._is_avx2_supported(), reason="8 bits need AVX2")
-
-
-@on_x86
-def test_the_largest_products_do_not_overflow_in_eight_bits():
-    layer, x = torch.nn.Linear(256, 32), torch.ones(1, 20, 256)
-    torch.nn.init.ones_(layer.weight)
-    torch.testing.assert_close(eight_bit._Linear(layer)(x), layer(x))
-
-
-@on_x86
-def test_a_huge_token_costs_the_others_no_digits_in_eight_bits():
-    torch.manual_seed(0)
-    layer, x = torch.nn.Linear(64, 32), torch.randn(2, 20, 64)
-    x[0, 0] *= 1000
-    assert torch.cosine_similarity(eight_bit._Linear(layer)(x), layer(x), dim=2).min() > 0.999

@@ -7,8 +7,8 @@ from test_confidence import refuting, tree_of
 
 import nmtree
 from nmtree.data.records import Regions
-from nmtree.grounding import inference, kin, parts, rules
-from nmtree.grounding.parts import Part
+from nmtree.plus import inference, kin, parts, rules
+from nmtree.plus.parts import Part
 from nmtree.plus.reading import merged
 from nmtree.vision import detectors, panorama
 

@@ -15,12 +15,12 @@ import tiny_data
 from nmtree import report
 from nmtree.cli import main
 from nmtree.data.catalog import read_family
-from nmtree.grounding import calibration, confidence, exam, rules
-from nmtree.grounding.confidence import Logistic
-from nmtree.grounding.stores import MemoryStore
 from nmtree.language import normalise, pipeline
+from nmtree.plus import calibration, confidence, exam, rules
+from nmtree.plus.confidence import Logistic
 from nmtree.plus.grammar import parse_phrases
 from nmtree.plus.phrases import ordinal
+from nmtree.plus.stores import MemoryStore
 from nmtree.plus.unread import unused_words
 from test_ground import BOXES, PHOTO
 

@@ -13,9 +13,9 @@ import nmtree
 from nmtree.explain.figure import as_figure
 from nmtree.explain.text import as_text
 from nmtree.explain.view import View
-from nmtree.grounding.page import as_html
 from nmtree.models.synthetic import forest
 from nmtree.models.trace import Node, Trace
+from nmtree.plus.page import as_html
 from test_ground import BOXES, PHOTO
 
 

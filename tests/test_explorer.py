@@ -7,7 +7,7 @@ import pytest
 import tiny_data
 from nmtree import report
 from nmtree.checkpoint import Checkpoint
-from nmtree.grounding import explorer, inference
+from nmtree.plus import explorer, inference
 
 
 @pytest.fixture

@@ -20,7 +20,7 @@ import tiny_models
 from nmtree import InputError
 from nmtree.cli import main
 from nmtree.data.photos import read_photo
-from nmtree.grounding import coco
+from nmtree.plus import coco
 from test_ground import BOXES, PHOTO, TEXT
 
 

@@ -12,7 +12,7 @@ import tiny_data
 import tiny_models
 from nmtree.checkpoint import Checkpoint, locate
 from nmtree.cli import main
-from nmtree.grounding import batch, closer, rules
+from nmtree.plus import batch, closer, rules
 from nmtree.plus.evidence import close_ups
 from nmtree.vision import one_pass
 

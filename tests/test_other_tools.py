@@ -9,7 +9,7 @@ import tiny_data
 from nmtree import InputError
 from nmtree.data import table
 from nmtree.experiment import Study
-from nmtree.grounding import rules
+from nmtree.plus import rules
 from test_ground import BOXES
 
 HEADER = "image,expression,x,y,w,h,split\n"

@@ -24,13 +24,13 @@ CORE = [
     *("profiles", "preparation", "training", "evaluation", "explanation", "experiment", "report"),
     *("benchmark", "cli"),
 ]
-OUTER = ["plus", "grounding", "legacy"]
+OUTER = ["plus", "legacy"]
 STAGES = CORE + OUTER
 # Where a function reaches outward: for a command, a public name, or a released name or file.
 FORWARDS = {
-    "cli.py": {"grounding"},
-    "benchmark.py": {"grounding"},
-    "experiment/run.py": {"grounding"},
+    "cli.py": {"plus"},
+    "benchmark.py": {"plus"},
+    "experiment/run.py": {"plus"},
     "vision/features.py": {"legacy"},
     "preparation/prepared.py": {"legacy"},
     "training/checkpoint.py": {"legacy"},

@@ -12,7 +12,6 @@ import tiny_data
 from nmtree.config import DataConfig, ModelConfig
 from nmtree.data.photos import Loaded
 from nmtree.data.records import Expression, Regions, Scene
-from nmtree.grounding.stores import MemoryStore
 from nmtree.models.batch import Batch
 from nmtree.models.evidence import Evidence
 from nmtree.models.inputs import Sizes
@@ -26,6 +25,7 @@ from nmtree.plus.queries import is_negated, named_categories, phrase_texts
 from nmtree.plus.reading import TREES_ALONE
 from nmtree.plus.sources import SOURCES
 from nmtree.plus.sources.source import Source
+from nmtree.plus.stores import MemoryStore
 from nmtree.prepare.build import describe
 from nmtree.prepare.spec import Spec
 from nmtree.vision.encoders import Encoders

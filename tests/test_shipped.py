@@ -15,7 +15,7 @@ import pytest
 import nmtree
 from nmtree.checkpoint import locate
 from nmtree.data.records import box_iou
-from nmtree.grounding import exam
+from nmtree.plus import exam
 
 pytestmark = pytest.mark.slow
 

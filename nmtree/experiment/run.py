@@ -201,7 +201,7 @@ class Run:
 
         The questions are generated from the annotations of that many evaluation photos.
         """
-        from nmtree.grounding.probes import probe
+        from nmtree.plus.probes import probe
 
         return probe(self, photos)
 

@@ -20,7 +20,7 @@ from nmtree.preprocessing import Preprocessing
 # NMTree+ does not read `exact_comp`. It is what remains of the method if `phrases` is turned off,
 # which then gives release 1.0's model.
 _SETTINGS = {"phrases": True, "exact_comp": True}
-_FINDS = "nmtree.grounding.inference:finds"
+_FINDS = "nmtree.plus.inference:finds"
 _BASELINES: dict[str, Builder] = {
     "chain": partial(WithEvidence, Chain),
     "cmn": partial(WithEvidence, CMN),

@@ -55,9 +55,9 @@ __all__ = [
 ]
 # The public names that live in the outer rings.
 _HOMES = {
-    "explore": "nmtree.grounding.explorer",
-    "lay_out_probes": "nmtree.grounding.probe_table",
-    "plot_reliability": "nmtree.grounding.reliability",
+    "explore": "nmtree.plus.explorer",
+    "lay_out_probes": "nmtree.plus.probe_table",
+    "plot_reliability": "nmtree.plus.reliability",
 }
 
 

@@ -12,7 +12,6 @@ from PIL import Image
 from torch.nn.functional import normalize
 
 from nmtree.errors import InputError
-from nmtree.vision import eight_bit
 from nmtree.vision.hub import hub_model, hub_processor, pieces
 
 _BATCH = 8  # more would not stay in a CPU's cache
@@ -47,12 +46,10 @@ def embed_texts(name: str, texts: Sequence[str], half: bool = False) -> np.ndarr
     """Unit vectors (T, D). SigLIP was trained on texts padded to full length, and needs it."""
     model, _ = load(name, half)
     length = model.config.text_config.max_position_embeddings
-    is_siglip = hasattr(model.text_model, "head")  # whose tower ends in the shared space
-    encode = eight_bit.faster(model.text_model) if half and is_siglip else model.get_text_features
     vectors = []
     for part in batched(texts, _BATCH):
         ids = _token_ids(name, list(part), length)
-        output = encode(input_ids=torch.tensor(ids, device=model.device))
+        output = model.get_text_features(input_ids=torch.tensor(ids, device=model.device))
         vectors.append(output.pooler_output.float())
     return normalize(torch.cat(vectors), dim=1).half().cpu().numpy()
 

@@ -18,7 +18,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from nmtree.errors import InputError
-from nmtree.vision import eight_bit, image_text
+from nmtree.vision import image_text
 
 # Three ways to pool: with the head's own attention, evenly, and evenly without the patches that
 # smaller boxes cover. Each is done on the whole photo, and again on its tiles.
@@ -51,8 +51,8 @@ def _grids(name: str, network: Any, pictures: list[Image.Image]) -> Tensor:
 
 @torch.inference_mode()
 def quick_grids(name: str, pictures: list[Image.Image]) -> Tensor:
-    """The patch tokens (pictures, n, n, D), in 8 bits where that is faster."""
-    return _grids(name, eight_bit.faster(_model(name)[0].vision_model), pictures)
+    """The patch tokens (pictures, n, n, D)."""
+    return _grids(name, _model(name)[0].vision_model, pictures)
 
 
 @torch.inference_mode()

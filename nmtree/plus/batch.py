@@ -18,12 +18,12 @@ from nmtree.data.photos import read_photo
 from nmtree.data.records import check_expression
 from nmtree.errors import InputError
 from nmtree.files import csv_text, digest, file_digest, stamp, write_text
-from nmtree.grounding import coco, confidence
-from nmtree.grounding.coco import Row
-from nmtree.grounding.folders import shown
-from nmtree.grounding.ground import ground, load_checkpoint, read_ahead
-from nmtree.grounding.inference import spec_of
-from nmtree.grounding.result import Grounding
+from nmtree.plus import coco, confidence
+from nmtree.plus.coco import Row
+from nmtree.plus.folders import shown
+from nmtree.plus.ground import ground, load_checkpoint, read_ahead
+from nmtree.plus.inference import spec_of
+from nmtree.plus.result import Grounding
 from nmtree.prepare.sources import pretrained_models
 from nmtree.runtime import progress
 from nmtree.vision.hub import revision

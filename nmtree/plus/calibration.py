@@ -13,14 +13,14 @@ from scipy.special import expit
 
 from nmtree.checkpoint import Checkpoint
 from nmtree.errors import InputError
-from nmtree.grounding import exam, inference, probes, rules
-from nmtree.grounding.confidence import Calibration, Logistic
-from nmtree.grounding.exam import Sheet
-from nmtree.grounding.examiner import signs_of
-from nmtree.grounding.ground import load_checkpoint
-from nmtree.grounding.kin import KIN, kin_signs
-from nmtree.grounding.questions import PLURALS, Probe
-from nmtree.grounding.signs import Attempt, Signs, Values
+from nmtree.plus import exam, inference, probes, rules
+from nmtree.plus.confidence import Calibration, Logistic
+from nmtree.plus.exam import Sheet
+from nmtree.plus.examiner import signs_of
+from nmtree.plus.ground import load_checkpoint
+from nmtree.plus.kin import KIN, kin_signs
+from nmtree.plus.questions import PLURALS, Probe
+from nmtree.plus.signs import Attempt, Signs, Values
 from nmtree.runtime import progress
 
 _PRIOR = 1.0  # the precision of a weight on a standardised sign

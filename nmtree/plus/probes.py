@@ -16,11 +16,11 @@ from nmtree.data.records import RIGHT_IOU, Scene, box_iou
 from nmtree.errors import InputError
 from nmtree.experiment import Run
 from nmtree.files import digest
-from nmtree.grounding import exam, inference, questions
-from nmtree.grounding.exam import Sheet
-from nmtree.grounding.ground import load_checkpoint
-from nmtree.grounding.questions import Probe
-from nmtree.grounding.stores import OpenStore
+from nmtree.plus import exam, inference, questions
+from nmtree.plus.exam import Sheet
+from nmtree.plus.ground import load_checkpoint
+from nmtree.plus.questions import Probe
+from nmtree.plus.stores import OpenStore
 from nmtree.prepare.spec import Spec
 from nmtree.runtime import progress
 from nmtree.vision.encoders import Encoders

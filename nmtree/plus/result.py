@@ -40,6 +40,8 @@ class Grounding:
     confidences: tuple[float, ...] = ()  # that each of `indices` is meant
     # The regions that were proposed for a noun, where no detector had a box. Contexts count on.
     proposed: tuple[int, ...] = field(default=(), repr=False)
+    # If not, the model assumes that the thing is there, and its answer is only the best region.
+    judges_presence: bool = True
 
     @property
     def found(self) -> bool:
@@ -81,7 +83,7 @@ class Grounding:
 
     def to_html(self) -> str:
         """A page on which pointing at a word lights its regions. It needs no network or script."""
-        from nmtree.grounding.page import as_html
+        from nmtree.plus.page import as_html
 
         return as_html(self._view(), standalone=True)
 
@@ -104,7 +106,7 @@ class Grounding:
             save_figure(self.figure(), path)
 
     def _repr_html_(self) -> str:
-        from nmtree.grounding.page import as_html
+        from nmtree.plus.page import as_html
 
         return as_html(self._view())
 

@@ -14,7 +14,7 @@ from PIL import Image
 from nmtree.benchmark import FURTHER, seconds_of
 from nmtree.data.photos import read_photo
 from nmtree.errors import InputError
-from nmtree.grounding.ground import ground
+from nmtree.plus.ground import ground
 from nmtree.runtime import default_device
 
 _ROUNDS = 6  # the first loads the networks, and is left out

@@ -6,14 +6,14 @@ import numpy as np
 from scipy.special import logsumexp
 
 from nmtree.data.records import box_iou
-from nmtree.grounding.claims import claims
-from nmtree.grounding.kin import doubtful_kin
-from nmtree.grounding.plurals import is_several, members
-from nmtree.grounding.signs import LEAST_MEMBER, SURE, Attempt, Signs, Values, log_odds
 from nmtree.plus import open_vocabulary
+from nmtree.plus.claims import claims
 from nmtree.plus.grammar import COUNTING
+from nmtree.plus.kin import doubtful_kin
 from nmtree.plus.numbers import how_many
 from nmtree.plus.phrases import NOUN_HEADS, ordinal
+from nmtree.plus.plurals import is_several, members
+from nmtree.plus.signs import LEAST_MEMBER, SURE, Attempt, Signs, Values, log_odds
 from nmtree.plus.sources.detection import IsIt
 from nmtree.plus.sources.similarity import Similarity
 from nmtree.plus.unread import is_english, unused_words

@@ -3,8 +3,8 @@
 import numpy as np
 
 from nmtree.data.nouns import caption, plural
-from nmtree.grounding.looks import Looks
-from nmtree.grounding.signs import Attempt, Values
+from nmtree.plus.looks import Looks
+from nmtree.plus.signs import Attempt, Values
 from nmtree.plus.sources.close_up import CloseUp
 
 _MOST_RIVALS = 3  # that get a close-up, where the answer to "the child" seems to be none

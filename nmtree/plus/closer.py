@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from nmtree.grounding.looks import Looks
 from nmtree.language import Tree
 from nmtree.models.evidence import Evidence
 from nmtree.models.trace import Trace
+from nmtree.plus.looks import Looks
 from nmtree.plus.sources.close_up import Asked, CloseUp, described_nouns
 from nmtree.vision.region_head import RegionHead
 

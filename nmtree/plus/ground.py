@@ -19,9 +19,9 @@ from nmtree.data.records import Regions, Scene, check_expression, checked_boxes
 from nmtree.data.table_boxes import on_percent
 from nmtree.errors import InputError
 from nmtree.files import stamp
-from nmtree.grounding import inference
-from nmtree.grounding.inference import IN_MEMORY, Answer, Question
-from nmtree.grounding.result import Grounding
+from nmtree.plus import inference
+from nmtree.plus.inference import IN_MEMORY, Answer, Question
+from nmtree.plus.result import Grounding
 from nmtree.prepare.sources import pretrained_models
 from nmtree.vision.hub import announce_downloads
 from nmtree.vision.masks import decode
@@ -84,6 +84,7 @@ def _grounding(
         confidence=answer.confidence,
         confidences=answer.confidences,
         proposed=regions.proposed,
+        judges_presence=question.looks.can_see,
     )
 
 

@@ -24,9 +24,9 @@ from nmtree.experiment import Study
 from nmtree.explain.sketch import picture
 from nmtree.explain.view import View
 from nmtree.files import project_dir
-from nmtree.grounding import inference
-from nmtree.grounding.ground import load_checkpoint, scene_of
-from nmtree.grounding.page import as_html, plain, spans_of_words
+from nmtree.plus import inference
+from nmtree.plus.ground import load_checkpoint, scene_of
+from nmtree.plus.page import as_html, plain, spans_of_words
 
 SHIPPED, _NO_MODEL, _ALL_SPLITS = "shipped", "none", "all"
 _LISTED = 50  # examples in the menu, around the chosen one

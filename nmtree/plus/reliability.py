@@ -5,7 +5,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from nmtree.explain.style import styled
-from nmtree.grounding import exam, questions
+from nmtree.plus import exam, questions
 
 SURE = 0.9
 _BINS = (0, 0.2, 0.4, 0.6, 0.75, 0.9, 1)

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from nmtree.grounding import exam, questions
-from nmtree.grounding.reliability import SURE, by_kind_of_data
 from nmtree.metrics import percentage
+from nmtree.plus import exam, questions
+from nmtree.plus.reliability import SURE, by_kind_of_data
 from nmtree.report import markup
 from nmtree.report.cells import with_interval
 from nmtree.report.markup import Grid

@@ -15,8 +15,8 @@ from nmtree.data.records import Scene
 from nmtree.data.relations import expressions_of
 from nmtree.errors import InputError
 from nmtree.files import digest, expecting
-from nmtree.grounding import questions
-from nmtree.grounding.questions import Probe
+from nmtree.plus import questions
+from nmtree.plus.questions import Probe
 
 FIT, TEST = "fit", "test"
 REFCOCO, COCO, REFCOCOS, V_COCO = "RefCOCO photos", "COCO val2017", "RefCOCOS", "V-COCO"

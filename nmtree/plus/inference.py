@@ -11,19 +11,18 @@ from nmtree.config import DataConfig
 from nmtree.data.records import Expression, Regions, Scene
 from nmtree.errors import InputError
 from nmtree.explain.tracer import Tracer
-from nmtree.grounding import closer, confidence, parts, rules
-from nmtree.grounding.examiner import signs_of
-from nmtree.grounding.looks import Looks
-from nmtree.grounding.signs import Attempt, Signs
-from nmtree.grounding.stores import MemoryStore, OpenStore
 from nmtree.language import Tree
 from nmtree.models.evidence import Evidence
 from nmtree.models.trace import Trace
-from nmtree.plus import open_vocabulary
+from nmtree.plus import closer, confidence, open_vocabulary, parts, rules
+from nmtree.plus.examiner import signs_of
 from nmtree.plus.grammar import parse_phrases
+from nmtree.plus.looks import Looks
 from nmtree.plus.phrases import FOUND
 from nmtree.plus.queries import named_categories, queries, things_to_find, whole_query
 from nmtree.plus.reading import WITH_CLOSE_UPS, WITH_EVIDENCE, merged
+from nmtree.plus.signs import Attempt, Signs
+from nmtree.plus.stores import MemoryStore, OpenStore
 from nmtree.prepare.build import describe
 from nmtree.prepare.selection import select
 from nmtree.prepare.spec import Spec

@@ -3,7 +3,6 @@
 import numpy as np
 
 from nmtree.data.nouns import caption
-from nmtree.grounding.signs import SURE, Attempt, Claim, Role, Values
 from nmtree.plus.phrases import FOUND, NOUN_HEADS
 from nmtree.plus.queries import (
     has_article,
@@ -12,6 +11,7 @@ from nmtree.plus.queries import (
     named_categories,
     things_to_find,
 )
+from nmtree.plus.signs import SURE, Attempt, Claim, Role, Values
 from nmtree.plus.sources.detection import HoldsIt, IsIt
 from nmtree.plus.sources.similarity import Similarity
 from nmtree.plus.words import COLOURS

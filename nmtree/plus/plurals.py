@@ -5,11 +5,11 @@ from itertools import pairwise
 import numpy as np
 
 from nmtree.data.nouns import plural, synonyms
-from nmtree.grounding.kin import KIN, kin_signs
-from nmtree.grounding.signs import LEAST_MEMBER, Attempt, Member, log_odds
 from nmtree.plus.grammar import PLACING
+from nmtree.plus.kin import KIN, kin_signs
 from nmtree.plus.nouns import EVERYONE, is_plural
 from nmtree.plus.queries import named_categories, says_where
+from nmtree.plus.signs import LEAST_MEMBER, Attempt, Member, log_odds
 from nmtree.plus.sources.detection import IsIt
 from nmtree.plus.words import ALL, COLOURS
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from nmtree.errors import InputError
-from nmtree.grounding.folders import shown
+from nmtree.plus.folders import shown
 
 type Row = dict[str, Any]
 

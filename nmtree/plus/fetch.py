@@ -4,8 +4,8 @@ from PIL import Image
 
 from nmtree import methods
 from nmtree.config import DataConfig
-from nmtree.grounding.ground import ground, load_checkpoint
-from nmtree.grounding.inference import spec_of
+from nmtree.plus.ground import ground, load_checkpoint
+from nmtree.plus.inference import spec_of
 from nmtree.prepare.sources import pretrained_models
 from nmtree.vision.hub import announce_downloads, fetch_pieces
 

@@ -10,8 +10,8 @@ from pathlib import Path
 from nmtree.data.photos import check_not_an_address
 from nmtree.errors import InputError
 from nmtree.files import check_not_an_input
-from nmtree.grounding.folders import holds_photos, is_photo_name, photos_in
-from nmtree.grounding.ground import ground
+from nmtree.plus.folders import holds_photos, is_photo_name, photos_in
+from nmtree.plus.ground import ground
 from nmtree.plus.nouns import CATEGORY_OF
 
 _HOW = "Write a folder as ./{0}, or give each expression after -e."
@@ -74,7 +74,7 @@ def run(args: argparse.Namespace) -> int:
         check_not_an_input(output, [*photos, Path(args.weights)])
     is_a_table = args.format or (output and output.suffix.lower() == ".csv")
     if photos != paths[:1] or len(texts) > 1 or is_a_table:
-        from nmtree.grounding.batch import ground_all  # pandas is slow to load
+        from nmtree.plus.batch import ground_all  # pandas is slow to load
 
         if args.box or args.label or args.json:
             raise InputError("--box, --label and --json are for one photo and one expression.")

@@ -10,9 +10,9 @@ from enum import StrEnum, auto
 import numpy as np
 from scipy.special import logit
 
-from nmtree.grounding.looks import Looks
 from nmtree.language import Tree
 from nmtree.models.trace import Trace
+from nmtree.plus.looks import Looks
 from nmtree.plus.phrases import FOUND
 from nmtree.plus.queries import named_categories
 

@@ -19,16 +19,16 @@ import torch
 
 from nmtree.config import DataConfig
 from nmtree.data.records import Regions, Scene, box_iou, share_inside
-from nmtree.grounding.confidence import Calibration
-from nmtree.grounding.signs import Claim, Member, Role, Signs, Values, log_odds
-from nmtree.grounding.stores import MemoryStore
 from nmtree.language import Tree, normalise
 from nmtree.plus import open_vocabulary
+from nmtree.plus.confidence import Calibration
 from nmtree.plus.grammar import parse_phrases
 from nmtree.plus.nouns import EVERYONE, is_plural
 from nmtree.plus.phrases import ordinal
 from nmtree.plus.queries import has_article, named_categories, says_where, things_to_find
 from nmtree.plus.reading import sure
+from nmtree.plus.signs import Claim, Member, Role, Signs, Values, log_odds
+from nmtree.plus.stores import MemoryStore
 from nmtree.plus.words import ALL, COLOURS, DETERMINERS, OF_A_BODY, VAGUE, Kind, listed_kind
 from nmtree.vision.encoders import Encoders
 

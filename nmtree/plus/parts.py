@@ -8,11 +8,11 @@ import numpy as np
 from nmtree.config import DataConfig
 from nmtree.data.nouns import caption, plural
 from nmtree.data.records import Scene, share_inside
-from nmtree.grounding import rules
-from nmtree.grounding.stores import MemoryStore
 from nmtree.language import Tree, normalise
+from nmtree.plus import rules
 from nmtree.plus.grammar import parse_phrases
 from nmtree.plus.queries import things_to_find
+from nmtree.plus.stores import MemoryStore
 from nmtree.plus.words import COLOURS, OF_A_BODY, Kind, listed_kind
 from nmtree.vision.encoders import Encoders
 

@@ -1,3 +1,0 @@
-"""A trained model on one photo: `nmtree.ground`."""
-
-__all__: list[str] = []
