@@ -20,7 +20,7 @@ from nmtree.checkpoint import Checkpoint
 from nmtree.config import DEFAULTS, ModelConfig, Settings, TrainConfig
 from nmtree.data.catalog import Dataset
 from nmtree.models import reference
-from nmtree.models.batch import Batch, Examples
+from nmtree.models.batch import Batch
 from nmtree.models.inputs import Sizes
 from nmtree.models.nmtree import NMTree
 from nmtree.models.synthetic import forest
@@ -70,20 +70,23 @@ def _matmul_rate(device: torch.device, half: bool) -> float:
     return 2 * size**3 / min(seconds_of(lambda: torch.mm(a, a, out=out), device) for _ in range(5))
 
 
-def _examples(root: Path | None, images: int, device: torch.device) -> tuple[Examples, str]:
+def _examples(root: Path | None, images: int, device: torch.device) -> tuple[Prepared, str]:
     """Real trees and boxes where RefCOCO is there. The features' values are random either way."""
     if Dataset("refcoco", root).present():
         config = Settings.of(profiles.load("layout").values("nmtree", "refcoco")).data
         prepared = Prepared.load(prepare(Spec("refcoco", root, config)))
-        data, trees = prepared.examples(prepared.vocabularies(), device), "refcoco"
+        data, trees = prepared.for_model(prepared.vocabularies(), device), "refcoco"
     else:
         data, trees = forest(np.random.default_rng(0), images), "generated"
     return _with_features(data, device), trees
 
 
-def _with_features(data: Examples, device: torch.device) -> Examples:
-    table = torch.randn(20_000, FEATURES, device=device).half()
-    return replace(data, features=lambda regions: table[torch.from_numpy(regions % len(table))])
+def _with_features(data: Prepared, device: torch.device) -> Prepared:
+    table = torch.randn(20_000, FEATURES).half().numpy()
+    rows = np.arange(len(data.location)) % len(table)
+    return replace(
+        data, feature_table=table, feature_row=rows, feature_size=FEATURES, device=device
+    )
 
 
 def _scaling(config: ModelConfig, training: TrainConfig, device: torch.device) -> dict[str, float]:
@@ -133,7 +136,7 @@ def _compact(steps: int, device: torch.device) -> dict[str, float]:
     prepared = Prepared.load(prepare(Spec("nested_shapes", None, settings.data)))
     checkpoint = Checkpoint.new("nmtree", settings, prepared)
     examples, size = (
-        prepared.examples(checkpoint.vocabularies, device),
+        prepared.for_model(checkpoint.vocabularies, device),
         settings.train.images_per_step,
     )
     step = Stepper(checkpoint.model.to(device).train(), settings.train, device)

@@ -82,15 +82,15 @@ class Checkpoint:
     def new(cls, method: str, settings: Settings, prepared: Prepared) -> "Checkpoint":
         """An untrained model for the training split of `prepared`."""
         data = {name: getattr(settings.data, name) for name in OF_THE_INPUTS}
-        data["features"] = prepared.about.features
-        size = prepared.about.feature_size
+        data["features"] = prepared.features
+        size = prepared.feature_size
         data["shared_size"] = prepared.shared_size  # other features than siglip2 have none
         config = replace(settings.model, shared_size=prepared.shared_size)
         new = cls(method, config, prepared.vocabularies(), size, data)
         for name, module in new.model.named_modules():
             if name.endswith("words") and isinstance(module, nn.Embedding):
-                rows = indices(new.vocabularies["word"], prepared.about.symbols["word"])
-                _start_from(module.weight.data[1:], torch.tensor(prepared.arrays.vectors[rows[1:]]))
+                rows = indices(new.vocabularies["word"], prepared.symbols["word"])
+                _start_from(module.weight.data[1:], torch.tensor(prepared.vectors[rows[1:]]))
                 if not module.weight.requires_grad:  # it is stored in half precision
                     module.weight.data = module.weight.data.half().float()
             elif settings.train.xavier:
@@ -129,8 +129,8 @@ class Checkpoint:
 
     def check_fits(self, prepared: Prepared) -> None:
         mine = self.data_config.features, self.feature_size
-        theirs = prepared.about.features, prepared.about.feature_size
-        if mine != theirs and prepared.arrays.region_count.any():
+        theirs = prepared.features, prepared.feature_size
+        if mine != theirs and prepared.region_count.any():
             raise InputError(
                 f"The checkpoint was trained on {mine[0]} features of size {mine[1]}, "
                 f"but these are {theirs[0]} features of size {theirs[1]}."
@@ -138,10 +138,10 @@ class Checkpoint:
         if self.config.shared_size != prepared.shared_size:
             raise InputError("The setting shared_size differs between the model and the data.")
         reading = self.declared.preprocessing
-        if reading.parser != prepared.about.parser:
+        if reading.parser != prepared.parser:
             raise InputError(
                 f"The model reads {reading.parser} trees, but the prepared data has "
-                f"{prepared.about.parser} trees. Prepare it with the model's method and settings."
+                f"{prepared.parser} trees. Prepare it with the model's method and settings."
             )
         if lacking := sorted(set(reading.evidence) - set(prepared.evidence)):
             raise InputError(f"The model needs the evidence {lacking[0]}, which the data lacks.")

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from nmtree.checkpoint import Checkpoint, check_finite
 from nmtree.data.records import RIGHT_IOU
-from nmtree.models.batch import Batch, Examples
+from nmtree.models.batch import Batch
 from nmtree.models.loss import answer_scores, argmax, decide
 from nmtree.models.output import MODULES, SINGLE
 from nmtree.models.ragged import offsets
@@ -40,7 +40,7 @@ def _top_regions(scores: Tensor, batch: Batch) -> np.ndarray:
 
 
 @torch.no_grad()
-def _decide(checkpoint: Checkpoint, data: Examples, rows: np.ndarray) -> _Decisions:
+def _decide(checkpoint: Checkpoint, data: Prepared, rows: np.ndarray) -> _Decisions:
     device, expressions, nodes = default_device(), len(data.image), len(data.word)
     model = checkpoint.model.to(device).eval()
     found = _Decisions(
@@ -77,16 +77,16 @@ def _at_answer(
     return result
 
 
-def _answers(prepared: Prepared, data: Examples, found: _Decisions) -> pd.DataFrame:
-    arrays, about, regions = prepared.arrays, prepared.about, data.region_start[data.image]
+def _answers(prepared: Prepared, data: Prepared, found: _Decisions) -> pd.DataFrame:
+    regions = data.region_start[data.image]
     frame = pd.DataFrame(
         {
-            "split": np.array(about.splits)[arrays.split],
-            "image": np.array(about.images, object)[data.image],
+            "split": np.array(prepared.splits)[prepared.split],
+            "image": np.array(prepared.images, object)[data.image],
             "expression_id": [
-                row if own == "" else own for row, own in enumerate(about.expression_ids)
+                row if own == "" else own for row, own in enumerate(prepared.expression_ids)
             ],
-            "expression": about.texts,
+            "expression": prepared.texts,
             "words": data.node_count,
             "depth": np.maximum.reduceat(data.depth, data.node_start[:-1]) + 1,
             "target": data.target,
@@ -95,24 +95,24 @@ def _answers(prepared: Prepared, data: Examples, found: _Decisions) -> pd.DataFr
             "probability": found.probability.round(4),
         }
     )
-    frame[BOX] = _at_answer(arrays.boxes, regions, found.region, np.nan).round(2)
+    frame[BOX] = _at_answer(prepared.boxes, regions, found.region, np.nan).round(2)
     frame["category"] = _at_answer(prepared.spelt("category"), regions, found.region, "")
-    frame[TRUE_BOX] = arrays.true_box.round(2)
-    frame["true_category"] = about.true_categories
-    if any(about.kinds):
-        frame["kind"] = about.kinds
-    if about.regions == "det":
-        entries, area = offsets(data.region_count[data.image])[:-1], arrays.mask_area
-        frame["correct"] = _at_answer(arrays.box_iou, entries, found.region, 0) >= RIGHT_IOU
+    frame[TRUE_BOX] = prepared.true_box.round(2)
+    frame["true_category"] = prepared.true_categories
+    if any(prepared.kinds):
+        frame["kind"] = prepared.kinds
+    if prepared.regions == "det":
+        entries, area = offsets(data.region_count[data.image])[:-1], prepared.mask_area
+        frame["correct"] = _at_answer(prepared.box_iou, entries, found.region, 0) >= RIGHT_IOU
         frame["reachable"] = data.target >= 0
-        frame["mask_both"] = _at_answer(arrays.mask_both, entries, found.region, 0)
-        either = _at_answer(arrays.mask_either, entries, found.region, area)
+        frame["mask_both"] = _at_answer(prepared.mask_both, entries, found.region, 0)
+        either = _at_answer(prepared.mask_either, entries, found.region, area)
         frame["mask_either"] = np.where(area < 0, 0, either)
     return frame
 
 
 def _add_contexts(
-    frame: pd.DataFrame, truth: np.ndarray, data: Examples, found: _Decisions
+    frame: pd.DataFrame, truth: np.ndarray, data: Prepared, found: _Decisions
 ) -> None:
     """Where the dataset knows the context objects: how many of them the model points at."""
     if (data.object >= 0).any() and (found.object >= 0).any():
@@ -131,10 +131,10 @@ def predict(
     """A row for each expression of `splits`, and a row for each of their Sum and Comp nodes."""
     checkpoint.check_fits(prepared)
     rows = prepared.rows(*splits)
-    data = prepared.examples(checkpoint.vocabularies, default_device())
+    data = prepared.for_model(checkpoint.vocabularies, default_device())
     found = _decide(checkpoint, data, rows)
     frame = _answers(prepared, data, found)
-    _add_contexts(frame, prepared.arrays.context, data, found)
+    _add_contexts(frame, prepared.context, data, found)
 
     inner = found.module > SINGLE
     owner = np.arange(len(frame)).repeat(data.node_count)[inner]

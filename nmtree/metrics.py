@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from nmtree.prepared import Description
+from nmtree.prepared import Prepared
 
 LEAST_IMAGES = 20  # below this, a figure is a pipeline check and gets no interval
 _RESAMPLES = 2000
@@ -117,7 +117,7 @@ COLUMNS = [
 
 
 class Measured(NamedTuple):
-    """What `measure` reads of a `Description`."""
+    """What `measure` reads of a `Prepared`."""
 
     dataset: str
     regions: str
@@ -157,7 +157,7 @@ def _terms(rows: pd.DataFrame, dataset: str) -> Iterator[tuple[str, pd.Series, p
 
 
 def measure(
-    predictions: pd.DataFrame, about: Description | Measured, pooled: bool
+    predictions: pd.DataFrame, about: Prepared | Measured, pooled: bool
 ) -> list[dict[str, Any]]:
     """The columns that do not depend on the run. `pooled` adds all splits together."""
     groups = dict(list(predictions.groupby("split", sort=False)))

@@ -1,12 +1,12 @@
-"""A prepared dataset: flat arrays and a description, in one HDF5 file.
+"""A dataset as flat arrays, and its HDF5 file. Reading one needs only torch, numpy and h5py.
 
-Reading one needs only torch, numpy and h5py. Words, tags, dependency labels and categories index
-the file's own symbol tables, so any model's vocabulary can be laid over it.
+Words, tags, dependency labels and categories index the file's own symbol tables, so any model's
+vocabulary can be laid over it.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
+from itertools import batched
 from pathlib import Path
 from typing import Any
 
@@ -19,23 +19,23 @@ from nmtree.config import ONE_PASS
 from nmtree.errors import InputError, check_format
 from nmtree.files import digest, expecting
 from nmtree.language import DEPENDENCY, Tree
-from nmtree.models.assembler import RULE_DEPENDENCIES
-from nmtree.models.batch import Examples
 from nmtree.models.evidence import Evidence
-from nmtree.models.ragged import offsets, upload
+from nmtree.models.ragged import offsets, spans, upload
 from nmtree.store import Store, pack, read_hdf5, unpack, write_hdf5
 
 FORMAT = 3
 SYMBOLS = ("word", "tag", "dependency", "category")
+_NOT_DESCRIBED = ("store", "evidence", "device", "source")
 _HOST_BYTES = 1 << 30  # larger features stay on disk, and are read batch by batch
+_IMAGES_AT_ONCE = 64  # whose features pass through RAM on their way to the device
 
 
 def _empty() -> Any:
     return field(default_factory=lambda: np.zeros(0, np.float32))
 
 
-@dataclass(kw_only=True)
-class Arrays:
+@dataclass(kw_only=True, eq=False, repr=False)
+class Prepared:
     """Regions are numbered within their image, and nodes within their expression; -1 is none.
 
     An array that does not apply is empty.
@@ -78,16 +78,13 @@ class Arrays:
     vectors: np.ndarray = _empty()  # a pretrained vector for each of the symbols of `word`
     word_looks: np.ndarray = _empty()  # and one in the space that it shares with the regions
 
-
-@dataclass(kw_only=True)
-class Description:
     dataset: str = ""
     regions: str = "gt"
     perturbation: str = ""
     parser: str = DEPENDENCY  # the kind of its trees
     features: str
     feature_size: int = 0
-    feature_keys: list[str] = field(default_factory=list)  # of each image, in `Prepared.store`
+    feature_keys: list[str] = field(default_factory=list)  # of each image, in `store`
     official: dict[str, int] = field(default_factory=dict)  # the size of each whole split
     notes: list[str] = field(default_factory=list)
     splits: list[str]
@@ -102,206 +99,224 @@ class Description:
     common_words: list[str] = field(default_factory=list)  # for a vocabulary, beside training's
     repeated: int = 0  # training expressions that are copies of others
 
-
-@dataclass
-class Prepared:
-    arrays: Arrays
-    about: Description
     store: Store | None = None  # where the features of photos are, shared between datasets
     evidence: dict[str, Evidence] = field(default_factory=dict)  # by the name of its source
 
-    def _content(self) -> dict[str, np.ndarray]:
-        """Every array, by its name in the file."""
-        of_sources = {
-            f"sources/{name}/{part}": array
-            for name, evidence in self.evidence.items()
-            for part, array in evidence._asdict().items()
-        }
-        return vars(self.arrays) | of_sources
+    # Set by `for_model`
+    device: str | torch.device = "cpu"
+    source: "Prepared | None" = None  # the same dataset in its own symbols
+
+    def _arrays(self) -> dict[str, np.ndarray]:
+        """By their names in the file."""
+        arrays = {f.name: getattr(self, f.name) for f in fields(self) if f.type is np.ndarray}
+        for name, evidence in self.evidence.items():
+            arrays |= {f"sources/{name}/{part}": a for part, a in evidence._asdict().items()}
+        return arrays
+
+    def description(self) -> dict[str, Any]:
+        """All that the file holds as JSON."""
+        names = [f.name for f in fields(self) if f.type is not np.ndarray]
+        return {name: getattr(self, name) for name in names if name not in _NOT_DESCRIBED}
 
     def save(self, path: Path) -> None:
-        content = self._content() | {"about": pack(vars(self.about))}
+        content = self._arrays() | {"about": pack(self.description())}
         cache = self.store.folder.name if self.store else ""
         write_hdf5(path, content, format=FORMAT, cache=cache, hash=self.hash)
 
     @classmethod
     def load(cls, path: Path) -> "Prepared":
         with read_hdf5(path) as file, expecting("a prepared dataset", path):
-            check_format(version := file.attrs.get("format"), FORMAT, path)
+            version = file.attrs.get("format")
+            check_format(version, FORMAT, path)
             arrays = {name: file[name][()] for name in file if name not in ("about", "sources")}
+            about = unpack(file["about"][()])
             evidence = {
                 name: Evidence(**{part: group[part][()] for part in group})
                 for name, group in file.get("sources", {}).items()
             }
-            about, cache = unpack(file["about"][()]), file.attrs["cache"]
             if version < FORMAT:
                 from nmtree.stored import upgrade_prepared
 
                 evidence = upgrade_prepared(version, arrays, about)
-            store = Store(path.parent.parent / "cache" / cache) if cache else None
-            prepared = cls(Arrays(**arrays), Description(**about), store, evidence)
+            prepared = cls(**arrays, **about, store=_store_of(path, file), evidence=evidence)
             prepared.hash = file.attrs["hash"]
         return prepared
 
     @cached_property
     def hash(self) -> str:
         """Of the content that a model can see, and not of where it came from."""
-        about = self.about
-        seen = about.symbols, about.splits, about.features, about.feature_keys
-        arrays = [digest(name, a.tobytes()) for name, a in self._content().items() if a.size]
+        seen = self.symbols, self.splits, self.features, self.feature_keys
+        arrays = [digest(name, a.tobytes()) for name, a in self._arrays().items() if a.size]
         return digest(seen, arrays, self.store and self.store.folder.name)
 
     @property
     def shared_size(self) -> int:
-        return self.arrays.word_looks.shape[-1]
+        return self.word_looks.shape[-1]
 
     def rows(self, *splits: str) -> np.ndarray:
         """The expressions of some splits."""
-        numbers = [number for number, name in enumerate(self.about.splits) if name in splits]
-        return np.flatnonzero(np.isin(self.arrays.split, numbers))
+        numbers = [number for number, name in enumerate(self.splits) if name in splits]
+        return np.flatnonzero(np.isin(self.split, numbers))
 
     def spelt(self, symbol: str, places: Any = slice(None)) -> np.ndarray:
         """The array of one of SYMBOLS, or some places of it, as text."""
-        return np.array(self.about.symbols[symbol], object)[getattr(self.arrays, symbol)[places]]
+        own = self.source or self
+        return np.array(own.symbols[symbol], object)[getattr(own, symbol)[places]]
 
     def tree(self, row: int) -> Tree:
         """An expression's tree, without the places of its words in the text."""
-        first = self.arrays.node_count[:row].sum()
-        nodes = slice(first, first + self.arrays.node_count[row])
-        return Tree(
-            words=self.spelt("word", nodes).tolist(),
-            tags=self.spelt("tag", nodes).tolist(),
-            dependencies=self.spelt("dependency", nodes).tolist(),
-            parents=self.arrays.parent[nodes].tolist(),
-            starts=[],
-        )
+        nodes = slice(self.node_start[row], self.node_start[row + 1])
+        words, tags, dependencies = (self.spelt(name, nodes).tolist() for name in SYMBOLS[:3])
+        return Tree(words, tags, dependencies, self.parent[nodes].tolist(), starts=[])
 
     def has_pixels(self) -> np.ndarray:
         """For each image, whether its regions' features come from a picture."""
-        counts = self.arrays.region_count
-        if self.about.features != ONE_PASS:
-            return np.full(len(counts), self.about.features != "layout")
-        return (
-            np.bincount(np.arange(len(counts)).repeat(counts), self.arrays.feature_row, len(counts))
-            > 0
-        )
+        images = np.arange(len(self.region_count))
+        if self.features != ONE_PASS:
+            return np.full(len(images), self.features != "layout")
+        return np.bincount(images.repeat(self.region_count), self.feature_row, len(images)) > 0
 
     def summary(self) -> list[dict[str, Any]]:
         """The size of each split."""
-        arrays, about, result, has_pixels = self.arrays, self.about, [], self.has_pixels()
-        for split in about.splits:
+        sizes, has_pixels = [], self.has_pixels()
+        for split in self.splits:
             rows = self.rows(split)
-            images = np.unique(arrays.image[rows])
+            images = np.unique(self.image[rows])
             size = {
-                "dataset": about.dataset,
-                "regions": about.regions,
-                "features": about.features,
+                "dataset": self.dataset,
+                "regions": self.regions,
+                "features": self.features,
                 "split": split,
                 "expressions": len(rows),
-                "images": len({about.images[image] for image in images}),
-                "photos": len({about.images[image] for image in images[has_pixels[images]]}),
-                "words each": round(arrays.node_count[rows].mean(), 1),
-                "regions each": round(arrays.region_count[images].mean(), 1),
+                "images": len({self.images[image] for image in images}),
+                "photos": len({self.images[image] for image in images[has_pixels[images]]}),
+                "words each": round(self.node_count[rows].mean(), 1),
+                "regions each": round(self.region_count[images].mean(), 1),
             }
-            result.append(size)
-        return result
+            sizes.append(size)
+        return sizes
 
     def vocabularies(self) -> dict[str, list[str]]:
         """From the training split alone."""
-        arrays, training = self.arrays, np.zeros(len(self.arrays.image), bool)
-        training[self.rows("train")] = True
-        images = np.isin(np.arange(len(arrays.region_count)), arrays.image[training])
-        used = dict.fromkeys(SYMBOLS, training.repeat(arrays.node_count))
-        used["category"] = images.repeat(arrays.region_count)
+        rows = self.rows("train")
+        images = np.unique(self.image[rows])
+        used = dict.fromkeys(SYMBOLS, spans(self.node_start[rows], self.node_count[rows]))
+        used["category"] = spans(self.region_start[images], self.region_count[images])
         found = {name: language.vocabulary(self.spelt(name, used[name])) for name in SYMBOLS}
-        for name, more in (
-            ("word", self.about.common_words),
-            ("category", self.about.predicted_categories),
-        ):
-            found[name] = sorted({*found[name], *more})
+        found["word"] = sorted({*found["word"], *self.common_words})
+        found["category"] = sorted({*found["category"], *self.predicted_categories})
         return found
 
-    def examples(self, vocabularies: dict[str, list[str]], device: torch.device) -> Examples:
-        """The dataset as a model with those vocabularies reads it."""
-        symbols, arrays = self.about.symbols, self.arrays
+    def for_model(self, vocabularies: dict[str, list[str]], device: torch.device) -> "Prepared":
+        """The same dataset, numbered by a model's vocabularies, with its features on `device`."""
+        ids: dict[str, Any] = {
+            name: language.indices(self.symbols[name], vocabularies[name])[getattr(self, name)]
+            for name in SYMBOLS
+        }
+        named = language.indices(self.named_categories, vocabularies["category"])
+        ids["named"] = named[self.named] if self.named.size else np.zeros_like(self.word)
+        return replace(self, **ids, symbols=vocabularies, device=device, source=self)
 
-        def ids(symbol: str) -> np.ndarray:
-            return language.indices(symbols[symbol], vocabularies[symbol])[getattr(arrays, symbol)]
+    # What batches read
 
-        named = language.indices(self.about.named_categories, vocabularies["category"])
-        return Examples(
-            region_count=arrays.region_count,
-            first_object=arrays.first_object,
-            location=arrays.location,
-            category=ids("category"),
-            features=self.features(device),
-            image=arrays.image,
-            node_count=arrays.node_count,
-            target=arrays.target,
-            object=arrays.object,
-            choices=arrays.choices,
-            word=ids("word"),
-            tag=ids("tag"),
-            dependency=ids("dependency"),
-            parent=arrays.parent,
-            role=arrays.role,
-            rule=np.isin(symbols["dependency"], RULE_DEPENDENCIES)[arrays.dependency],
-            feature_row=arrays.feature_row if arrays.feature_table.size else None,
-            category_probabilities=self._probabilities(ids("category"), vocabularies["category"]),
-            word_looks=arrays.word_looks,
-            symbol=arrays.word,
-            image_size=arrays.image_size,
-            kind=np.array(self.about.kinds or [""] * len(arrays.image), object),
-            spelling=self.spelt("word"),
-            label=self.spelt("dependency"),
-            named=named[arrays.named] if arrays.named.size else np.zeros_like(arrays.word),
-            context=arrays.context,
-            evidence=self.evidence,
-        )
+    @cached_property
+    def region_start(self) -> np.ndarray:
+        return offsets(self.region_count)
 
-    def _probabilities(
-        self, known: np.ndarray, names: list[str]
-    ) -> Callable[[np.ndarray], np.ndarray] | None:
-        table, rows = self.arrays.probability_table, self.arrays.probability_row
-        if not (rows >= 0).any():
-            return None
-        one_hot = np.eye(len(names), dtype=np.float32)
-        to_names = one_hot[language.indices(self.about.predicted_categories, names)]
+    @cached_property
+    def node_start(self) -> np.ndarray:
+        return offsets(self.node_count)
 
-        def of(regions: np.ndarray) -> np.ndarray:
-            result, own = one_hot[known[regions]], rows[regions]
-            result[own >= 0] = table[own[own >= 0]].astype(np.float32) @ to_names
-            return result
+    @cached_property
+    def _above(self) -> np.ndarray:
+        """Each node's parent, among all nodes."""
+        first = self.node_start[:-1].repeat(self.node_count)
+        return np.where(self.parent < 0, -1, self.parent + first)
 
-        return of
+    @cached_property
+    def is_leaf(self) -> np.ndarray:
+        return np.bincount(self._above + 1, minlength=len(self.parent) + 1)[1:] == 0
 
-    def features(self, device: torch.device) -> Callable[[np.ndarray], Tensor] | None:
-        """A function from the numbers of regions to their visual features, on the device."""
-        if self.arrays.feature_table.size:
-            table, rows = upload(self.arrays.feature_table, device), self.arrays.feature_row
-            return lambda regions: table.index_select(0, upload(rows[regions], device))
-        store, keys = self.store, self.about.feature_keys
-        if store is None or not any(keys):
-            return None
-        starts = offsets(self.arrays.region_count)
+    @cached_property
+    def depth(self) -> np.ndarray:
+        depth, ancestor = np.zeros(len(self.parent), np.int64), self._above
+        while (ancestor >= 0).any():
+            depth += ancestor >= 0
+            ancestor = np.where(ancestor < 0, -1, self._above[ancestor])
+        return depth
+
+    @cached_property
+    def spelling(self) -> np.ndarray:
+        return self.spelt("word")
+
+    @cached_property
+    def label(self) -> np.ndarray:
+        return self.spelt("dependency")
+
+    @cached_property
+    def kind(self) -> np.ndarray:
+        """Of each question; "" if a person asked it."""
+        return np.array(self.kinds or [""] * len(self.image), object)
+
+    @property
+    def symbol(self) -> np.ndarray:
+        """Each node's row of `word_looks`, which has words outside the vocabulary too."""
+        return (self.source or self).word
+
+    def category_probabilities(self, regions: np.ndarray, count: int) -> np.ndarray:
+        """(R, count): one-hot where the category is known, and else as predicted."""
+        one_hot = np.eye(count, dtype=np.float32)
+        result = one_hot[self.category[regions]]
+        if self.probability_table.size:
+            names = language.indices(self.predicted_categories, self.symbols["category"])
+            rows = self.probability_row[regions]
+            result[rows >= 0] = self.probability_table[rows[rows >= 0]] @ one_hot[names]
+        return result
+
+    def visual(self, regions: np.ndarray) -> Tensor:
+        """(R, D): the features of all regions of some images, or of any if `feature_row` is set."""
+        device = torch.device(self.device)
+        if self._table is None:
+            images = np.unique(np.searchsorted(self.region_start, regions, "right") - 1)
+            return upload(self._read(images), device)
+        rows = self.feature_row[regions] if self.feature_table.size else regions
+        return self._table.index_select(0, upload(rows, device))
+
+    def _read(self, images: np.ndarray) -> np.ndarray:
+        assert self.store
+        return np.concatenate(self.store.read([self.feature_keys[image] for image in images]))
+
+    @cached_property
+    def _table(self) -> Tensor | None:
+        """All features on the device, if they fit."""
+        device = torch.device(self.device)
+        if self.feature_table.size:
+            return torch.from_numpy(self.feature_table).to(device)
+        shape = int(self.region_start[-1]), self.feature_size
         room = torch.cuda.mem_get_info(device)[0] // 2 if device.type == "cuda" else _HOST_BYTES
-        if 2 * starts[-1] * self.about.feature_size <= room:
-            table = upload(np.concatenate(store.read([key for key in keys if key])), device)
-            return lambda regions: table.index_select(0, upload(regions, device))
+        if 2 * shape[0] * shape[1] > room:
+            return None
+        table = None
+        as_stored = sorted(np.flatnonzero(self.region_count), key=self.feature_keys.__getitem__)
+        for images in map(np.array, batched(as_stored, _IMAGES_AT_ONCE)):
+            piece = torch.from_numpy(self._read(images)).to(device)
+            if table is None:
+                table = piece.new_empty(shape)
+            table[spans(self.region_start[images], self.region_count[images])] = piece
+        return table
 
-        def from_disk(regions: np.ndarray) -> Tensor:  # a batch holds whole images, in order
-            images = np.unique(np.searchsorted(starts, regions, "right") - 1)
-            return upload(np.concatenate(store.read([keys[image] for image in images])), device)
 
-        return from_disk
+def _store_of(path: Path, file: Any) -> Store | None:
+    cache = file.attrs["cache"]
+    return Store(path.parent.parent / "cache" / cache) if cache else None
 
 
 def is_usable(path: Path) -> bool:
     """Whether a prepared file is there and whole, with the cached features that it refers to."""
     try:
         with read_hdf5(path) as file:
-            cache = file.attrs["cache"]
-            keys = unpack(file["about"][()])["feature_keys"] if cache else []
+            store = _store_of(path, file)
+            keys = unpack(file["about"][()])["feature_keys"] if store else []
     except InputError:
         return False
-    return not Store(path.parent.parent / "cache" / cache).missing(filter(None, keys))
+    return not (store and store.missing(filter(None, keys)))

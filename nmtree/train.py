@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from nmtree.checkpoint import Checkpoint, load_state, save_state
 from nmtree.config import TrainConfig
 from nmtree.errors import InputError
-from nmtree.models.batch import Batch, Examples
+from nmtree.models.batch import Batch
 from nmtree.models.inputs import RegionEncoder
 from nmtree.models.loss import decide, losses
 from nmtree.prepared import Prepared
@@ -145,7 +145,7 @@ _EVALUATION_IMAGES = 128
 
 
 def batches(
-    data: Examples,
+    data: Prepared,
     rows: np.ndarray,
     images: int,
     device: torch.device,
@@ -160,7 +160,7 @@ def batches(
             yield Batch(data, part, device)
 
 
-def evaluation_batches(data: Examples, rows: np.ndarray, device: torch.device) -> Iterator[Batch]:
+def evaluation_batches(data: Prepared, rows: np.ndarray, device: torch.device) -> Iterator[Batch]:
     for batch in batches(data, rows, _EVALUATION_IMAGES, device):
         yield from in_pieces(batch)
 
@@ -174,13 +174,13 @@ def learning_rate(config: TrainConfig, step: int, per_epoch: int, total: int) ->
 
 
 @torch.no_grad()
-def standardize(model: nn.Module, data: Examples, rows: np.ndarray, device: torch.device) -> None:
+def standardize(model: nn.Module, data: Prepared, rows: np.ndarray, device: torch.device) -> None:
     """Set the mean and deviation of the visual features from a sample of training images."""
     encoders = [m for m in model.modules() if isinstance(m, RegionEncoder)]
     encoders = [encoder for encoder in encoders if encoder.standardize and len(encoder.mean)]
-    if encoders and data.features:
+    if encoders and data.feature_size:
         sample = next(batches(data, rows, 1000, device, np.random.default_rng(0)))
-        features = data.features(sample.regions)[:, encoders[0].shared :].float()
+        features = data.visual(sample.regions)[:, encoders[0].shared :].float()
         deviation, mean = torch.std_mean(features, 0, correction=0)
         for encoder in encoders:  # scaled so that they do not drown out the location
             encoder.mean.copy_(mean)
@@ -189,7 +189,7 @@ def standardize(model: nn.Module, data: Examples, rows: np.ndarray, device: torc
 
 @torch.no_grad()
 def _validate(
-    model: nn.Module, data: Examples, rows: np.ndarray, device: torch.device
+    model: nn.Module, data: Prepared, rows: np.ndarray, device: torch.device
 ) -> dict[str, float]:
     model.eval()
     loss = correct = 0.0
@@ -202,10 +202,10 @@ def _validate(
 
 def _usable(prepared: Prepared, split: str) -> np.ndarray:
     rows = prepared.rows(split)
-    rows = rows[prepared.arrays.target[rows] >= 0]
+    rows = rows[prepared.target[rows] >= 0]
     if not len(rows):
         raise InputError(
-            f"{prepared.about.dataset} has no {split} expression whose target is among the "
+            f"{prepared.dataset} has no {split} expression whose target is among the "
             "candidates. Training needs train and val rows, on different photos."
         )
     return rows
@@ -240,12 +240,12 @@ def train(
     If the model is not `fresh`, the weights it came with compete too, as epoch 0.
     """
     device = default_device()
-    model, data = checkpoint.model.to(device), prepared.examples(checkpoint.vocabularies, device)
+    model, data = checkpoint.model.to(device), prepared.for_model(checkpoint.vocabularies, device)
     rows = _usable(prepared, "train")
-    val_rows = _usable(prepared, "dev" if "dev" in prepared.about.splits else "val")
+    val_rows = _usable(prepared, "dev" if "dev" in prepared.splits else "val")
     strong = checkpoint.config.supervision == "strong"
     if strong and (data.object[rows] < 0).any():
-        raise InputError(f"Strong supervision needs objects; {prepared.about.dataset} has none.")
+        raise InputError(f"Strong supervision needs objects; {prepared.dataset} has none.")
     step = Stepper(model, config, device, strong)
     per_epoch = math.ceil(len(np.unique(data.image[rows])) / config.images_per_step)
     total = config.max_steps or config.epochs * per_epoch

@@ -205,7 +205,7 @@ def test_the_papers_models_on_all_datasets_learn_from_no_evaluated_image(root, h
     learned = {
         batch.data.image[row] for batch in study.loader("train") for row in batch.expressions
     }
-    images = load_prepared(study.plan.jobs()[0].training).about.images
+    images = load_prepared(study.plan.jobs()[0].training).images
     names = {images[image] for image in learned}
     assert names and not names & set(study.predictions().image)
 

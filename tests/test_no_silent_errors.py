@@ -151,7 +151,7 @@ def test_visual_genome_says_which_release_it_is(root):
 def test_a_prepared_file_may_be_open_elsewhere(work):
     path = work / "prepared" / small().prepare().file[0]
     with h5py.File(path, "r"):
-        assert Prepared.load(path).about.texts
+        assert Prepared.load(path).texts
 
 
 def test_photos_paths_and_numbers_as_people_give_them(plus_weights, tmp_path, monkeypatch):

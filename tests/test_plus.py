@@ -159,8 +159,8 @@ def test_any_words_give_one_tree_that_the_model_can_read(words):
 
 def random_evidence(prepared, rng, views, share=0.7):
     """Like the real, it leaves out some phrases."""
-    regions, arrays = prepared.arrays.region_count[prepared.arrays.image], prepared.arrays
-    counts = np.concatenate([regions, regions.repeat(arrays.node_count)])
+    regions = prepared.region_count[prepared.image]
+    counts = np.concatenate([regions, regions.repeat(prepared.node_count)])
     starts = np.where(rng.random(len(counts)) < share, np.cumsum(counts) - counts, -1)
     values = rng.normal(size=(counts.sum(), views)).astype(np.float16)
     return Evidence(values, starts[len(regions) :], starts[: len(regions)])
@@ -182,14 +182,14 @@ def scenes_and_model(texts=TEXTS, counts=(6, 1, 9), order=slice(None), found=Fal
         values, starts, none = random_evidence(prepared, rng, 1, share=0.4)
         is_noun = np.isin(prepared.spelt("dependency"), NOUN_HEADS)
         prepared.evidence[FOUND] = Evidence(values > 0, np.where(is_noun, starts, -1), none)
-    vocabularies = {name: ["", *own] for name, own in prepared.about.symbols.items()}
+    vocabularies = {name: ["", *own] for name, own in prepared.symbols.items()}
     vocabularies["word"] = [word for word in vocabularies["word"] if word != "blue"]
     torch.manual_seed(0)
     sizes = Sizes(*(len(vocabularies[n]) for n in ("word", "tag", "dependency", "category")), 0)
     model = NMTreePlus(sizes, ModelConfig(6, 3, 5, 4, phrases=True, region_mlp=8, **settings))
     for weights in model.parameters():  # so that no module starts out silent
         weights.data += 0.2 * torch.randn_like(weights)
-    return prepared.examples(vocabularies, CPU), model.double().eval()
+    return prepared.for_model(vocabularies, CPU), model.double().eval()
 
 
 EVERY_TERM = [

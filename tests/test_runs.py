@@ -113,9 +113,8 @@ def test_a_run_records_itself_and_is_keyed_by_its_settings():
 
 def test_vocabularies_come_from_training_alone(photos_study):
     prepared = load_prepared(photos_study.plan.jobs()[-1].training)
-    arrays = prepared.arrays
-    prepared.about.symbols["word"].append("zebra")
-    arrays.word[arrays.split.repeat(arrays.node_count) > 0] = len(arrays.vectors)
+    prepared.symbols["word"].append("zebra")
+    prepared.word[prepared.split.repeat(prepared.node_count) > 0] = len(prepared.vectors)
     assert (
         "zebra" not in prepared.vocabularies()["word"] and "dog" in prepared.vocabularies()["word"]
     )

@@ -36,9 +36,11 @@ def seeing(method):
         tag=0 * data.tag,
         dependency=0 * data.dependency,
         role=0 * data.role,
-        features=lambda regions: torch.from_numpy(looks[regions]),
+        feature_table=looks,
+        feature_row=np.arange(len(looks)),
+        feature_size=SHARED + 1,
         word_looks=looks[:, :SHARED],
-        symbol=targets.repeat(data.node_count),
+        source=replace(data, word=targets.repeat(data.node_count)),
     )
     torch.manual_seed(0)
     config = ModelConfig(6, 3, 5, 4, score_scale=3.0, region_mlp=8, shared_size=SHARED)

@@ -149,7 +149,7 @@ def test_features_are_computed_once_shared_and_resumed(root, work, monkeypatch):
     for name in ("refcoco", "refcoco+"):
         loaded = Prepared.load(prepare(Spec(name, root, CONFIG)))
     assert len(calls) == 20 + 8  # the first shard, of 16, was kept
-    assert "1 were scaled" in loaded.about.notes[0]
+    assert "1 were scaled" in loaded.notes[0]
 
     regions, cpu = np.arange(3, 9), torch.device("cpu")
     in_memory = loaded.features(cpu)(regions)
@@ -163,7 +163,7 @@ def test_missing_photos(root, tmp_path):
     with pytest.raises(InputError, match="1 of the 24 photos.*nmtree download refcoco .* --photos"):
         prepare(Spec("refcoco", tmp_path / "data", CONFIG))
     path = prepare(Spec("refcoco", tmp_path / "data", replace(CONFIG, all_photos=False)))
-    assert "23 of 24 photos" in Prepared.load(path).about.notes[0]
+    assert "23 of 24 photos" in Prepared.load(path).notes[0]
 
 
 @pytest.mark.parametrize("regions", ["gt", "det"])
@@ -173,8 +173,8 @@ def test_mattnet_is_preferred_and_matched_by_id(root, tmp_path, regions):
     config = replace(CONFIG, features="mattnet or res101")
     loaded = Prepared.load(prepare(Spec("refcoco", tmp_path, config, regions)))
     features = loaded.features(torch.device("cpu"))(np.arange(6))
-    ids = 10 * np.repeat([1, 2], 3) + loaded.arrays.boxes[:6, 0] // 32
-    assert loaded.about.features == "mattnet"
+    ids = 10 * np.repeat([1, 2], 3) + loaded.boxes[:6, 0] // 32
+    assert loaded.features == "mattnet"
     np.testing.assert_array_equal(features, ids[:, None].repeat(6, 1))
 
 
@@ -188,7 +188,7 @@ def test_bad_detections(root, tmp_path):
 
 def test_shapes_fall_back_to_pixels_and_say_so():
     config = replace(CONFIG, features="timm:no_such_network or pixels", scenes=10)
-    about = Prepared.load(prepare(Spec("shapes", None, config))).about
+    about = Prepared.load(prepare(Spec("shapes", None, config)))
     assert about.features == "pixels" and "could not be loaded" in about.notes[-1]
 
 

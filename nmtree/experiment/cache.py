@@ -18,7 +18,7 @@ from nmtree.experiment.plan import Job
 from nmtree.experiment.records import Evaluation, Record, Stored, is_whole
 from nmtree.files import digest, file_digest, stamp, work_dir
 from nmtree.fingerprint import code_fingerprint
-from nmtree.models.batch import Batch, Examples
+from nmtree.models.batch import Batch
 from nmtree.models.loss import losses
 from nmtree.prepare.spec import Spec
 from nmtree.prepared import Prepared
@@ -40,10 +40,10 @@ def prepared_path(spec: Spec) -> Path:
 
 
 @functools.lru_cache(maxsize=2)
-def _opened(path: Path, _stamp: object) -> tuple[Prepared, dict[str, list[str]], Examples]:
+def _opened(path: Path, _stamp: object) -> tuple[Prepared, dict[str, list[str]], Prepared]:
     prepared = Prepared.load(path)
     vocabularies = prepared.vocabularies()
-    return prepared, vocabularies, prepared.examples(vocabularies, _CPU)
+    return prepared, vocabularies, prepared.for_model(vocabularies, _CPU)
 
 
 @contextmanager
@@ -67,7 +67,7 @@ def _behaviour(job: Job, path: Path) -> str:
     rows = ((data.target >= 0) & (data.region_count[data.image] > 0)).nonzero()[0][:_PROBED]
     if not len(rows):
         return ""
-    features, size = {"features": prepared.about.features}, prepared.about.feature_size
+    features, size = {"features": prepared.features}, prepared.feature_size
     settings = replace(job.settings.model, shared_size=prepared.shared_size)
     with _seeded(), torch.enable_grad(), threads(1):
         model = Checkpoint(job.method, settings, vocabularies, size, features).model
@@ -98,7 +98,7 @@ class RunCache:
     def __init__(self) -> None:
         self._data: dict[Spec, str] = {}
         self._behaviour: dict[Job, str] = {}
-        self._of_code = functools.cache(lambda own: code_fingerprint(own, Batch, Examples, losses))
+        self._of_code = functools.cache(lambda own: code_fingerprint(own, Batch, Prepared, losses))
         self._of_files = functools.cache(lambda dataset, photos: dataset.fingerprint(photos))
 
     def _data_fingerprint(self, spec: Spec) -> str:

@@ -29,7 +29,7 @@ class Gallery:
 
     def scene(self, row: int) -> Scene:
         """As the model met it."""
-        arrays, image = self.prepared.arrays, self.prepared.arrays.image[row]
+        arrays, image = self.prepared, self.prepared.image[row]
         first = arrays.region_count[:image].sum()
         own = slice(first, first + arrays.region_count[image])
         categories = tuple(self.prepared.spelt("category", own))  # with the predicted ones
@@ -38,25 +38,25 @@ class Gallery:
             return replace(scene, regions=replace(scene.regions, categories=categories))
         regions = Regions(arrays.boxes[own], categories)
         width, height = arrays.image_size[image].tolist()
-        return Scene(self.prepared.about.images[image], width, height, regions)
+        return Scene(self.prepared.images[image], width, height, regions)
 
     def images_with_pictures(self) -> set[str]:
         return {s.id for s in self._selection.scenes if s.picture} if self._selection else set()
 
     def example(self, row: int, with_masks: bool = False) -> Example:
         """Without an answer."""
-        scene, target = self.scene(row), int(self.prepared.arrays.target[row])
+        scene, target = self.scene(row), int(self.prepared.target[row])
         example = Example(
-            expression=self.prepared.about.texts[row],
+            expression=self.prepared.texts[row],
             picture=picture(scene),
             regions=scene.regions,
             tree=self.prepared.tree(row),
             truth=target if target >= 0 else None,
-            true_box=self.prepared.arrays.true_box[row],
+            true_box=self.prepared.true_box[row],
         )
         if not (with_masks and self._selection and scene.regions.masks):
             return example
-        images = self.prepared.arrays.image
+        images = self.prepared.image
         annotated = self._selection.annotated[images[row]]
         expression = annotated.expressions[row - np.searchsorted(images, images[row])]
         true = annotated.regions.masks[expression.target] if annotated.regions.masks else None

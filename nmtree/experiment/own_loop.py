@@ -17,7 +17,8 @@ from nmtree.evaluate import BOX, predict
 from nmtree.experiment.cache import load_prepared
 from nmtree.experiment.plan import Job
 from nmtree.experiment.run import with_numeric_ids
-from nmtree.models.batch import Batch, Examples
+from nmtree.models.batch import Batch
+from nmtree.prepared import Prepared
 from nmtree.runtime import default_device
 from nmtree.train import batches, standardize
 
@@ -26,7 +27,7 @@ from nmtree.train import batches, standardize
 class Loader:
     """Going through it is one epoch. Torch's seed decides the order of the training split."""
 
-    _data: Examples
+    _data: Prepared
     _rows: np.ndarray
     _images: int
     _shuffles: bool
@@ -59,8 +60,8 @@ class OwnLoop:
             return self._checkpoint()
 
     @cached_property
-    def _data(self) -> Examples:
-        return self.prepared.examples(self._blank.vocabularies, default_device())
+    def _data(self) -> Prepared:
+        return self.prepared.for_model(self._blank.vocabularies, default_device())
 
     def new_model(self) -> nn.Module:
         model = self._checkpoint().model.to(default_device())
@@ -71,11 +72,11 @@ class OwnLoop:
     def loader(self, split: str) -> Loader:
         """An evaluation split has the regions that the study's runs are first scored on."""
         prepared, data = self.prepared, self._data
-        splits = names.split_names(split, prepared.about.splits)
+        splits = names.split_names(split, prepared.splits)
         first = self.job.evaluations[0]
         if splits[0] not in names.LEARNING and first != self.job.training and not self.job.joint:
             prepared = load_prepared(first)
-            data = prepared.examples(self._blank.vocabularies, default_device())
+            data = prepared.for_model(self._blank.vocabularies, default_device())
         rows = prepared.rows(*splits)
         images = self.job.settings.train.images_per_step
         return Loader(data, rows[data.target[rows] >= 0], images, splits == ["train"])
@@ -89,8 +90,8 @@ class OwnLoop:
         every_split = names.is_file(self.dataset) and not self.job.trains
         was_training, frames, self._blank.model = model.training, [], model
         for prepared in map(load_prepared, first.values()):
-            splits = [s for s in prepared.about.splits if every_split or s not in names.LEARNING]
+            splits = [s for s in prepared.splits if every_split or s not in names.LEARNING]
             rows = predict(self._blank, prepared, splits)[0].astype({"expression_id": str})
-            frames.append(with_numeric_ids(rows).assign(dataset=prepared.about.dataset))
+            frames.append(with_numeric_ids(rows).assign(dataset=prepared.dataset))
         model.train(was_training)
         return pd.concat(frames, ignore_index=True)[["dataset", "expression_id", *BOX]]

@@ -77,7 +77,7 @@ class Job:
 def default_profile(dataset: str) -> str:
     """The smallest profile that suits a dataset."""
     if names.is_prepared(dataset):
-        about = Prepared.load(Path(dataset)).about
+        about = Prepared.load(Path(dataset))
         if about.dataset in names.REFER:
             return {"layout": "layout", "res50": "photos", ONE_PASS: "photos"}.get(
                 about.features, "paper"
@@ -236,7 +236,7 @@ class Plan:
         """The jobs that train anew for one dataset, each with the method that asks for it."""
         known_as = dataset
         if names.is_prepared(dataset):  # it has its dataset's settings and CMN's rows for it
-            content = Prepared.load(Path(dataset)).about.dataset
+            content = Prepared.load(Path(dataset)).dataset
             known_as = content if content in names.NAMES else dataset
         return [
             (method, job)

@@ -22,29 +22,31 @@ ASKED = ["dataset", "split", "image", "expression_id", "expression", *TRUE_BOX, 
 
 def _from_file(prepared: Prepared) -> list[Scene]:
     """Each image with its candidates, and then a region for each expression's true box."""
-    arrays, about, scenes = prepared.arrays, prepared.about, []
-    if not arrays.true_box.size or np.isnan(arrays.true_box).all():
-        raise InputError(f"This prepared file of {about.dataset} lacks the true boxes.")
-    ends, categories = np.cumsum(arrays.region_count)[:-1], prepared.spelt("category")
-    of_images = np.split(np.arange(len(arrays.image)), np.cumsum(np.bincount(arrays.image))[:-1])
-    each = zip(np.split(arrays.boxes, ends), np.split(categories, ends), of_images, strict=True)
+    scenes = []
+    if not prepared.true_box.size or np.isnan(prepared.true_box).all():
+        raise InputError(f"This prepared file of {prepared.dataset} lacks the true boxes.")
+    ends, categories = np.cumsum(prepared.region_count)[:-1], prepared.spelt("category")
+    of_images = np.split(
+        np.arange(len(prepared.image)), np.cumsum(np.bincount(prepared.image))[:-1]
+    )
+    each = zip(np.split(prepared.boxes, ends), np.split(categories, ends), of_images, strict=True)
     for image, (boxes, own, rows) in enumerate(each):
         regions = Regions(
-            np.concatenate([boxes, arrays.true_box[rows]]),
-            (*own, *(about.true_categories[row] for row in rows)),
+            np.concatenate([boxes, prepared.true_box[rows]]),
+            (*own, *(prepared.true_categories[row] for row in rows)),
             proposed=tuple(range(len(boxes), len(boxes) + len(rows))),
         )
         said = tuple(
             Expression(
-                about.texts[row],
-                about.splits[arrays.split[row]],
+                prepared.texts[row],
+                prepared.splits[prepared.split[row]],
                 target,
-                id=about.expression_ids[row],
+                id=prepared.expression_ids[row],
             )
             for row, target in zip(rows, regions.proposed, strict=True)
         )
-        width, height = arrays.image_size[image].tolist()
-        scenes.append(Scene(about.images[image], width, height, regions, said))
+        width, height = prepared.image_size[image].tolist()
+        scenes.append(Scene(prepared.images[image], width, height, regions, said))
     return scenes
 
 
@@ -60,8 +62,8 @@ class Questions:
     @classmethod
     def of(cls, spec: Spec, every_split: bool) -> "Questions":
         if names.is_prepared(spec.dataset):
-            about = (prepared := Prepared.load(Path(spec.dataset))).about
-            found = cls(about.dataset, about.regions, _from_file(prepared), about.official)
+            prepared = Prepared.load(Path(spec.dataset))
+            found = cls(prepared.dataset, prepared.regions, _from_file(prepared), prepared.official)
         else:
             from nmtree.prepare.selection import annotated  # a prepared file does without it
 

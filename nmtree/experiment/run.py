@@ -180,9 +180,7 @@ class Run:
             return example
         trace = tracer.trace(row, flip)
         example = replace(example, trace=trace, answer=trace.index)
-        return replace(
-            example, correct=example.is_right(trace.index, gallery.prepared.about.regions)
-        )
+        return replace(example, correct=example.is_right(trace.index, gallery.prepared.regions))
 
     def tensors(self, i: int) -> dict[str, Tensor]:
         """What the forward pass computes on `example(i)`, with nodes in the order of the words."""

@@ -70,7 +70,7 @@ def prepare(jobs: list[Job]) -> pd.DataFrame:
         if not spec.perturbation:
             prepared = Prepared.load(path)
             summary += [row | {"file": path.name} for row in prepared.summary()]
-            notes += prepared.about.notes
+            notes += prepared.notes
     sizes = pd.DataFrame(summary)
     sizes.attrs["notes"] = list(dict.fromkeys(notes))
     return sizes
@@ -117,8 +117,8 @@ def _starting_point(job: Job, prepared: Prepared, start: Path | None) -> Checkpo
         checkpoint = Checkpoint.new(job.method, job.settings, prepared)
     checkpoint.check_fits(prepared)
     if start:
-        checkpoint.on_unknown_labels(prepared.spelt("category").tolist(), prepared.about.dataset)
-    if prepared.about.features == ONE_PASS and not start and not names.is_prepared(job.dataset):
+        checkpoint.on_unknown_labels(prepared.spelt("category").tolist(), prepared.dataset)
+    if prepared.features == ONE_PASS and not start and not names.is_prepared(job.dataset):
         from nmtree.prepare.head import fitted_head
 
         checkpoint.predictor = fitted_head(job.training)
@@ -152,13 +152,13 @@ def _fit(job: Job, cache: RunCache, force: bool = False) -> Path:
             method=job.method,
             variant=job.variant,
             seed=job.seed,
-            dataset=prepared.about.dataset,
-            features=prepared.about.features,
-            notes=prepared.about.notes,
+            dataset=prepared.dataset,
+            features=prepared.features,
+            notes=prepared.notes,
             settings={name: asdict(part) for name, part in job.settings._asdict().items()},
             data_hash=prepared.hash,
-            n_train=len(prepared.rows("train")) - prepared.about.repeated if job.trains else 0,
-            n_train_official=prepared.about.official.get("train"),
+            n_train=len(prepared.rows("train")) - prepared.repeated if job.trains else 0,
+            n_train_official=prepared.official.get("train"),
             start=str(start) if start else None,
             device=default_device().type,
             cpu_seconds=time.process_time() - began,
@@ -186,28 +186,29 @@ def _judge_absent(predictions: pd.DataFrame, checkpoint: Checkpoint, spec: Spec)
 
 def _evaluate(job: Job, folder: Path, spec: Spec) -> str:
     """Predict and measure, unless that is done. Returns the evaluation's name within the run."""
-    about = (prepared := load_prepared(spec)).about
-    kind = about.perturbation or about.regions
-    name = f"{about.dataset}-{kind}-{digest(EVALUATION_VERSION, prepared.hash, vars(about))[:8]}"
+    prepared = load_prepared(spec)
+    kind = prepared.perturbation or prepared.regions
+    key = digest(EVALUATION_VERSION, prepared.hash, prepared.description())
+    name = f"{prepared.dataset}-{kind}-{key[:8]}"
     if is_whole(Evaluation, folder / f"{name}.json"):
         return name
-    splits = [split for split in about.splits if split not in names.LEARNING or not job.trains]
-    checkpoint, notes = Checkpoint.load(folder), list(about.notes)
+    splits = [split for split in prepared.splits if split not in names.LEARNING or not job.trains]
+    checkpoint, notes = Checkpoint.load(folder), list(prepared.notes)
     if job.start and kind != "det":
         labels = prepared.spelt("category").tolist()
-        notes += filter(None, [checkpoint.on_unknown_labels(labels, about.dataset)])
+        notes += filter(None, [checkpoint.on_unknown_labels(labels, prepared.dataset)])
     with threads(job.settings.train.threads):
         predictions, assembly = predict(checkpoint, prepared, splits)
         _judge_absent(predictions, checkpoint, spec)
     write_csv(predictions, folder / f"{name}.csv")
     if len(assembly) and kind in ("gt", "gt_boxes"):
         write_csv(assembly, folder / f"{name}.modules.csv")
-    has_one_pass = about.dataset in names.REFER and job.settings.data.features == ONE_PASS
+    has_one_pass = prepared.dataset in names.REFER and job.settings.data.features == ONE_PASS
     evaluation = Evaluation(
-        dataset=about.dataset,
+        dataset=prepared.dataset,
         kind=kind,
         notes=notes,
-        metrics=measure(predictions, about, pooled=has_one_pass or not job.trains),
+        metrics=measure(predictions, prepared, pooled=has_one_pass or not job.trains),
         sizes=sizes_of(folder / f"{name}.csv", folder / f"{name}.modules.csv"),
     )
     evaluation.save(folder / f"{name}.json")

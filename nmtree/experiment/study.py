@@ -187,7 +187,7 @@ class Study:
         jobs = sorted(self._jobs(), key=lambda job: job.joint)[:1]
         runner.require_data(jobs)
         gallery = Gallery(jobs[0].evaluations[0]) if jobs else None
-        if gallery is None or not 0 <= i < len(gallery.prepared.about.texts):
+        if gallery is None or not 0 <= i < len(gallery.prepared.texts):
             raise InputError(f"This study has no expression {i}.")
         return gallery.example(i)
 

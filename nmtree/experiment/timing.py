@@ -49,7 +49,7 @@ def _size(dataset: str, root: Path | None, scenes: int) -> tuple[float, float]:
     if dataset in names.GENERATED:
         return _TRAINING_SHARE * scenes, _WORDS_OF_A_DRAWING[dataset]
     if names.is_prepared(dataset):
-        arrays, rows = (found := Prepared.load(Path(dataset))).arrays, found.rows("train")
+        arrays, rows = (found := Prepared.load(Path(dataset))), found.rows("train")
         images = max(1, len(np.unique(arrays.image[rows])))
         return images, arrays.node_count[rows].sum() / images
     if names.is_file(dataset) or (dataset in names.REFER and Dataset(dataset, root).present()):
@@ -71,8 +71,14 @@ def _step(builder: methods.Builder, settings: Settings, features: int) -> tuple[
     model = builder(Sizes(2000, 40, 40, 5, features), config).to(device).train()
     step = Stepper(model, training, device)
     for count in (1, 1, max(4, images), max(4, images)):
-        data, table = forest(rng, count), torch.randn(75 * count, features, device=device)
-        data = replace(data, features=table.__getitem__, symbol=data.word)
+        data, table = forest(rng, count), torch.randn(75 * count, features).numpy()
+        data = replace(
+            data,
+            feature_table=table,
+            feature_row=np.arange(len(table)),
+            feature_size=features,
+            device=device,
+        )
         data.word_looks = np.ones((2000, config.shared_size), np.float32)
         began = time.perf_counter()
         float(step(Batch(data, np.arange(len(data.image)), device), 1e-3))

@@ -93,7 +93,7 @@ class Tracer:
     def __init__(self, checkpoint: Checkpoint, prepared: Prepared) -> None:
         checkpoint.check_fits(prepared)
         self.checkpoint, self.prepared = checkpoint, prepared
-        self._data = prepared.examples(checkpoint.vocabularies, default_device())
+        self._data = prepared.for_model(checkpoint.vocabularies, default_device())
 
     def _batch(self, row: int) -> Batch:
         return Batch(self._data, np.array([row]), default_device())
@@ -126,7 +126,7 @@ class Tracer:
         (best,), (other,) = decide(output, batch)
         return kind(
             method=self.checkpoint.method,
-            text=self.prepared.about.texts[row],
+            text=self.prepared.texts[row],
             nodes=[_node(tree, n, inside, phrase, known[n]) for n, phrase in enumerate(phrases)],
             scores=answer_scores(output, batch).double().softmax(0).tolist(),
             index=int(best),

@@ -1,5 +1,6 @@
 """Choosing Sum or Comp for each node that is neither leaf nor root (Eq. 6, 15 and 16)."""
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import linear
@@ -35,7 +36,9 @@ class Assembler(nn.Module):
         """For each of `batch.inner`, 1 for Comp and 0 for Sum. `e[rows]` are the embeddings."""
         inner = batch.send(batch.inner)
         if self.policy == "rule":
-            return batch.of_nodes(batch.data.rule).index_select(0, inner).to(e.dtype)
+            return batch.send(
+                np.isin(batch.data.label[batch.nodes[batch.inner]], RULE_DEPENDENCIES)
+            ).to(e.dtype)
         if self.policy != "learned":
             return e.new_full((len(inner),), float(self.policy == "comp"))
         for_e, for_h = self.fc.weight.split([e.shape[1], h.shape[1]], dim=1)

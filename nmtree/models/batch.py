@@ -6,73 +6,18 @@ level is a slice that talks only to the level above it. Level 0 holds the roots,
 the batch's expressions.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.utils.rnn import PackedSequence
 
-from nmtree.models.evidence import Evidence
 from nmtree.models.ragged import Ragged, offsets, spans, upload
 
-
-def _nothing() -> np.ndarray:
-    return np.zeros(0)
-
-
-@dataclass
-class Examples:
-    """A whole dataset as flat arrays, with each tree's schedule worked out once."""
-
-    # images
-    region_count: np.ndarray
-    first_object: np.ndarray  # regions from here on may be a context; 0 unless there are choices
-    # regions
-    location: np.ndarray  # (R, 30)
-    category: np.ndarray
-    features: Callable[[np.ndarray], Tensor] | None  # region numbers to (R, D), on the device
-    # expressions
-    image: np.ndarray
-    node_count: np.ndarray
-    target: np.ndarray  # within the image, like the next two; -1 where there is none
-    object: np.ndarray
-    choices: np.ndarray  # (B, 0), or (B, 4)
-    # nodes, in the order of the words
-    word: np.ndarray
-    tag: np.ndarray
-    dependency: np.ndarray
-    parent: np.ndarray  # within the expression; -1 at the root
-    role: np.ndarray  # subject, relation or object, by the parser
-    rule: np.ndarray  # whether the paper's rule makes it a Comp
-    # regions again
-    feature_row: np.ndarray | None = None  # regions with the same number have the same features
-    category_probabilities: Callable[[np.ndarray], np.ndarray] | None = None  # to (R, categories)
-    # Under `shared_size`: a vector for each of the dataset's words, in a vocabulary or not
-    word_looks: np.ndarray = field(default_factory=_nothing)
-    symbol: np.ndarray = field(default_factory=_nothing)  # each node's row there
-    # What the papers' models do not read
-    image_size: np.ndarray = field(default_factory=_nothing)  # (I, 2): width and height
-    kind: np.ndarray = field(default_factory=_nothing)  # of each question; "" if a person asked it
-    spelling: np.ndarray = field(default_factory=_nothing)  # each node's word, as text
-    label: np.ndarray = field(default_factory=_nothing)  # and its dependency label
-    named: np.ndarray = field(default_factory=_nothing)  # the category that it names; 0 for none
-    context: np.ndarray = field(default_factory=_nothing)  # the region that it means; else -1
-    evidence: dict[str, Evidence] = field(default_factory=dict)  # by the name of its source
-
-    def __post_init__(self) -> None:
-        self.region_start, self.node_start = offsets(self.region_count), offsets(self.node_count)
-        first = np.repeat(self.node_start[:-1], self.node_count)
-        above = np.where(self.parent < 0, -1, self.parent + first)
-        self.is_leaf = np.bincount(above[above >= 0], minlength=len(above)) == 0
-        self.depth = np.zeros(len(above), np.int64)
-        climbing, at = np.arange(len(above)), above
-        while len(climbing := climbing[at >= 0]):
-            self.depth[climbing] += 1
-            at = above[at[at >= 0]]
+if TYPE_CHECKING:
+    from nmtree.prepared import Prepared
 
 
 class Level(NamedTuple):
@@ -84,7 +29,7 @@ class Level(NamedTuple):
 class Batch:
     """Some expressions and their images. Each model builds only the indices that it reads."""
 
-    def __init__(self, data: Examples, expressions: np.ndarray, device: torch.device) -> None:
+    def __init__(self, data: "Prepared", expressions: np.ndarray, device: torch.device) -> None:
         self.data, self.device = data, device
         self.expressions = expressions[np.argsort(data.node_count[expressions] == 1, kind="stable")]
         self.images, self._image = np.unique(data.image[self.expressions], return_inverse=True)
@@ -131,9 +76,7 @@ class Batch:
 
     def categories(self, count: int) -> Tensor:
         """(R, count): each region's probability of each category; one-hot where it is known."""
-        if self.data.category_probabilities:
-            return self.send(self.data.category_probabilities(self.regions))
-        return self.send(np.eye(count, dtype=np.float32)[self.data.category[self.regions]])
+        return self.send(self.data.category_probabilities(self.regions, count))
 
     def with_regions(self, nodes: np.ndarray) -> Ragged:
         """A row for each of `nodes`, over the regions of its image."""

@@ -63,8 +63,7 @@ class RegionEncoder(nn.Module):
         return one_hot.where(torch.rand_like(categories[:, :1]) < self.label_noise, categories)
 
     def _visual(self, batch: Batch, regions: np.ndarray) -> Tensor:
-        assert batch.data.features is not None
-        visual = batch.data.features(regions)[:, self.shared :].to(self.mean.dtype)
+        visual = batch.data.visual(regions)[:, self.shared :].to(self.mean.dtype)
         return (visual - self.mean).div_(self.deviation) if self.standardize else visual
 
     def _first_layer(self, batch: Batch, others: Tensor) -> Tensor:
@@ -73,7 +72,7 @@ class RegionEncoder(nn.Module):
         if not len(self.mean):
             return layer(others)
         regions, rows = batch.regions, np.arange(len(others))
-        if batch.data.feature_row is not None:
+        if batch.data.feature_table.size:
             _, first, rows = np.unique(batch.data.feature_row[regions], True, True)
             regions = regions[first]
         for_others, for_visual = layer.weight.split([others.shape[1], len(self.mean)], dim=1)
@@ -82,9 +81,9 @@ class RegionEncoder(nn.Module):
 
     def forward(self, batch: Batch) -> Tensor:
         x = self._learned(batch)
-        if not (self.shared and batch.data.features):
+        if not (self.shared and batch.data.feature_size):
             return x
-        return torch.cat([batch.data.features(batch.regions)[:, : self.shared].to(x.dtype), x], 1)
+        return torch.cat([batch.data.visual(batch.regions)[:, : self.shared].to(x.dtype), x], 1)
 
     def _learned(self, batch: Batch) -> Tensor:
         location = batch.location.to(self.mean.dtype)

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from nmtree.models.assembler import gumbel_noise
+from nmtree.models.assembler import RULE_DEPENDENCIES, gumbel_noise
 from nmtree.models.batch import Batch
 
 type State = tuple[Tensor, Tensor]
@@ -102,6 +102,9 @@ def ground_batch(model: Any, batch: Batch, sample: bool = False) -> Iterator[Ten
         ids = batch.send(
             np.stack([data.word[nodes], data.tag[nodes], data.dependency[nodes]], axis=1)
         )
-        x, tree = model.regions(alone), (data.parent[nodes].tolist(), data.rule[nodes].tolist())
+        x, tree = (
+            model.regions(alone),
+            (data.parent[nodes].tolist(), np.isin(data.label[nodes], RULE_DEPENDENCIES).tolist()),
+        )
         own_noise = None if noise is None else noise[nodes]
         yield ground(model, x, ids, *tree, own_noise)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from nmtree.models.batch import Examples
+from nmtree.prepared import Prepared
 
 
 def _parents(rng: np.random.Generator, length: int) -> np.ndarray:
@@ -17,7 +17,7 @@ def forest(
     images: int,
     regions: np.ndarray | None = None,
     lengths: np.ndarray | None = None,
-) -> Examples:
+) -> Prepared:
     """Shaped like RefCOCO: ten regions and seven expressions an image, of 3.4 words each.
 
     `regions` and `lengths` set the sizes of the first images and expressions instead.
@@ -31,12 +31,11 @@ def forest(
     nodes, total, candidates = node_count.sum(), region_count.sum(), region_count[image]
     location = rng.uniform(-1, 1, (total, 30)).astype(np.float32)
     location[:, :4] = np.sort(location[:, :4].reshape(-1, 2, 2), axis=1).reshape(-1, 4)
-    return Examples(
+    return Prepared(
         region_count=region_count,
         first_object=np.zeros(images, int),
         location=location,
         category=rng.integers(5, size=total),
-        features=None,
         image=image,
         node_count=node_count,
         target=rng.integers(candidates),
@@ -47,5 +46,14 @@ def forest(
         dependency=rng.integers(40, size=nodes),
         parent=np.concatenate([_parents(rng, length) for length in node_count]),
         role=rng.integers(3, size=nodes),
-        rule=rng.random(nodes) < 0.5,
+        image_size=np.ones((images, 2), int),
+        boxes=location[:, :4],
+        split=np.zeros(len(image), int),
+        context=np.full(nodes, -1),
+        features="layout",
+        splits=["train"],
+        symbols={"word": list(map(str, range(2000))), "dependency": ["prep", "amod"] * 20},
+        images=[],
+        texts=[],
+        expression_ids=[],
     )

@@ -90,7 +90,7 @@ class Looks:
 
     def recognised(self, category: str) -> np.ndarray:
         """(K,): the same for regions without a label, after the second opinion on them."""
-        table, rows = self.prepared.arrays.probability_table, self.prepared.arrays.probability_row
+        table, rows = self.prepared.probability_table, self.prepared.probability_row
         if category not in self._head.names:
             return np.zeros(len(rows))
         return np.where(rows >= 0, table[rows, self._head.names.index(category)], 0).astype(float)

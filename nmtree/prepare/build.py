@@ -60,8 +60,8 @@ def describe(
         scenes, table, probabilities = from_one_pass(scenes, head, spec, encoders)
         trees = encode.parse_scenes(scenes, reading, encoders.stores, spec.perturbation)
         prepared = encode.encode(scenes, trees, ONE_PASS, table)
-        prepared.arrays.probability_table, prepared.arrays.probability_row = probabilities
-        prepared.about.predicted_categories = list(head.names)
+        prepared.probability_table, prepared.probability_row = probabilities
+        prepared.predicted_categories = list(head.names)
         if config.shared_size:
             add_word_looks(prepared, head, config, encoders)
         fitted = head.arrays
@@ -70,7 +70,7 @@ def describe(
             scenes = spec.predictor.complete(scenes, config, encoders)
         trees = encode.parse_scenes(scenes, reading, encoders.stores, spec.perturbation)
         prepared = encode.encode(scenes, trees, *_extract(scenes, spec, encoders, notes))
-    prepared.about.parser = reading.parser
+    prepared.parser = reading.parser
     prepared.evidence = reading.gather(scenes, trees, config, encoders, fitted)
     return scenes, prepared
 
@@ -113,19 +113,20 @@ def build(spec: Spec) -> Prepared:
     scenes, prepared = describe(chosen.scenes, spec, Encoders(), chosen.notes)
     _note_predictions(chosen, scenes, spec)
     encode.add_truth(prepared, chosen.annotated)
-    if prepared.arrays.named.size and chosen.regions != "det":
+    if prepared.named.size and chosen.regions != "det":
         encode.add_settled_contexts(prepared, chosen.annotated)
     if chosen.overlaps:
-        prepared.arrays = replace(prepared.arrays, **chosen.overlaps._asdict())
-    arrays, about = prepared.arrays, prepared.about
+        prepared = replace(prepared, **chosen.overlaps._asdict())
     if spec.training:
-        about.common_words = spec.preprocessing.further_words()
-        about.symbols["word"] += sorted(set(about.common_words) - set(about.symbols["word"]))
-        arrays.vectors = _word_vectors(spec, about.symbols["word"], chosen.notes)
-    about.repeated = chosen.repeated
-    about.dataset, about.regions = names.short(spec.dataset), chosen.regions
-    about.perturbation, about.official = spec.perturbation, chosen.official
-    about.notes = chosen.notes
+        prepared.common_words = spec.preprocessing.further_words()
+        prepared.symbols["word"] += sorted(
+            set(prepared.common_words) - set(prepared.symbols["word"])
+        )
+        prepared.vectors = _word_vectors(spec, prepared.symbols["word"], chosen.notes)
+    prepared.repeated = chosen.repeated
+    prepared.dataset, prepared.regions = names.short(spec.dataset), chosen.regions
+    prepared.perturbation, prepared.official = spec.perturbation, chosen.official
+    prepared.notes = chosen.notes
     return prepared
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from nmtree.data.names import split_order
 from nmtree.data.records import Expression, Scene
 from nmtree.language import UNKNOWN, Tree, triplet_roles
-from nmtree.prepared import Arrays, Description, Prepared
+from nmtree.prepared import Prepared
 from nmtree.preprocessing import Preprocessing
 from nmtree.store import Store
 from nmtree.vision.features import Features, Table
@@ -69,7 +69,7 @@ def encode(
     categories, category = _indexed([name for s in scenes for name in s.regions.categories])
     splits, split = _indexed([e.split for e in expressions], split_order)
     contexts = map(_node_contexts, expressions, trees)
-    arrays = Arrays(
+    prepared = Prepared(
         region_count=_ints(len(scene.regions) for scene in scenes),
         first_object=_ints(map(_first_object, scenes)),
         image_size=_ints((scene.width, scene.height) for scene in scenes),
@@ -88,8 +88,6 @@ def encode(
         parent=_ints(parent for tree in trees for parent in tree.parents),
         role=_ints(role for tree in trees for role in triplet_roles(tree)),
         context=_ints(region for regions in contexts for region in regions),
-    )
-    about = Description(
         features=feature_name,
         splits=splits,
         symbols={"word": words, "tag": tags, "dependency": dependencies, "category": categories},
@@ -100,33 +98,34 @@ def encode(
     )
     if any(tree.categories for tree in trees):
         named = [name for tree in trees for name in tree.categories]
-        about.named_categories, arrays.named = _indexed(named)
-    prepared = Prepared(arrays, about)
+        prepared.named_categories, prepared.named = _indexed(named)
     if isinstance(features, Table):
-        arrays.feature_table, arrays.feature_row = features
-        about.feature_size = features.values.shape[1]
+        prepared.feature_table, prepared.feature_row = features
+        prepared.feature_size = features.values.shape[1]
     elif features is not None:
-        prepared.store, about.feature_keys = features
-        if first := next(filter(None, about.feature_keys), None):
-            about.feature_size = prepared.store.read([first])[0].shape[1]
+        prepared.store, prepared.feature_keys = features
+        if first := next(filter(None, prepared.feature_keys), None):
+            prepared.feature_size = prepared.store.read([first])[0].shape[1]
     return prepared
 
 
 def add_truth(prepared: Prepared, annotated: Sequence[Scene]) -> None:
     """Record each expression's annotated box and category, which the candidates may lack."""
     targets = [scene.truth(e) for scene in annotated for e in scene.expressions]
-    prepared.arrays.true_box = np.array([box for box, _ in targets])
-    prepared.about.true_categories = [category for _, category in targets]
+    prepared.true_box = np.array([box for box, _ in targets])
+    prepared.true_categories = [category for _, category in targets]
 
 
 def add_settled_contexts(prepared: Prepared, annotated: Sequence[Scene]) -> None:
     """In people's expressions, the annotations settle a context noun that names a category of which
     the image has just one, unless that is the referent's."""
-    arrays, about = prepared.arrays, prepared.about
-    names = np.array(about.named_categories, object)[arrays.named]
-    owner = np.arange(len(arrays.image)).repeat(arrays.node_count)
+    names = np.array(prepared.named_categories, object)[prepared.named]
+    owner = np.arange(len(prepared.image)).repeat(prepared.node_count)
     is_object = prepared.spelt("dependency") == "pobj"
-    for node in np.flatnonzero(is_object & (names != "") & (arrays.object[owner] < 0)):
-        categories = annotated[arrays.image[owner[node]]].regions.categories
-        if categories.count(names[node]) == 1 and names[node] != about.true_categories[owner[node]]:
-            arrays.context[node] = categories.index(names[node])
+    for node in np.flatnonzero(is_object & (names != "") & (prepared.object[owner] < 0)):
+        categories = annotated[prepared.image[owner[node]]].regions.categories
+        if (
+            categories.count(names[node]) == 1
+            and names[node] != prepared.true_categories[owner[node]]
+        ):
+            prepared.context[node] = categories.index(names[node])

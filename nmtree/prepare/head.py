@@ -170,13 +170,15 @@ def add_word_looks(
     prepared: Prepared, head: RegionHead, config: DataConfig, encoders: Encoders
 ) -> None:
     """Each word in the shared space. One that is said once, and of no photo, is not worth it."""
-    arrays, words = prepared.arrays, prepared.about.symbols["word"]
+    words = prepared.symbols["word"]
     is_wanted = np.isin(words, prepared.vocabularies()["word"])
-    is_wanted[arrays.word[prepared.has_pixels()[arrays.image].repeat(arrays.node_count)]] = True
+    is_wanted[prepared.word[prepared.has_pixels()[prepared.image].repeat(prepared.node_count)]] = (
+        True
+    )
     is_wanted &= np.array(words) != UNKNOWN
-    arrays.word_looks = np.zeros((len(words), config.shared_size), np.float16)
+    prepared.word_looks = np.zeros((len(words), config.shared_size), np.float16)
     if wanted := [words[n] for n in np.flatnonzero(is_wanted)]:
         vectors = encoders.texts(config.region_encoder, wanted, half=True)
-        arrays.word_looks[is_wanted] = shared_space.of_words(
+        prepared.word_looks[is_wanted] = shared_space.of_words(
             vectors, head.tensors, config.shared_size
         )
