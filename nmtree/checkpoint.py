@@ -208,7 +208,7 @@ def locate(source: str | Path) -> Path:
         name = "".join(source.lower().split())
         if name not in methods.SHIPPED:
             raise unknown("weights", source, methods.SHIPPED)
-        return Path(__file__).parents[1] / "weights" / f"{methods.SHIPPED[name]}.safetensors"
+        return Path(__file__).parent / "weights" / f"{methods.SHIPPED[name]}.safetensors"
     path = Path(source).expanduser().absolute()
     return path / "checkpoint.pt" if path.is_dir() else path
 
