@@ -8,8 +8,7 @@ import numpy as np
 from nmtree.data import names
 from nmtree.data.records import Regions, Scene
 from nmtree.experiment.cache import load_prepared
-from nmtree.explain.example import Example
-from nmtree.explain.sketch import picture
+from nmtree.explain.example import Example, picture
 from nmtree.prepare.selection import Selection, select
 from nmtree.prepare.spec import Spec
 from nmtree.vision import masks

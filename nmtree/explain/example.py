@@ -5,15 +5,33 @@ from dataclasses import dataclass, field
 
 import numpy as np
 from matplotlib.figure import Figure
-from PIL import Image
+from PIL import Image, ImageDraw
 
-from nmtree.data.records import RIGHT_IOU, Regions, box_iou
+from nmtree.data.photos import pixels
+from nmtree.data.records import RIGHT_IOU, Regions, Scene, box_iou
 from nmtree.explain.figure import as_figure
 from nmtree.explain.style import png
-from nmtree.explain.text import as_text
 from nmtree.explain.view import View
 from nmtree.language import Tree
 from nmtree.models.trace import Trace
+
+
+def picture(scene: Scene) -> Image.Image:
+    """The scene's pixels; without a photo, its boxes and their categories."""
+    if scene.picture:
+        return pixels(scene)
+    image = Image.new("RGB", (scene.width, scene.height), "white")
+    draw, size = ImageDraw.Draw(image), max(8, max(image.size) // 30)
+    boxes, written = scene.regions.boxes, np.zeros((0, 4))
+    for number in np.argsort(-(boxes[:, 2:] - boxes[:, :2]).prod(1)):  # large ones are named first
+        box, name = boxes[number].tolist(), scene.regions.categories[number]
+        draw.rectangle(box, outline="grey", width=2)
+        corner = box[0] + 4, box[1] + 2
+        room = np.array([draw.textbbox(corner, name, font_size=size)])
+        if name and not box_iou(room, written).any():
+            draw.text(corner, name, "black", font_size=size)
+            written = np.concatenate([written, room])
+    return image
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,12 +85,13 @@ class Example:
         )
 
     def figure(self, top_down: bool = False) -> Figure:
-        """The answer and its reasoning. `top_down` shows what each word stands for, given all."""
+        """The answer and its reasoning. Each node shows its own scores; with `top_down`, our
+        addition to the papers, it shows the region that it stands for, given the answer."""
         return as_figure(self.view(top_down))
 
-    def explain(self) -> str:
+    def explain(self, top_down: bool = False) -> str:
         """The same in a few lines."""
-        return as_text(self.view(top_down=True))
+        return self.view(top_down).text()
 
     def _repr_png_(self) -> bytes:
         return png(self.figure())

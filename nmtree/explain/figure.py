@@ -1,136 +1,130 @@
-"""A view as a figure of a page's width: the answer, the tree, and a panel for each phrase."""
+"""NMTree's Figures 4, 5 and 9 to 11: the tree, with a score map at each node.
 
+Parsed expressions are deep and narrow, so the root is on the left. A tree that is too deep for a
+page's width turns at the margin, and goes on in a band below. Lengths are in inches, and places
+count from the top left.
+"""
+
+import math
 import textwrap
-from typing import Any
 
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from nmtree.explain import panels, papers
-from nmtree.explain.marks import GREY, MODULE_COLOURS
 from nmtree.explain.panels import TEXT_SIZE
-from nmtree.explain.style import styled
-from nmtree.explain.view import View
+from nmtree.explain.style import BLACK, GREY, MODULE_COLOURS, styled
+from nmtree.explain.view import Step, View
 from nmtree.models.trace import SEQUENCE
 
-# In inches
-_WIDTH, _MARGIN, _ANSWER, _GAP, _LINE, _INDENT = 6.9, 0.1, 3.2, 0.12, 0.16, 0.11
-_PANELS_A_ROW, _MOST_PANELS, _MOST_STEPS, _MOST_INDENTS = 4, 16, 40, 12
+_WIDTH, _MARGIN, _LINE, _LETTER = 6.9, 0.1, 0.14, 0.067
+_ROOM = _WIDTH - 2 * _MARGIN
+_MOST_NODES = 60
 
 
-def _lines(text: str, inches: float, size: float, most: int = 4) -> list[str]:
-    letters = max(8, int(inches * 112 / size))
-    return textwrap.wrap(
-        " ".join(text.split()), letters, max_lines=most, placeholder=" \u2026"
-    ) or [""]
+def _cells(steps: list[Step], columns: int) -> np.ndarray:
+    """(N, 2): each step's column, and its row, which is as near its parent's as it can be."""
+    depths = np.array([step.depth for step in steps])
+    counts = np.bincount(depths)
+    cells, top = np.zeros((len(steps), 2)), 0
+    for first in range(0, len(counts), columns):
+        bottom = top + counts[first : first + columns].max()
+        for column in range(columns):
+            level, free = np.flatnonzero(depths == first + column), top
+            parents = [steps[n].parent for n in level]
+            for rank, parent in enumerate(parents):
+                among_siblings = rank - parents.index(parent) - (parents.count(parent) - 1) / 2
+                wanted = cells[parent, 1] + among_siblings if parent >= 0 else (bottom - 1) / 2
+                row = np.clip(wanted, free, bottom - len(level) + rank)
+                cells[level[rank]] = columns - 1 - column if first // columns % 2 else column, row
+                free = row + 1
+        top = bottom
+    return cells
 
 
-class _Sheet:
-    """Things are placed in inches from the top left. The height is known only at the end."""
-
-    def __init__(self) -> None:
-        self.texts: list[tuple[float, float, str, dict[str, Any]]] = []
-        self.connectors: list[tuple[list[float], list[float]]] = []
-
-    def write(
-        self,
-        x: float,
-        y: float,
-        text: str,
-        inches: float,
-        size: float = TEXT_SIZE,
-        most: int = 4,
-        **look: Any,
-    ) -> float:
-        """Returns where the next line starts."""
-        for line in _lines(text, inches, size, most):
-            self.texts.append((x, y, line, {"size": size, **look}))
-            y += _LINE * size / TEXT_SIZE * 0.92
-        return y
-
-    def outline(self, view: View, left: float, y: float) -> float:
-        """The tree: each phrase under its head, with what it found."""
-        rows: list[tuple[float, float]] = []
-        for step in view.steps[:_MOST_STEPS]:
-            x = left + _INDENT * min(step.depth, _MOST_INDENTS)
-            if step.parent >= 0:
-                above_x, above_y = rows[step.parent]
-                middle, stem = y + _LINE * 0.42, min(above_x + 0.04, x - 0.07)
-                self.connectors.append(
-                    ([stem, stem, x - 0.02], [above_y + _LINE * 0.9, middle, middle])
-                )
-            rows.append((x, y))
-            room, colour = _WIDTH - _MARGIN - x, MODULE_COLOURS[step.module]
-            y = self.write(x, y, step.phrase, room * 0.9, 9, 2, color=colour, weight="bold")
-            finding = f"{step.module}: {view.finding(step)}"
-            y = self.write(x + _INDENT, y, finding, room - _INDENT, most=2, color=GREY) + 0.03
-        if (hidden := len(view.steps) - _MOST_STEPS) > 0:
-            y = self.write(left, y, f"and {hidden} more phrases", 3, color=GREY)
-        return y
-
-    def figure(self, height: float) -> Figure:
-        figure = Figure(figsize=(_WIDTH, height))
-        sheet = figure.add_axes((0, 0, 1, 1), xlim=(0, _WIDTH), ylim=(height, 0))
-        sheet.set_axis_off()
-        for x, y, text, look in self.texts:
-            sheet.text(x, y + _LINE * look["size"] / TEXT_SIZE * 0.65, text, **look)
-        for xs, ys in self.connectors:
-            sheet.plot(xs, ys, color=GREY, linewidth=0.7)
-        return figure
+def _fitted(view: View, width: float, height: float) -> np.ndarray:
+    """The picture's size in so much room."""
+    size = np.array(view.image.size)
+    return size * min((width, height) / size)
 
 
-def _axes(figure: Figure, x: float, y: float, width: float, height: float) -> Axes:
-    total = figure.get_figheight()
-    return figure.add_axes((x / _WIDTH, 1 - (y + height) / total, width / _WIDTH, height / total))
+def _wrapped(text: str, inches: float, most: int) -> list[str]:
+    return textwrap.wrap(text, int(inches / _LETTER), max_lines=most, placeholder="\u2026")
 
 
-def _fitted(view: View, width: float, tallest: float) -> tuple[float, float]:
-    aspect = view.image.height / view.image.width
-    height = min(width * aspect, width * tallest)
-    return height / aspect, height
+def _axes(sheet: Axes, centre: np.ndarray, size: np.ndarray) -> Axes:
+    page = sheet.figure.bbox.size / sheet.figure.dpi
+    left, top = (centre - size / 2) / page
+    width, height = size / page
+    return sheet.figure.add_axes((left, 1 - top - height, width, height))
 
 
-def _key(view: View) -> str:
-    parts = ["Red: what is found."]
-    if any(step.context is not None for step in view.steps):
-        parts.append("Blue: a Comp's context.")
+def _notes(view: View) -> list[str]:
+    notes = [view.verdict, *view.remarks]
+    if len(view.steps) > _MOST_NODES:
+        notes.append(f"Only the first {_MOST_NODES} nodes are drawn.")
+    key = ["Black: Single. Blue: Sum. Red: Comp."] if view.steps else []
     if view.truth is not None:
-        parts.append("Dashed green: the truth.")
-    return " ".join(parts if view.trace else parts[1:])
+        key.append("Green: the truth.")
+    return [*notes, " ".join(key)]
 
 
 @styled
 def as_figure(view: View) -> Figure:
-    """NMTree's Figures 4 to 6 and 8 to 11 in one. A model without a tree shows its attentions."""
+    """The tree, and in the bottom right corner the answer. Without a tree, the attentions."""
     if view.trace and view.trace.structure == SEQUENCE:
         return papers.attentions([view])
-    sheet, full = _Sheet(), _WIDTH - 2 * _MARGIN
-    y = sheet.write(_MARGIN, _MARGIN, view.title, full * 0.92, 11, 6, weight="bold")
-    for text in filter(None, [view.verdict, *view.remarks]):
-        y = sheet.write(_MARGIN, y, text, full, 9)
-    top, answer = y + 0.05, _fitted(view, _ANSWER if view.steps else 4.5, 1.0)
-    y = max(top + answer[1], sheet.outline(view, _MARGIN + answer[0] + 0.2, top)) + _GAP
+    title = _wrapped(view.title, 0.8 * _ROOM, 6)
+    top = 2 * _MARGIN + 0.18 * len(title)
+    steps = view.steps[:_MOST_NODES]
 
-    cell = (full - (_PANELS_A_ROW - 1) * _GAP) / _PANELS_A_ROW
-    size, places = _fitted(view, cell, 1.0), []
-    shown = view.steps[1 : 1 + _MOST_PANELS]
-    for first in range(0, len(shown), _PANELS_A_ROW):
-        row = [
-            (_MARGIN + n * (cell + _GAP), step)
-            for n, step in enumerate(shown[first : first + _PANELS_A_ROW])
-        ]
-        y = max(
-            sheet.write(
-                x, y, s.phrase, cell * 0.9, most=2, color=MODULE_COLOURS[s.module], weight="bold"
-            )
-            for x, s in row
-        )
-        places += [(x, y + 0.02, step) for x, step in row]
-        y += size[1] + _GAP
-    figure = sheet.figure(
-        sheet.write(_MARGIN, y - 0.05, _key(view), full, color=GREY) + _MARGIN / 2
+    levels = 1 + max((step.depth for step in steps), default=0)
+    letters = max((len(word) for step in steps for word in step.phrase.split()), default=0)
+    narrowest = _LETTER * np.clip(letters, 9, 14)
+    bands = math.ceil(levels / (_ROOM // narrowest))
+    columns = math.ceil(levels / bands)
+    cells = _cells(steps, columns) if steps else np.zeros((0, 2))
+    rows = 1 + cells[:, 1].max(initial=0)
+    size = _fitted(view, min(0.76 * _ROOM / columns, 1.4), np.clip(3.4 / rows - 0.33, 0.4, 1.2))
+    width = np.clip(size[0] + 0.25, narrowest, _ROOM / columns)
+    labels = [_wrapped(step.phrase, width, 3) for step in steps]
+    label = _LINE * max(map(len, labels), default=0)
+    cell = np.array([width, label + size[1] + 1.4 * _LINE])
+    centres = cells * cell + (_MARGIN + width / 2, top + label + size[1] / 2)
+
+    corner = _fitted(view, 2.2, 1.7 if rows < 4 else 1.3) if steps else _fitted(view, 4.5, 3.6)
+    notes = [line for note in _notes(view) for line in _wrapped(note, _ROOM - corner[0], 8)]
+    bottoms = top + (cells[:, 1] + 1) * cell[1]
+    over_corner = centres[:, 0] + width / 2 > _ROOM - corner[0]
+    height = 2 * _MARGIN + max(
+        bottoms.max(initial=top) + _LINE * len(notes),
+        bottoms[over_corner].max(initial=top) + corner[1],
     )
-    panels.answer(_axes(figure, _MARGIN, top, *answer), view)
-    for x, y, step in places:
-        panels.step(_axes(figure, x, y, *size), view, step)
+
+    figure = Figure(figsize=(_WIDTH, height), dpi=150)
+    sheet = figure.add_axes((0, 0, 1, 1), xlim=(0, _WIDTH), ylim=(height, 0))
+    sheet.set_axis_off()
+    sheet.text(_MARGIN, _MARGIN, "\n".join(title), size=9, weight="bold", va="top")
+    sheet.text(_MARGIN, height - _MARGIN, "\n".join(notes), size=TEXT_SIZE, va="bottom")
+    panels.answer(_axes(sheet, (_WIDTH, height) - corner / 2 - _MARGIN, corner), view)
+    for step, centre, lines in zip(steps, centres, labels, strict=True):
+        colour = MODULE_COLOURS.get(step.module, BLACK)
+        axes = _axes(sheet, centre, size)
+        panels.node(axes, view, step, colour)
+        axes.set_title("\n".join(lines), color=colour, size=TEXT_SIZE, pad=3, y=1)
+        if step.parent >= 0:
+            way = -1 if (step.depth - 1) // columns % 2 else 1
+            _edge(sheet, centres[step.parent], centre, way * size[0] / 2, step.depth % columns == 0)
     return figure
+
+
+def _edge(sheet: Axes, parent: np.ndarray, child: np.ndarray, side: float, turns: bool) -> None:
+    """An arrow to the parent, the way that scores flow. It ends `side` from the parent's centre."""
+    x = parent[0] + side
+    xs, ys = [x, child[0] - side], [parent[1], child[1]]
+    if turns:  # edges from higher up go further out
+        bend = x + np.sign(side) * (0.06 + 0.1 / (1 + parent[1]))
+        xs, ys = [x, bend, bend, x], [parent[1], parent[1], child[1], child[1]]
+    tip = 4 if side > 0 else 5  # matplotlib's carets to the left and right
+    sheet.plot(xs, ys, color=GREY, linewidth=0.9, marker=tip, markevery=[0], markersize=3.5)

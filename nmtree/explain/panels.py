@@ -1,95 +1,123 @@
 """One picture with scores and boxes on it: what the figures are made of."""
 
-from collections.abc import Sequence
-from typing import Any
+from itertools import product
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.patches import FancyArrowPatch, Rectangle
-from matplotlib.patheffects import Normal, Stroke
+from matplotlib.patches import Rectangle
+from matplotlib.patheffects import withStroke
 from PIL import Image
+from scipy.ndimage import distance_transform_edt
 
-from nmtree.explain.marks import BLACK, BLUE, GREEN, GREY, RED, arrow_ends, placed_tags, tinted
+from nmtree.explain.style import BLACK, BLUE, GREEN, GREY, RED
 from nmtree.explain.view import Step, View
 
 TEXT_SIZE = 8  # points; nothing is smaller
-_PLATE = {"facecolor": BLACK, "alpha": 0.8, "pad": 1.2, "linewidth": 0}
-_TAG: Any = {"color": "white", "ha": "center", "va": "center", "bbox": _PLATE, "zorder": 5}
-_ARROW: Any = {"arrowstyle": "-|>", "mutation_scale": 9, "shrinkA": 0, "shrinkB": 0, "zorder": 4}
 
 
-def _shrunk(view: View, side: int) -> Image.Image:
+def picture(view: View, side: int, masks: bool = False) -> Image.Image:
+    """The picture, with this longer side. A line goes round each mask, and covers none of it."""
     scale = side / max(view.image.size)
     width, height = (max(1, round(length * scale)) for length in view.image.size)
-    method = Image.Resampling.NEAREST if scale > 2 else Image.Resampling.BICUBIC
-    return view.image.resize((width, height), method, reducing_gap=2)
+    image = view.image.resize((width, height), reducing_gap=2)
+    for mask, colour, gap in ((view.true_mask, GREEN, 0.017), (view.answer_mask, BLUE, 0.004)):
+        if masks and mask is not None:
+            outside = ~np.asarray(Image.fromarray(mask).resize(image.size))
+            distance = distance_transform_edt(outside) / side
+            for paint, margin in (("white", 0.003), (colour, 0)):
+                line = (distance > gap - margin) & (distance < gap + 0.009 + margin)
+                image.paste(paint, mask=Image.fromarray(line))
+    return image
 
 
-def _show(axes: Axes, view: View, pixels: np.ndarray) -> None:
+def around(view: View, box: np.ndarray, gaps: int = 1) -> np.ndarray:
+    """The x, y, width and height of a frame that does not touch its box, nor so hide a shape."""
+    gap = gaps * max(view.image.size) / 70
+    start = np.maximum(box[:2] - gap, 0)
+    return np.concatenate([start, np.minimum(box[2:] + gap, view.image.size) - start])
+
+
+def arrow_ends(view: View, step: Step) -> np.ndarray | None:
+    """From a Comp's context towards its result, short of hiding either. Only the top-down view
+    pairs the two: bottom-up, the context is an average (Eq. 12)."""
+    if step.context is None or not view.is_top_down:
+        return None
+    start, end = view.boxes[[step.context.argmax(), step.region]].reshape(2, 2, 2).mean(1)
+    return start + np.outer([0.1, 0.75], end - start)
+
+
+def placed_tags(view: View, texts: dict[int, str], point: float) -> list[tuple[str, np.ndarray]]:
+    """Each region's text with its x, y, width and height, at the first corner of the region's box
+    where it covers no other. `point` is a typographic point, in the photo's pixels."""
+    placed: list[tuple[str, np.ndarray]] = []
+    for region, text in texts.items():
+        size = np.array([5.6 * len(text) + 4, 11]) * point
+        x, y, width, height = around(view, view.boxes[region])
+        for corner in product((x, x + width - size[0]), (y - size[1], y + height, y)):
+            at = np.clip(corner, 0, np.maximum(view.image.size - size, 0))
+            covered = ((at < o[:2] + o[2:]).all() and (at + size > o[:2]).all() for _, o in placed)
+            if not any(covered):
+                placed.append((text, np.concatenate([at, size])))
+                break
+    return placed
+
+
+def show(axes: Axes, view: View, pixels: np.ndarray | Image.Image, edge: str = GREY) -> None:
     axes.imshow(pixels, extent=(0, view.image.width, view.image.height, 0))
-    axes.set(xticks=[], yticks=[], xlim=(0, view.image.width), ylim=(view.image.height, 0))
-    for spine in axes.spines.values():
-        spine.set(color=GREY, linewidth=0.5)
+    axes.set(xticks=[], yticks=[])
+    axes.spines[:].set(color=edge, linewidth=0.6, zorder=0.5)
 
 
-def box(
-    axes: Axes, corners: np.ndarray, colour: str, dashed: bool = False, width: float = 1.8
+def frame(
+    axes: Axes, view: View, box: np.ndarray, colour: str, dashed: bool = False, width: float = 1.3
 ) -> None:
-    """Edged in white and then in black, so that it shows on any colour."""
-    x1, y1, x2, y2 = corners
-    outline = Rectangle((x1, y1), x2 - x1, y2 - y1, fill=False, color=colour, linewidth=width)
+    """A thin line, edged in white. A dashed one lies further out, so that both show on one box."""
+    x, y, *size = around(view, box, 1 + dashed)
+    outline = Rectangle((x, y), *size, fill=False, color=colour, linewidth=width, clip_on=False)
     outline.set_linestyle("--" if dashed else "-")
-    edges = (
-        Stroke(linewidth=width + 2, foreground=BLACK),
-        Stroke(linewidth=width + 1.3, foreground="white"),
-    )
-    outline.set_path_effects([*edges, Normal()])
-    axes.add_patch(outline)
+    outline.set_path_effects([withStroke(linewidth=width + 0.8, foreground="white")])
+    axes.add_artist(outline)
 
 
-def tags(axes: Axes, view: View, texts: dict[int, str]) -> None:
-    inches = axes.bbox.width / axes.figure.dpi
-    for text, (x, y, width, height) in placed_tags(view, texts, view.image.width / (72 * inches)):
-        axes.text(x + width / 2, y + height / 2, text, size=TEXT_SIZE, **_TAG)
+def score_map(axes: Axes, view: View, scores: np.ndarray, edge: str = GREY) -> None:
+    """Each region keeps its colour in proportion to its probability; the rest is washed out."""
+    pixels = np.asarray(picture(view, 300), np.float32) / 255
+    scale = pixels.shape[1] / view.image.width
+    light = np.zeros_like(pixels[..., :1])
+    for region in np.argsort(scores):  # where boxes overlap, the likelier one shows
+        x1, y1, x2, y2 = (view.boxes[region] * scale).round().astype(int).clip(0)
+        light[y1:y2, x1:x2] = scores[region] / scores.max()
+    washed = 0.72 + 0.26 * pixels.mean(2, keepdims=True)
+    show(axes, view, (washed + (pixels - washed) * light).clip(0, 1), edge)
 
 
-def lit(axes: Axes, view: View, light: Sequence[float] | np.ndarray) -> None:
-    """Regions keep their colour in proportion to `light`, from 0 to 1; the rest is washed out."""
-    pixels = np.asarray(_shrunk(view, 400)) / 255
-    scale, strength = pixels.shape[1] / view.image.width, np.zeros((*pixels.shape[:2], 1))
-    for region in np.argsort(light):
-        x1, y1, x2, y2 = (view.boxes[region] * scale).round().astype(int)
-        strength[y1:y2, x1:x2] = light[region] ** 0.6
-    washed = 0.62 + 0.38 * pixels.mean(2, keepdims=True)
-    _show(axes, view, washed + (pixels - washed) * strength)
+def node(axes: Axes, view: View, step: Step, colour: str) -> None:
+    """A step's score map, with its region framed and, below, that region's probability."""
+    score_map(axes, view, step.scores, colour)
+    for region in view.framed(step):
+        frame(axes, view, view.boxes[region], RED, width=0.7)
+    ends = arrow_ends(view, step)
+    if ends is not None:
+        halo = [withStroke(linewidth=2.4, foreground="white")]
+        look = {"arrowstyle": "->", "shrinkA": 0, "shrinkB": 0, "path_effects": halo}
+        axes.annotate("", ends[1], ends[0], arrowprops=look, size=7)
+    found = f"#{step.region} {step.scores[step.region]:.0%}"
+    axes.set_xlabel(found, size=TEXT_SIZE, color=GREY, labelpad=2)
 
 
-def step(axes: Axes, view: View, shown: Step) -> None:
-    """A Comp's context is framed in blue, and joined to its result by an arrow."""
-    lit(axes, view, view.light(shown))
-    if shown.is_flat:
-        return
-    if shown.context is not None:
-        box(axes, view.boxes[shown.context], BLUE, width=1.2)
-        start, end = map(tuple, arrow_ends(view.boxes[shown.context], view.boxes[shown.region]))
-        arrow = FancyArrowPatch(start, end, color=BLACK, **_ARROW)
-        arrow.set_path_effects([Stroke(linewidth=2.6, foreground="white"), Normal()])
-        axes.add_patch(arrow)
-    for region in view.regions_of(shown):
-        box(axes, view.boxes[region], RED, width=1.2)
-    tags(axes, view, {region: f"#{view.numbers[region]}" for region in view.tags_of(shown)})
-
-
-def answer(axes: Axes, view: View, numbered: bool = True) -> None:
-    """The answer in red and the truth in dashed green; without a model, all the candidates."""
-    _show(axes, view, np.asarray(tinted(view, _shrunk(view, 800))))
-    texts = {region: str(region) for region in range(len(view.boxes))}
-    if view.trace:
-        texts = view.tags if numbered else {}
-    for region in set(texts) - set(view.indices):
-        box(axes, view.boxes[region], "white", width=0.2)
-    if view.truth is not None:  # a little larger, so that a right answer shows both
-        box(axes, view.truth + np.array([-1, -1, 1, 1]) * max(view.image.size) / 60, GREEN, True)
-    for region in view.indices:
-        box(axes, view.boxes[region], RED)
-    tags(axes, view, texts)
+def answer(axes: Axes, view: View) -> None:
+    """The answer in red, or else the candidates, and the truth in dashed green. Figure 11 has the
+    masks in place of the boxes."""
+    show(axes, view, picture(view, 600, masks=True))
+    regions = view.indices or view.tags
+    if view.true_mask is None:
+        if view.truth is not None:
+            frame(axes, view, view.truth, GREEN, dashed=True)
+        for region in regions:
+            frame(axes, view, view.boxes[region], RED if view.indices else GREY)
+    if len(regions) > 1:
+        point = view.image.width * axes.figure.dpi / (72 * axes.bbox.width)
+        plate = {"facecolor": BLACK, "alpha": 0.7, "pad": 1, "linewidth": 0}
+        for text, place in placed_tags(view, {n: view.tags[n] for n in regions}, point):
+            x, y = place[:2] + place[2:] / 2
+            axes.text(x, y, text, size=TEXT_SIZE, c="white", ha="center", va="center", bbox=plate)

@@ -9,9 +9,15 @@ from typing import Any
 
 import matplotlib
 from matplotlib.figure import Figure
+from matplotlib.text import Text
 
 from nmtree.errors import InputError
 from nmtree.files import atomic
+
+# The papers' colours, in shades of the Okabe-Ito palette.
+BLACK, BLUE, RED, GREEN, YELLOW = "#000000", "#0072B2", "#D5400A", "#009E73", "#E6B400"
+GREY = "#666666"
+MODULE_COLOURS = {"Single": BLACK, "Sum": BLUE, "Comp": RED}
 
 _FORMATS = (".png", ".pdf", ".svg", ".jpg", ".jpeg")
 _NO_GLYPH = "Glyph .* missing"  # an emoji is drawn as a box
@@ -21,10 +27,14 @@ _REAL_TEXT: Any = {"pdf.fonttype": 42, "svg.fonttype": "none"}  # not outlines
 
 
 def styled[**P](draw: Callable[P, Figure]) -> Callable[P, Figure]:
+    """Gives a figure the shared look, in which a user's words are never read as a formula."""
+
     @functools.wraps(draw)
     def wrapper(*args: P.args, **kwargs: P.kwargs) -> Figure:
         with matplotlib.rc_context(_STYLE):
-            return draw(*args, **kwargs)
+            figure = draw(*args, **kwargs)
+            figure.findobj(Text)  # makes the tick labels now, while the style holds
+        return figure
 
     return wrapper
 

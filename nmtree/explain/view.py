@@ -1,15 +1,16 @@
-"""A trace as the steps that a reader follows. The page, the figure and the text all show this."""
+"""A trace as the steps that a reader follows. The figure, the page and the text all show this.
 
-from collections.abc import Sequence
+A region is called by its place among the boxes, so "#3" is the same box under any model or flip.
+"""
+
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 from PIL import Image
 
-from nmtree.models.trace import SEQUENCE, Node, Trace, is_flat
-
-_SHOWN_CANDIDATES = 3
+from nmtree.models.trace import SEQUENCE, Trace
 
 
 def _percent(confidence: float) -> str:
@@ -17,23 +18,18 @@ def _percent(confidence: float) -> str:
     return f"{min(confidence, 0.99):.0%}"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Step:
-    """A node of the tree, with the words that add nothing of their own folded into it."""
+    """One score map: a node of the tree, or without a tree one of `trace.maps`."""
 
-    nodes: tuple[int, ...]  # in the order of the words
     phrase: str
-    module: str
-    depth: int
-    parent: int  # among the steps; -1 at the root
     scores: np.ndarray  # a probability for each region
-    region: int  # the one that it stands for
-    context: int | None  # a Comp's
-    is_flat: bool  # it tells no region from another
-
-    @property
-    def probability(self) -> float:
-        return float(self.scores[self.region])
+    region: int  # the framed one: its best, or top-down the one that it stands for
+    module: str = ""
+    nodes: Sequence[int] = ()  # its words
+    depth: int = 0
+    parent: int = -1  # among the steps
+    context: np.ndarray | None = None  # a Comp's: a probability for each region
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +41,9 @@ class View:
     trace: Trace | None = None
     indices: Sequence[int] = ()  # the regions meant
     warning: str | None = None
-    top_down: bool = True  # show what each phrase stands for, where the model can say
+    top_down: bool = False  # show what each word stands for, in place of its own scores
+    judges_presence: bool = False  # whether the model could have said "not found"
+    headline: str = ""  # in place of "Found"
     truth: np.ndarray | None = None  # the true box, where it is known
     answer_mask: np.ndarray | None = None
     true_mask: np.ndarray | None = None
@@ -54,57 +52,64 @@ class View:
     confidences: Sequence[float] = ()  # that each of `indices` is meant
     proposed: Sequence[int] = ()  # regions that were proposed for their word, and not detected
 
-    def _region(self, node: Node, scores: np.ndarray) -> int:
-        """Its best; but under a Comp, a phrase speaks of the context that the answer relies on."""
-        assert self.trace is not None
-        above = node
-        if node.belief and node.module == "Comp" and not self.top_down:
-            return int(np.argmax(node.belief))
-        while node.belief and above.parent >= 0:
-            above = self.trace.nodes[above.parent]
-            if above.module == "Comp":
-                return int(np.argmax(node.belief))
-        return int(scores.argmax())
+    @property
+    def is_top_down(self) -> bool:
+        """Some models have no such view."""
+        return bool(self.top_down and self.trace and self.trace.nodes[0].belief)
 
     @cached_property
     def steps(self) -> list[Step]:
-        """From the root down, each before its children. There are none without a tree."""
-        if self.trace is None or self.trace.structure == SEQUENCE:
+        """From the root down, each before its children."""
+        trace = self.trace
+        if trace is None:
             return []
-        nodes = self.trace.nodes
-        heads = list(range(len(nodes)))
-        folded = list(map(self.trace.is_folded, heads))
-        for number in heads.copy():
-            while folded[heads[number]]:
-                heads[number] = nodes[heads[number]].parent
+        if trace.structure == SEQUENCE:
+            return [Step(n, np.array(own), int(np.argmax(own))) for n, own in trace.maps.items()]
+        nodes, words = trace.nodes, {}
+        heads = {-1: -1}  # the node at which each word is shown
+        for number in range(len(nodes)):
+            head = number
+            while trace.is_folded(head):
+                head = nodes[head].parent
+            heads[number] = head
+            words[head] = [*words.get(head, ()), number]
         steps: list[Step] = []
-        waiting = [(next(n for n, node in enumerate(nodes) if node.parent < 0), -1)]
-        while waiting:
-            head, parent = waiting.pop()
-            node, own = nodes[head], tuple(n for n, its in enumerate(heads) if its == head)
-            below = [
-                n
-                for n, each in enumerate(nodes)
-                if not folded[n] and each.parent >= 0 and heads[each.parent] == head
-            ]
-            scores, context = self.trace.shown_scores(node, self.top_down, self.categories), None
-            if node.context:
-                beliefs = [nodes[n].belief for n in below if nodes[n].belief]
-                context = int(np.argmax(beliefs[0] if beliefs else node.context))  # type: ignore[arg-type]
+
+        def children(head: int) -> list[int]:
+            return [n for n in sorted(words) if heads[nodes[n].parent] == head]
+
+        def add(head: int, parent: int, depth: int) -> None:
+            node, below = nodes[head], children(head)
+            scores = trace.shown_scores(node, self.top_down, self.categories)
+            framed, context = scores, node.context
+            if self.is_top_down:
+                framed = np.array(node.belief)
+                if context and below:
+                    context = nodes[below[0]].belief
             step = Step(
-                nodes=own,
-                phrase=" ".join(nodes[n].word for n in own),
-                module=node.module or "",
-                depth=steps[parent].depth + 1 if steps else 0,
-                parent=parent,
+                phrase=" ".join(nodes[n].word for n in words[head]),
                 scores=scores,
-                region=self._region(node, scores),
-                context=context,
-                is_flat=parent >= 0 and is_flat(scores[scores > 0].tolist()),
+                region=int(framed.argmax()),
+                module=node.module or "",
+                nodes=words[head],
+                depth=depth,
+                parent=parent,
+                context=np.array(context) if context else None,
             )
-            waiting += [(child, len(steps)) for child in reversed(below)]
+            place = len(steps)
             steps.append(step)
+            for child in below:
+                add(child, place, depth + 1)
+
+        add(children(-1)[0], -1, 0)
         return steps
+
+    @property
+    def attentions(self) -> dict[str, list[float]]:
+        """Chain's one attention over the words, or CMN's three."""
+        nodes = self.trace.nodes if self.trace and self.trace.structure == SEQUENCE else []
+        parts = nodes[0].attention if nodes else ()
+        return {part: [node.attention[part] for node in nodes] for part in parts}
 
     @cached_property
     def candidates(self) -> list[int]:
@@ -112,87 +117,94 @@ class View:
         if self.trace is None:
             return []
         scores = self.trace.scores
-        best = [
-            n for n in np.argsort(scores)[::-1][:_SHOWN_CANDIDATES].tolist() if scores[n] >= 0.01
-        ]
+        best = [n for n in np.argsort(scores)[::-1][:3].tolist() if scores[n] >= 0.01]
         return list(dict.fromkeys([*self.indices, self.trace.index, *best]))
 
     @cached_property
-    def numbers(self) -> dict[int, int]:
-        """Every region that is spoken of has a number from 1: the candidates, then the others."""
-        others = [
-            r for s in self.steps if not s.is_flat for r in (s.region, s.context) if r is not None
-        ]
-        if self.trace and self.trace.object is not None:
-            others.append(self.trace.object)
-        return {region: n for n, region in enumerate(dict.fromkeys([*self.candidates, *others]), 1)}
-
-    @property
     def tags(self) -> dict[int, str]:
-        """What is written on the photo: numbers, with the confidences or else the softmax."""
-        tags = {region: f"#{number}" for region, number in self.numbers.items()}
+        """What is written on the picture: the answer's numbers, with a confidence if it has one."""
+        tags = {region: f"#{region}" for region in self.candidates or range(len(self.boxes))}
         if self.confidence is not None:
             for region, confidence in zip(self.indices, self.confidences, strict=True):
                 tags[region] += f" {_percent(confidence)}"
-        elif self.trace and len(self.indices) < 2:
-            for region in self.candidates:
-                tags[region] += f" {self.trace.scores[region]:.0%}"
         return tags
 
-    def regions_of(self, step: Step) -> Sequence[int]:
-        """The one that it stands for, or at the root of a plural all of them."""
-        return self.indices if step.parent < 0 and len(self.indices) > 1 else [step.region]
+    def framed(self, step: Step) -> Sequence[int]:
+        """The step's region, or at the root of a plural all that are meant."""
+        return self.indices if step is self.steps[0] and len(self.indices) > 1 else [step.region]
 
-    def tags_of(self, step: Step) -> dict[int, str]:
-        tags = {region: f"#{self.numbers[region]}" for region in self.regions_of(step)}
-        if len(tags) == 1:
-            tags[step.region] += f" {step.probability:.0%}"
-        if step.context is not None:
-            tags.setdefault(step.context, f"#{self.numbers[step.context]} context")
-        return tags
-
-    def light(self, step: Step) -> np.ndarray:
-        """How brightly a step shows each region, from 0 to 1."""
-        light = step.scores / step.scores.max()
-        light[[*self.regions_of(step), *([] if step.context is None else [step.context])]] = 1
-        return light
-
-    def name(self, region: int) -> str:
-        """ "#2 chair"."""
+    def name(self, region: int, scores: Sequence[float] | np.ndarray | None = None) -> str:
+        """ "#2 chair", or with scores "#2 chair, 40%"."""
         label = self.categories[region]
         if label and region in self.proposed:
             label = f"proposed for \u201c{label}\u201d"
-        return f"#{self.numbers[region]} {label}".strip()
+        name = f"#{region} {label}".strip()
+        return name if scores is None else f"{name}, {scores[region]:.0%}"
 
     def finding(self, step: Step) -> str:
         """What a step found, and how sure it was."""
-        if step.is_flat:
-            return "fits all alike"
-        if step.parent < 0 and len(self.indices) > 1:
-            return f"{len(self.indices)} regions"
-        found = f"{self.name(step.region)}, {step.probability:.0%}"
-        return found if step.context is None else f"{self.name(step.context)} \u2192 {found}"
+        found = "; ".join(self.name(region, step.scores) for region in self.framed(step))
+        if step.context is None:
+            return found
+        return f"{found} (context: {self.name(int(step.context.argmax()), step.context)})"
 
     @property
     def verdict(self) -> str:
         if self.trace is None:
             return self.warning or ""
-        names = ", ".join(map(self.name, self.indices or [self.trace.index]))
-        if len(self.indices) < 2 and self.confidence is None:
-            names += f", {self.trace.scores[self.trace.index]:.0%}"
-        sure = "" if self.confidence is None else f"Confidence: {_percent(self.confidence)}."
-        if not self.indices:
-            return " ".join(filter(None, [self.warning, sure, f"Best guess: {names}"]))
-        found = f"Found {len(self.indices)}" if len(self.indices) > 1 else "Found"
-        return f"{found}: {names}. {sure}" if sure else f"{found}: {names}"
+        count = len(self.indices)
+        scores = self.trace.scores if self.confidence is None and count < 2 else None
+        names = ", ".join(self.name(n, scores) for n in self.indices or [self.trace.index])
+        sure = "" if self.confidence is None else f" Confidence: {_percent(self.confidence)}."
+        if not count:
+            return f"{self.warning or ''}{sure} Best guess: {names}".strip()
+        if self.judges_presence:
+            found = f"Found {count}" if count > 1 else "Found"
+            return f"{self.headline or found}: {names}.{sure}"
+        choices = np.count_nonzero(self.trace.scores)
+        best = f"Best of {choices} regions" if choices > 1 else "The only region"
+        return f"{best}: {names}. This model assumes that the thing is there.{sure}"
 
     @property
-    def remarks(self) -> list[str]:
-        nodes, said = self.trace.nodes if self.trace else [], self.warning or ""
-        unknown = dict.fromkeys(n.word for n in nodes if not n.known and n.word not in said)
-        found = [self.warning] if self.warning and self.indices else []
-        if closer := {r for node in nodes for r, added in enumerate(node.close_up or ()) if added}:
-            found.append(f"Looked closer at {len(closer)} regions, each on its own crop.")
-        if unknown:
-            found.append(f"Words that the model does not know: {', '.join(unknown)}")
-        return found
+    def remarks(self) -> Iterator[str]:
+        trace = self.trace
+        if trace is None:
+            return
+        if self.warning and self.indices:
+            yield self.warning
+        if trace.object is not None:
+            yield f"Subject: {self.name(trace.index)}. Its object: {self.name(trace.object)}."
+        if self.is_top_down:
+            yield "Top-down view (ours, not the paper's): what each word stands for in the answer."
+        if closer := {r for n in trace.nodes for r, added in enumerate(n.close_up or ()) if added}:
+            yield f"Looked closer at {len(closer)} regions, each on its own crop."
+        said = self.warning or ""
+        if unknown := [n.word for n in trace.nodes if not n.known and n.word not in said]:
+            yield f"Words that the model does not know: {', '.join(dict.fromkeys(unknown))}"
+
+    def text(self) -> str:
+        """A few lines, for a shell."""
+        phrases = ["  " * step.depth + step.phrase for step in self.steps]
+        width = min(40, max(map(len, phrases), default=0))
+        lines = [self.verdict]
+        named = set(self.candidates)
+        for phrase, step in zip(phrases, self.steps, strict=True):
+            lines.append(f"  {phrase:<{width}}  {step.module or 'alone':<6}  {self.finding(step)}")
+            named.add(step.region)
+            if step.context is not None:
+                named.add(int(step.context.argmax()))
+        if self.trace:
+            for part, weights in self.attentions.items():
+                pairs = zip(self.trace.nodes, weights, strict=True)
+                heeded = (f"{node.word} {weight:.0%}" for node, weight in pairs if weight >= 0.01)
+                lines.append(f"  {part} attends to: {', '.join(heeded)}")
+            if self.trace.object is not None:
+                named.add(self.trace.object)
+        for region in sorted(named):
+            corners = ",".join(f"{value:.0f}" for value in self.boxes[region])
+            lines.append(f"  #{region} is at {corners}")
+        # An expression's control characters must not reach the terminal.
+        return "\n".join(
+            "".join(mark if mark.isprintable() else "?" for mark in line)
+            for line in [*lines, *self.remarks]
+        )

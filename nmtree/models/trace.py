@@ -8,12 +8,6 @@ import numpy as np
 from nmtree.language import Tree
 
 TREE, SEQUENCE = "tree", "sequence"
-_FLAT = 1.5  # a word whose best region is less than this much likelier than its worst adds nothing
-
-
-def is_flat(scores: Sequence[float]) -> bool:
-    """Whether these probabilities tell no region from another."""
-    return len(scores) > 1 and max(scores) < _FLAT * min(scores)
 
 
 @dataclass(frozen=True)
@@ -33,9 +27,7 @@ class Node:
     attention: dict[str, float] = field(default_factory=dict)  # Chain's one, or CMN's three
     members: list[float] | None = None  # how far each region is among those that a noun counts
     known: bool = True  # whether the word is in the model's vocabulary
-    close_up: list[float] | None = (
-        None  # what its own crop added to a region's score; 0 for no crop
-    )
+    close_up: list[float] | None = None  # what a region's own crop added to its score
 
 
 @dataclass(frozen=True)
@@ -58,14 +50,8 @@ class Trace:
         return [""] * len(tree.words)
 
     def is_folded(self, number: int) -> bool:
-        """Whether a node adds nothing of its own, and so is shown with the phrase above it."""
-        node = self.nodes[number]
-        if node.parent < 0 or node.module == "Comp":
-            return False
-        if node.module == "Sum":  # Eq. 11 passes its children on, and drops its own word
-            return node.phrase is None
-        is_leaf = all(each.parent != number for each in self.nodes)
-        return is_leaf and is_flat(node.scores or [])
+        """Whether a word is shown in the phrase above it. The papers draw every word."""
+        return False
 
     def shown_scores(self, node: Node, top_down: bool, categories: Sequence[str]) -> np.ndarray:
         """The probabilities that a node's panel shows, over regions of these `categories`."""

@@ -21,7 +21,7 @@ from nmtree.data.photos import check_not_an_address, read_photo
 from nmtree.data.records import Scene, check_expression
 from nmtree.errors import InputError
 from nmtree.experiment import Study
-from nmtree.explain.sketch import picture
+from nmtree.explain.example import picture
 from nmtree.explain.view import View
 from nmtree.files import project_dir
 from nmtree.plus import inference

@@ -5,19 +5,17 @@ import io
 import re
 import uuid
 from collections.abc import Iterator
-from functools import partial
 from pathlib import Path
 
 import jinja2
 import numpy as np
 from markupsafe import Markup, escape
-from PIL import Image, ImageDraw
+from matplotlib.figure import Figure
 
-from nmtree.explain import marks
-from nmtree.explain.view import Step, View
+from nmtree.explain import panels, style
+from nmtree.explain.view import View
 
-_MOST_PIXELS, _MOST_BYTES, _MOST_LIT, _LEAST_WIDTH = 1600, 550_000, 8, 400
-_STILL_PIXELS = 480
+_MOST_BYTES = 550_000
 
 
 def plain(text: str) -> Markup:
@@ -33,47 +31,23 @@ _TEMPLATES = jinja2.Environment(
     finalize=lambda value: f"{value:.2f}" if isinstance(value, float | np.floating) else value,
 )
 _TEMPLATES.filters["plain"] = plain
-_TEMPLATES.filters["base64"] = lambda text: base64.b64encode(text.strip().encode()).decode()
+_TEMPLATES.filters["base64"] = lambda content: base64.b64encode(content).decode()
 
 
-def _jpeg(view: View) -> tuple[bytes, int]:
-    """The photo, as large as the limits allow, and its width."""
-    scale = min(1.0, _MOST_PIXELS / max(view.image.size))
-    while True:
-        width, height = (max(1, round(length * scale)) for length in view.image.size)
-        buffer = io.BytesIO()
-        resized = view.image.resize((width, height), Image.Resampling.BICUBIC)
-        marks.tinted(view, resized).save(buffer, "JPEG", quality=88)
-        if buffer.tell() <= _MOST_BYTES:
-            return buffer.getvalue(), width
-        scale *= 0.8
+def _jpeg(view: View, side: int) -> bytes:
+    """The photo, as large as the limit allows."""
+    buffer = io.BytesIO()
+    panels.picture(view, side, masks=True).save(buffer, "JPEG", quality=88)
+    return buffer.getvalue() if buffer.tell() <= _MOST_BYTES else _jpeg(view, side * 4 // 5)
 
 
-def _still(view: View) -> str:
+def _still(view: View) -> bytes:
     """The answer as a plain picture, which even a notebook that is not trusted shows."""
-    scale = min(1.0, _STILL_PIXELS / max(view.image.size))
-    picture = view.image.resize(tuple(max(1, round(side * scale)) for side in view.image.size))  # type: ignore[arg-type]
-    draw, buffer = ImageDraw.Draw(picture), io.BytesIO()
-    for region, text in reversed(view.tags.items()):
-        box = (view.boxes[region] * scale).tolist()
-        colour, weight = (marks.RED, 3) if region in view.indices else (marks.GREY, 1)
-        draw.rectangle(box, outline=colour, width=weight)
-        draw.text(
-            (box[0] + 4, box[1] + 3),
-            text,
-            "white",
-            stroke_width=2,
-            stroke_fill="black",
-            font_size=13,
-        )
-    picture.save(buffer, "JPEG", quality=80)
-    return base64.b64encode(buffer.getvalue()).decode()
-
-
-def _lit(view: View, step: Step) -> list[tuple[int, float]]:
-    light = view.light(step)
-    brightest = np.argsort(light)[-_MOST_LIT:]
-    return [(int(region), light[region] ** 0.6) for region in brightest if light[region] > 0.02]
+    size, buffer = np.array(view.image.size), io.BytesIO()
+    figure = Figure(tuple(4 * size / size.max() + 0.1))
+    panels.answer(figure.add_axes((0, 0, 1, 1)), view)
+    figure.savefig(buffer, format="jpeg", dpi=110)
+    return buffer.getvalue()
 
 
 def spans_of_words(view: View) -> dict[int, tuple[int, int]]:
@@ -92,35 +66,24 @@ def _sentence(view: View) -> Iterator[tuple[str, int | None]]:
     step_of = {node: number for number, step in enumerate(view.steps) for node in step.nodes}
     at = 0
     for node, (start, end) in spans_of_words(view).items():
-        if node in step_of:
-            yield view.title[at:start], None
-            yield view.title[start : (at := end)], step_of[node]
+        yield view.title[at:start], None
+        yield view.title[start:end], step_of.get(node)
+        at = end
     yield view.title[at:], None
 
 
 def as_html(view: View, standalone: bool = False) -> str:
     """A whole page, or a part for a notebook, which takes the colours around it."""
-    (jpeg, jpeg_width), unit = _jpeg(view), max(view.image.size) / 320
-    return (
-        _TEMPLATES.get_template("page.html")
-        .render(
-            view=view,
-            standalone=standalone,
-            key=f"nmtree-{uuid.uuid4().hex[:8]}",
-            jpeg=base64.b64encode(jpeg).decode(),
-            still=None if standalone else _still(view),
-            width=view.image.width,
-            height=view.image.height,
-            shown_width=max(_LEAST_WIDTH, jpeg_width),
-            unit=unit,
-            boxes=view.boxes.tolist(),
-            sentence=_sentence(view),
-            lit=_lit,
-            placed=partial(marks.placed_tags, view, point=0.9 * unit),
-            arrow_ends=marks.arrow_ends,
-            red=marks.RED,
-            blue=marks.BLUE,
-            green=marks.GREEN,
-        )
-        .lstrip()
+    side = int(np.clip(max(view.image.size), 400, 1600))
+    page = _TEMPLATES.get_template("page.html").render(
+        view=view,
+        standalone=standalone,
+        key=f"nmtree-{uuid.uuid4().hex[:8]}",
+        side=side,
+        jpeg=_jpeg(view, side),
+        still=None if standalone else _still(view),
+        sentence=_sentence(view),
+        panels=panels,
+        style=style,
     )
+    return page.lstrip()

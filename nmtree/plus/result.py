@@ -11,6 +11,7 @@ from PIL import Image
 from nmtree.explain.view import View
 from nmtree.files import write_text
 from nmtree.models.trace import Trace
+from nmtree.plus.trace import PhraseTrace
 from nmtree.vision.masks import encode
 
 if TYPE_CHECKING:
@@ -56,7 +57,8 @@ class Grounding:
             trace=self.trace,
             indices=self.indices,
             warning=self.warning,
-            top_down=self.trace is None or self.trace.model != "NMTree",  # as its paper draws it
+            top_down=isinstance(self.trace, PhraseTrace),  # the papers' show their own scores
+            judges_presence=isinstance(self.trace, PhraseTrace),
             answer_mask=self.mask,
             confidence=self.confidence,
             confidences=self.confidences,
@@ -77,9 +79,7 @@ class Grounding:
 
     def explain(self) -> str:
         """A few lines: what each phrase found, and how sure it was."""
-        from nmtree.explain.text import as_text
-
-        return as_text(self._view())
+        return self._view().text()
 
     def to_html(self) -> str:
         """A page on which pointing at a word lights its regions. It needs no network or script."""

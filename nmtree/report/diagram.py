@@ -6,8 +6,7 @@ from itertools import pairwise
 from matplotlib.figure import Figure
 
 from nmtree.errors import unknown
-from nmtree.explain.marks import GREY, MODULE_COLOURS
-from nmtree.explain.style import styled
+from nmtree.explain.style import GREY, MODULE_COLOURS, styled
 
 _CELL = 1.75, 0.95  # in inches
 

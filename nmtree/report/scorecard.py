@@ -11,8 +11,7 @@ from matplotlib.figure import Figure
 from nmtree import methods
 from nmtree.data import names
 from nmtree.experiment.measurements import Measurements, holds_full_run
-from nmtree.explain.marks import BLACK, BLUE, RED
-from nmtree.explain.style import styled
+from nmtree.explain.style import BLACK, BLUE, RED, styled
 from nmtree.files import read_csv, write_text
 from nmtree.report.cells import PLACE, cells, over_seeds, with_interval
 from nmtree.report.layouts import layout, published
