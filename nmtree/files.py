@@ -92,7 +92,7 @@ def parse_json(content: bytes, name: object) -> Any:
     """JSON in UTF-8, UTF-16 or UTF-32, with or without a byte-order mark."""
     try:
         return json.loads(content)
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise InputError(f"{name} is not complete JSON: {error}.") from error
 
 

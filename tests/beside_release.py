@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from nmtree.data import coco_small
+from nmtree.data.catalog import Dataset
 
 _PHOTOS, _ROUNDS = 12, 3
 _LARGE = 0.04  # of the photo's area
@@ -49,7 +49,7 @@ def _cold_start(checkout, photo):
 def _calls(root):
     """From pixels, and with the boxes and labels of large things."""
     from_pixels, labelled = [], []
-    for scene in coco_small.read(coco_small.locate(root), root).scenes:
+    for scene in Dataset("coco_small", root).read().scenes:
         if not scene.picture or scene.expressions[0].split != "test" or len(scene.expressions) < 3:
             continue
         photo = str(root / "coco" / "val2017" / f"{int(scene.id):012d}.jpg")

@@ -1,8 +1,5 @@
 """A researcher's own model and own loop beside ours."""
 
-import re
-import warnings
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -12,7 +9,6 @@ from scipy.stats import ttest_ind
 import nmtree
 import tiny_data
 from nmtree import InputError, report
-from nmtree.cli import main
 from nmtree.experiment import Study
 from nmtree.experiment.cache import load_prepared
 from nmtree.models import Batch, losses
@@ -25,12 +21,6 @@ KEY = ["dataset", "split", "image", "expression_id", "expression", *TRUE_BOX]
 @pytest.fixture(scope="module")
 def study(shapes_study):
     return shapes_study.select(["nmtree"], ["nested_shapes"])
-
-
-@pytest.fixture(scope="module")
-def perfect(study):
-    asked = study.expressions()
-    return asked.rename(columns=dict(zip(TRUE_BOX, BOX, strict=True)))[["expression_id", *BOX]]
 
 
 def test_the_expressions_are_those_of_our_predictions(study, photos_study):
@@ -63,75 +53,6 @@ def test_our_own_answers_score_as_they_did_with_any_seeds(study):
     by_seed = [100 * each.groupby("seed").correct.mean() for each in (again, ours)]
     wanted = ttest_ind(*by_seed, equal_var=False).confidence_interval()
     assert (found.seed_low, found.seed_high, found.seeds) == pytest.approx((*wanted, 2))
-
-
-def test_half_an_overlap_is_right(study, perfect):
-    for share, right in ((0.5, True), (0.49, False)):
-        cut = perfect.assign(x2=perfect.x1 + share * (perfect.x2 - perfect.x1))
-        assert (study.score(cut, "cut").correct == right).all()
-
-
-def test_a_missing_answer_is_a_miss_and_is_counted(study, perfect):
-    answers = perfect[3:].copy()
-    answers.loc[3, BOX] = np.nan
-    with pytest.warns(UserWarning, match=f"4 of {len(perfect)} .*: {perfect.expression_id[0]}, "):
-        rows = study.score(answers, "most")
-    assert rows.correct.tolist() == [False] * 4 + [True] * (len(perfect) - 4)
-
-
-@pytest.mark.parametrize(
-    ("change", "cause"),
-    [
-        (lambda a: pd.concat([a, a[:2]]), "2 ids are repeated"),
-        (lambda a: a.assign(expression_id=a.expression_id.mask(a.index == 1, 10**6)), "1000000"),
-        (lambda a: a.set_axis(["expression_id", *"xywh"], axis=1), "x2 = x . w"),
-        (lambda a: a.assign(x2=a.x2 - a.x1, y2=a.y2 - a.y1), "reversed, as x, y, w, h"),
-        (lambda a: a.assign(**a[BOX] / 400), "normalised"),
-        (lambda a: a.assign(**a[BOX] / a[BOX].max().max() * 1000), "thousandths"),
-        (lambda a: a.assign(x1=a.y1, y1=a.x1, x2=a.y2, y2=a.x2), "y1, x1, y2, x2"),
-        (lambda a: a.assign(x1=a.x1.mask(a.index == 4)), "row 5: x1 is '', not a number"),
-        (lambda a: a.drop(columns="expression_id"), "expressionid"),
-        (lambda a: a[:0], "no rows"),
-        (lambda a: a.to_numpy(), "DataFrame or a file"),
-    ],
-)
-def test_answers_that_cannot_be_meant_are_named(study, perfect, change, cause):
-    with pytest.raises(InputError, match=cause):
-        study.score(change(perfect), "mine")
-
-
-def test_files_as_people_save_them(study, perfect, tmp_path):
-    perfect.to_csv(tmp_path / "a.csv", sep=";", decimal=",", encoding="utf-16")
-    perfect.astype(float).to_csv(tmp_path / "b.tsv", sep="\t", index=False)
-    perfect.to_json(tmp_path / "c.jsonl", orient="records", lines=True)
-    with warnings.catch_warnings(action="error"):
-        for answers in (*tmp_path.iterdir(), perfect.set_index("expression_id")):
-            assert study.score(answers, "mine").correct.all()
-
-
-def test_datasets_that_share_ids_are_told_by_name(root):
-    both = Study("layout", data=root).select(["chain"], ["refcoco", "refcoco+"])
-    answers = both.expressions().rename(columns=dict(zip(TRUE_BOX, BOX, strict=True)))
-    assert both.score(answers, "mine").groupby("dataset").correct.all().tolist() == [True, True]
-    with pytest.raises(InputError, match="add the column dataset"):
-        both.score(answers.drop(columns="dataset"), "mine")
-    with pytest.raises(InputError, match=r"not among the expressions: \d+ of refcoco\+"):
-        both.select(datasets=["refcoco"]).score(answers.query("dataset == 'refcoco+'"), "mine")
-
-
-def test_from_a_shell(root, tmp_path, capsys):
-    asked = Study(dataset="refcoco", data=root).expressions().query("split != 'testB'")
-    asked.rename(columns=dict(zip(TRUE_BOX, BOX, strict=True))).to_csv(tmp_path / "mine.csv")
-    command = ["evaluate", "--dataset", "refcoco", "--data", str(root)]
-    command += ["--predictions", str(tmp_path / "mine.csv")]
-    assert main(command) == 0
-    printed = capsys.readouterr().out
-    found = dict(re.findall(r"mine +refcoco +(\w+) +gt +accuracy +([\d.]+)", printed))
-    assert {split: float(value) for split, value in found.items()} == pytest.approx(
-        {"val": 100, "testA": 100, "testB": 0, "pooled": 66.667}
-    )
-    assert "9 of 27 expressions are missing" in printed
-    assert main([*command, "--split", "val"]) == 0 and "missing" not in capsys.readouterr().out
 
 
 @pytest.mark.parametrize("method", ["chain", "nmtree", "cmn", "nmtree_plus"])

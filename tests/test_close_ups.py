@@ -8,11 +8,11 @@ from test_confidence import tree_of
 import nmtree
 import tiny_data
 from nmtree.config import DataConfig
-from nmtree.data.photos import Loaded
 from nmtree.data.records import Regions, Scene
 from nmtree.plus import crops, open_vocabulary, recognition, rules
 from nmtree.plus.geometry import depth_cues
 from nmtree.plus.looks import Looks
+from nmtree.plus.photos import Loaded
 from nmtree.plus.sources.close_up import MOST_RIVALS, described_nouns
 from nmtree.plus.stores import MemoryStore
 from nmtree.vision.encoders import Encoders

@@ -8,8 +8,9 @@ from test_download import server, zipped  # noqa: F401
 
 import tiny_data
 from nmtree import InputError
-from nmtree.data import coco_small, names
+from nmtree.data import names
 from nmtree.data.catalog import Dataset
+from nmtree.plus import coco_small
 
 IMAGES = {101: "train", 102: "val", 103: "test"}
 

@@ -13,7 +13,7 @@ from PIL import Image
 import nmtree
 import tiny_data
 from nmtree import InputError
-from nmtree.data import detections, glove, table
+from nmtree.data import detections, glove
 from nmtree.data.catalog import Dataset
 from nmtree.experiment import Study
 from tiny_data import SMALL, save
@@ -49,14 +49,14 @@ def listing(folder, boxes, size=(400, 250)):
 
 def test_entries_of_one_photo_are_merged(folder):
     listed = listing(folder, {(1, "0.png"): [DOG], (2, "0.png"): [CAR, DOG]})
-    (scene,) = table.read(write(folder, "0.png,a dog,40,30,120,90,"), listed).scenes
+    (scene,) = tiny_data.read_table(write(folder, "0.png,a dog,40,30,120,90,"), listed).scenes
     assert len(scene.regions) == 2
 
 
 def test_a_json_of_another_size_is_refused_with_both(folder):
     listed = listing(folder, {(1, "0.png"): [DOG]}, size=(250, 400))
     with pytest.raises(InputError, match="250x400.*400x250"):
-        table.read(write(folder, "0.png,a dog,40,30,120,90,"), listed)
+        tiny_data.read_table(write(folder, "0.png,a dog,40,30,120,90,"), listed)
 
 
 @pytest.mark.parametrize(
@@ -66,13 +66,13 @@ def test_a_json_of_another_size_is_refused_with_both(folder):
 def test_boxes_in_other_units_are_refused(folder, box, cause):
     listed = listing(folder, {(1, "0.png"): [DOG, CAR]})
     with pytest.raises(InputError, match=f"t.csv, row 2.*{cause}"):
-        table.read(write(folder, f"0.png,a dog,{box},"), listed)
+        tiny_data.read_table(write(folder, f"0.png,a dog,{box},"), listed)
 
 
 def test_boxes_a_few_pixels_apart_are_one_object(folder):
     rows = [f"0.png,dog {n},{40 + n},{30 - n},30,24,dog" for n in (-3, 0, 3)]
     rows.insert(0, rows.pop(1))
-    (scene,) = table.read(write(folder, *rows), None).scenes
+    (scene,) = tiny_data.read_table(write(folder, *rows), None).scenes
     assert len(scene.regions) == 1 and len(scene.expressions) == 3
 
 
@@ -95,19 +95,19 @@ def test_what_makes_a_figure_doubtful_is_noted(folder):
 )
 def test_ambiguous_numbers_and_quotes_are_refused(folder, rows, cause):
     with pytest.raises(InputError, match=cause):
-        table.read(write(folder, *rows), None)
+        tiny_data.read_table(write(folder, *rows), None)
 
 
 def test_json_lines_of_another_tool_are_told_what_is_needed(folder):
     with pytest.raises(InputError, match="image.*expression"):
-        table.read(save(folder / "t.jsonl", {"filename": "0.png", "grounding": {}}), None)
+        tiny_data.read_table(save(folder / "t.jsonl", {"filename": "0.png", "grounding": {}}), None)
 
 
 def test_too_many_boxes_on_a_photo_are_refused_at_once(folder):
     listed = listing(folder, {(1, "0.png"): [[n % 300, n // 300, 9, 9] for n in range(15_000)]})
     began = time.process_time()
     with pytest.raises(InputError, match="limit"):
-        table.read(write(folder, "0.png,a dog,40,30,120,90,"), listed)
+        tiny_data.read_table(write(folder, "0.png,a dog,40,30,120,90,"), listed)
     assert time.process_time() - began < 3
 
 
@@ -128,7 +128,7 @@ def test_a_dataset_written_as_a_table_reads_back(tmp_path_factory, cells, corner
     path = write(
         folder, *rows, header=HEADER.replace("x,y,w,h", "x1,y1,x2,y2" if corners else "x,y,w,h")
     )
-    scenes = table.read(path, listing(folder, boxes) if with_json else None).scenes
+    scenes = tiny_data.read_table(path, listing(folder, boxes) if with_json else None).scenes
     found = [(s.id, e.text, *s.regions.boxes[e.target]) for s in scenes for e in s.expressions]
     assert set(found) == wanted and sum(len(s.regions) for s in scenes) == len(cells)
 

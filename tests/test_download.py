@@ -2,15 +2,18 @@
 
 import io
 import threading
+import time
 import zipfile
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
 from urllib.parse import unquote
 
 import pytest
 
+import tiny_data
 from nmtree.cli import main
-from nmtree.data import fetch
 from nmtree.data.catalog import Dataset
+from nmtree.data.download import download
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -61,7 +64,8 @@ def server(root, tmp_path, monkeypatch):
     server.files["visual7w_images.zip"] = zipped(pictures)
     server.files["glove.840B.300d.zip"] = zipped({"glove.840B.300d.txt": "x" * 70_000})
     server.faults, server.asked, server.waits = [], [], []
-    monkeypatch.setattr(fetch, "sleep", server.waits.append)
+    clock = SimpleNamespace(sleep=server.waits.append, time=time.time)
+    monkeypatch.setattr("urllib3.util.retry.time", clock)
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     place = ["--data", str(tmp_path), "--mirror", f"http://127.0.0.1:{server.server_port}"]
     server.download = lambda *names: main(["download", *names, *place])
@@ -110,6 +114,23 @@ def test_one_missing_photo_loses_no_other(server, tmp_path):
     del server.files["COCO_train2014_000000000003.jpg"]
     assert server.download("refcoco", "--photos") == 2
     assert len(list(tmp_path.rglob("*.jpg"))) == 23
+
+
+def test_only_the_photos_of_a_list(server, tmp_path):
+    (tmp_path / "photos.csv").write_text(
+        "image,file,width,height\n3,COCO_train2014_000000000003.jpg,96,64\n12,../x.jpg,48,48\n"
+    )
+    mirror = f"http://127.0.0.1:{server.server_port}"
+    download(["refcoco"], tmp_path, False, mirror, False, photo_list=tmp_path / "photos.csv")
+    assert [s.id for s in Dataset("refcoco", tmp_path).read().scenes if s.picture] == ["3", "12"]
+    assert len(list(tmp_path.rglob("*.jpg"))) == 2
+
+
+def test_a_later_run_goes_on_from_the_bytes_that_arrived(server, tmp_path):
+    name = "glove.840B.300d.zip"
+    tiny_data.save(tmp_path / "glove" / f"{name}.part", server.files[name][:500])
+    assert server.download("glove") == 0 and server.asked == [(name, 500)]
+    assert (tmp_path / "glove" / name).read_bytes() == server.files[name]
 
 
 def test_a_profile_without_its_data_prints_the_command(tmp_path, capsys):

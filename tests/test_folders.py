@@ -19,8 +19,8 @@ import tiny_data
 import tiny_models
 from nmtree import InputError
 from nmtree.cli import main
-from nmtree.data.photos import read_photo
 from nmtree.plus import coco
+from nmtree.plus.photos import read_photo
 from test_ground import BOXES, PHOTO, TEXT
 
 

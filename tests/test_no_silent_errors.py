@@ -18,9 +18,9 @@ from nmtree import runtime as parallel
 from nmtree.checkpoint import Checkpoint
 from nmtree.cli import main
 from nmtree.data.catalog import Dataset
-from nmtree.data.photos import read_photo
 from nmtree.data.records import Thresholds
 from nmtree.experiment import Study
+from nmtree.plus.photos import read_photo
 from nmtree.prepare import fallback
 from nmtree.prepared import Prepared
 from nmtree.vision import detectors, features

@@ -7,7 +7,6 @@ import pytest
 
 import tiny_data
 from nmtree import InputError
-from nmtree.data import table
 from nmtree.experiment import Study
 from nmtree.plus import rules
 from test_ground import BOXES
@@ -36,12 +35,14 @@ def files(tmp_path):
 
 def test_two_photos_with_one_id_are_named(files):
     with pytest.raises(InputError, match="7 to both a.png and b.png"):
-        table.read(*files(images=[{"id": "7", "file_name": "b.png", "width": 9, "height": 9}]))
+        tiny_data.read_table(
+            *files(images=[{"id": "7", "file_name": "b.png", "width": 9, "height": 9}])
+        )
 
 
 def test_an_id_as_text_is_the_same_id_and_a_stray_one_is_counted(files):
     strays = [{"image_id": 8, "bbox": [1, 1, 9, 9]}, {"category_id": 5, "bbox": [30, 1, 9, 9]}]
-    found = table.read(*files(image_id="7", annotations=strays))
+    found = tiny_data.read_table(*files(image_id="7", annotations=strays))
     assert found.scenes[0].regions.categories == ("dog", "dog", "")
     assert [note.split(" have an unknown ")[1][:8] for note in found.notes] == [
         "image_id",
@@ -50,7 +51,7 @@ def test_an_id_as_text_is_the_same_id_and_a_stray_one_is_counted(files):
 
 
 def test_an_empty_box_is_no_candidate(files):
-    found = table.read(*files(annotations=[{"bbox": [0, 0, 0, 0]}]))
+    found = tiny_data.read_table(*files(annotations=[{"bbox": [0, 0, 0, 0]}]))
     assert (
         len(found.scenes[0].regions) == 2
         and "1 boxes of instances.json are empty" in found.notes[0]
@@ -61,7 +62,7 @@ def test_an_empty_box_is_no_candidate(files):
 def test_a_turned_box_becomes_the_upright_one_around_it(files, degrees, box):
     turned = {"bbox": [35, 20, 30, 10], "attributes": {"rotation": degrees}}
     np.testing.assert_allclose(
-        table.read(*files(annotations=[turned])).scenes[0].regions.boxes[2], box
+        tiny_data.read_table(*files(annotations=[turned])).scenes[0].regions.boxes[2], box
     )
 
 
@@ -96,7 +97,7 @@ def test_a_list_of_expressions_is_a_row_for_each(files, tmp_path):
         "id": 4,
     }
     (tmp_path / "t.jsonl").write_text(json.dumps(line))
-    (scene,) = table.read(tmp_path / "t.jsonl", None).scenes
+    (scene,) = tiny_data.read_table(tmp_path / "t.jsonl", None).scenes
     assert [(e.text, e.id) for e in scene.expressions] == [("the dog", "4-1"), ("left", "4-2")]
 
 

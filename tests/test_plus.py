@@ -10,7 +10,6 @@ from hypothesis import strategies as st
 
 import tiny_data
 from nmtree.config import DataConfig, ModelConfig
-from nmtree.data.photos import Loaded
 from nmtree.data.records import Expression, Regions, Scene
 from nmtree.models.batch import Batch
 from nmtree.models.evidence import Evidence
@@ -20,6 +19,7 @@ from nmtree.plus.geometry import Geometry
 from nmtree.plus.grammar import parse_phrases
 from nmtree.plus.model import NMTreePlus
 from nmtree.plus.modules import Count
+from nmtree.plus.photos import Loaded
 from nmtree.plus.phrases import FOUND, LINK_HEADS, NOUN_HEADS
 from nmtree.plus.queries import is_negated, named_categories, phrase_texts
 from nmtree.plus.reading import TREES_ALONE

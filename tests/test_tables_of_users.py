@@ -13,13 +13,12 @@ from hypothesis import strategies as st
 import tiny_data
 from nmtree import InputError, report
 from nmtree.cli import main
-from nmtree.data import table
-from nmtree.data.spreadsheet import read_numbers, read_rows
+from nmtree.data.spreadsheet import read_numbers, read_table
 from nmtree.experiment import Study
 
 
 def content(path, candidates=None):
-    scenes = table.read(path, candidates).scenes
+    scenes = tiny_data.read_table(path, candidates).scenes
     return [(s.id, s.regions.boxes.tolist(), s.regions.categories, s.expressions) for s in scenes]
 
 
@@ -66,7 +65,7 @@ def test_na_is_text_and_boxes_may_stick_out_or_repeat(clean):
     ("row", "cause"),
     [
         ("photo 1.png,,1,1,9,9", "empty"),
-        ("photo 1.png,a dog,1,1,nan,9", "NaN"),
+        ("photo 1.png,a dog,1,1,nan,9", "not a number"),
         ("photo 1.png,a dog,1,1,,9", "not a number"),
         ("photo 1.png,a dog,20,20,-9,9", "reversed"),
         ("photo 1.png,a dog,0.1,0.1,0.5,0.5", "normalised"),
@@ -97,9 +96,9 @@ def test_what_a_spreadsheet_writes_is_read_back(tmp_path_factory, records, data)
     path = tiny_data.save(
         tmp_path_factory.getbasetemp() / "t.csv", text.getvalue().encode(encoding)
     )
-    rows = read_rows(path, ("image", "expression"))
-    assert [row.cells["expression"] for row in rows] == [said.strip() for said, _ in records]
-    assert read_numbers(rows, ("x",)) == [[n / 100] for _, n in records]
+    rows = read_table(path, "image", "expression")
+    assert rows.expression.tolist() == [said.strip() for said, _ in records]
+    assert read_numbers(rows[["x"]]).tolist() == [[n / 100] for _, n in records]
 
 
 @given(st.binary(max_size=60))

@@ -18,6 +18,7 @@ from nmtree.data.catalog import Dataset
 from nmtree.data.records import Expression, Regions, Scene, Thresholds, box_iou
 from nmtree.experiment import Study
 from nmtree.metrics import measure, percentage
+from nmtree.plus.photos import read_photo
 from nmtree.plus.reading import merged
 from nmtree.prepare import candidates
 from nmtree.prepare.build import prepare
@@ -42,19 +43,19 @@ def test_photos_as_people_save_them(tmp_path, mode):
             Image.fromarray(grey.astype(np.uint16) * 257) if mode == "I;16" else image.convert(mode)
         )
     image.save(path, exif=exif)
-    np.testing.assert_array_equal(photos.read_photo(path), grey[:, :, None].repeat(3, 2))
+    np.testing.assert_array_equal(read_photo(path), grey[:, :, None].repeat(3, 2))
     assert photos.PhotoFile(path).size() == (4, 2)
 
 
 def test_bad_photos(tmp_path, monkeypatch):
     path = tiny_data.save(tmp_path / "photo.jpg", tiny_data.photo(1))
     with pytest.raises(InputError, match="truncated"):
-        photos.read_photo(tiny_data.save(tmp_path / "cut.jpg", path.read_bytes()[:900]))
+        read_photo(tiny_data.save(tmp_path / "cut.jpg", path.read_bytes()[:900]))
     with pytest.raises(InputError, match="shape"):
-        photos.read_photo(np.zeros((3, 20, 20)))
+        read_photo(np.zeros((3, 20, 20)))
     monkeypatch.setattr(photos, "MAX_PIXELS", 1000)
     with pytest.raises(InputError, match="limit"):
-        photos.read_photo(path)
+        read_photo(path)
 
 
 def test_box_iou_agrees_with_pycocotools():
@@ -172,7 +173,7 @@ def test_mattnet_is_preferred_and_matched_by_id(root, tmp_path, regions):
     tiny_data.write_mattnet(tmp_path / "mattnet" / "refcoco_unc")
     config = replace(CONFIG, features="mattnet or res101")
     loaded = Prepared.load(prepare(Spec("refcoco", tmp_path, config, regions)))
-    features = loaded.features(torch.device("cpu"))(np.arange(6))
+    features = loaded.visual(np.arange(6))
     ids = 10 * np.repeat([1, 2], 3) + loaded.boxes[:6, 0] // 32
     assert loaded.features == "mattnet"
     np.testing.assert_array_equal(features, ids[:, None].repeat(6, 1))

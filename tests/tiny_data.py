@@ -8,6 +8,8 @@ import h5py
 import numpy as np
 from PIL import Image, ImageDraw
 
+from nmtree.data.catalog import Dataset
+
 SMALL = {"word_size": 8, "tag_size": 4, "hidden_size": 8, "attention_size": 8, "epochs": 1}
 WIDTH, HEIGHT, IMAGES = 96, 64, 24
 THINGS = {1: ("person", "red"), 2: ("dog", "green"), 3: ("car", "blue")}
@@ -156,6 +158,10 @@ def write_root(root):
     lines = [" ".join([word, *map(str, rng.normal(size=8).round(3))]) for word in words]
     save(root / "glove" / "glove.840B.300d.txt", "\n".join(lines).encode())
     return root
+
+
+def read_table(path, candidates=None):
+    return Dataset(str(path), candidates=candidates).read()
 
 
 def write_table(folder, images=12):

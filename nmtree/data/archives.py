@@ -1,12 +1,13 @@
-"""Finding a file in a data root, whether it is unpacked or still in its zip archive."""
+"""The files of a data root: unpacked, still in their zip archive, or yet to be downloaded."""
 
+import os
 import zipfile
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 from nmtree.errors import InputError
 from nmtree.files import parse_json
@@ -48,15 +49,35 @@ class DataFile:
             return parse_json(file.read(), self)
 
 
-def find(name: str, folders: Iterable[Path], archives: Iterable[Path]) -> DataFile | None:
-    """The file called `name` in the first folder that has it, or else in the first archive."""
-    for folder in folders:
+class Download(NamedTuple):
+    url: str
+    folder: str  # under the data root
+    holds: str = ""  # part of the name of a file that an archive must have
+
+    @property
+    def name(self) -> str:
+        return self.url.rpartition("/")[2]
+
+
+def find(
+    name: str, folders: list[Path], archive: str = "", unpacked: bool = True
+) -> list[DataFile]:
+    """The first file of that name in the folders, or else in their `archive` or NAME.zip."""
+    for folder in folders if unpacked else []:
         if (folder / name).is_file():
-            return DataFile(folder / name)
-    for path in archives:
+            return [DataFile(folder / name)]
+    for path in (folder / (archive or f"{name}.zip") for folder in folders):
         if path.is_file():
-            with open_zip(path) as archive:
-                for member in archive.namelist():
-                    if PurePosixPath(member).name == name:
-                        return DataFile(path, member)
-    return None
+            with open_zip(path) as opened:
+                for member in opened.namelist():
+                    if f"/{member}".endswith(f"/{name}"):
+                        return [DataFile(path, member)]
+    return []
+
+
+def jpegs(root: Path, folders: Iterable[str]) -> Iterator[os.DirEntry]:
+    """One pass over each folder. A link that leads nowhere is no photo."""
+    for folder in folders:
+        if (root / folder).is_dir():
+            with os.scandir(root / folder) as files:
+                yield from (file for file in files if file.name.endswith(".jpg") and file.is_file())

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from nmtree.data.records import Regions, Scene, check_region_count, clipped, from_xywh
+from nmtree.data.records import Regions, Scene, check_region_count, clipped, to_corners
 from nmtree.errors import InputError
 from nmtree.files import expecting, read_json
 
@@ -50,7 +50,7 @@ def _category(entry: _Entry, categories: dict[int, str], where: str) -> str:
 
 def _regions(found: list[_Entry], scene: Scene, categories: dict[int, str], where: str) -> Regions:
     check_region_count(len(found), where)
-    boxes = from_xywh([e["box"] if "box" in e else e["bbox"] for e in found])
+    boxes = to_corners([e["box"] if "box" in e else e["bbox"] for e in found])
     if not (boxes[:, 2:] >= boxes[:, :2]).all():
         raise InputError(f"{where}: a box holds NaN or has a negative size.")
     if found and boxes.max() <= 1.5:

@@ -2,13 +2,15 @@
 
 import functools
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-from PIL import Image
 
 from nmtree.data.records import Mask
 from nmtree.files import digest
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
 
 GRID, CELL = 5, 32
 SIDE = GRID * CELL
@@ -78,7 +80,9 @@ def outline(cell: int, kind: str, size: str) -> tuple[tuple[int, ...], Mask]:
 class Drawing:
     cells: tuple[Shape | None, ...]
 
-    def open(self) -> Image.Image:
+    def open(self) -> "Image":
+        from PIL import Image  # a prepared file trains without it
+
         tiles = np.stack([_tile(shape) for shape in self.cells]).reshape(GRID, GRID, CELL, CELL, 3)
         return Image.fromarray(tiles.swapaxes(1, 2).reshape(SIDE, SIDE, 3))
 

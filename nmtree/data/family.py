@@ -1,21 +1,42 @@
 """The RefCOCO datasets together. They share images, and split them in different ways."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
 
-from nmtree.data.names import LEARNING
+from nmtree.data import names, refer
+from nmtree.data.archives import DataFile
 from nmtree.data.records import Scene, Source
 from nmtree.files import digest
 
+if TYPE_CHECKING:
+    from nmtree.data.catalog import Dataset
 
-def evaluated_images(sources: Sequence[Source]) -> set[str]:
+find_photos = refer.find_photos
+
+
+def locate(_name: str, root: Path) -> list[DataFile]:
+    """Google's split is not needed; where it is there, its val images are kept out too."""
+    found = {name: refer.locate(name, root) for name in names.REFER}
+    return sum(found.values(), []) if all(found[name] for name in names.JOINED) else []
+
+
+def read_all(dataset: "Dataset") -> dict[str, Source]:
+    """Those of the RefCOCO datasets that are in this dataset's root."""
+    each = (replace(dataset, name=name) for name in names.REFER)
+    return {own.name: refer.read(own) for own in each if own.present()}
+
+
+def evaluated_images(sources: Iterable[Source]) -> set[str]:
     scenes = (scene for source in sources for scene in source.scenes)
-    return {s.id for s in scenes if any(e.split not in LEARNING for e in s.expressions)}
+    return {s.id for s in scenes if any(e.split not in names.LEARNING for e in s.expressions)}
 
 
-def training_scenes(sources: Sequence[Source]) -> list[Scene]:
+def training_scenes(sources: list[Source]) -> list[Scene]:
     """Each image that none of them evaluates on, with all its expressions, in a fixed shuffle."""
-    evaluated, merged = evaluated_images(sources), dict[tuple[str, bytes], Scene]()
+    evaluated = evaluated_images(sources)
+    merged: dict[tuple[str, bytes], Scene] = {}
     for scene in (scene for source in sources for scene in source.scenes):
         if scene.id not in evaluated:
             key = scene.id, scene.regions.boxes.tobytes()
@@ -24,16 +45,26 @@ def training_scenes(sources: Sequence[Source]) -> list[Scene]:
     return sorted(merged.values(), key=lambda scene: digest(scene.id))
 
 
-def join(sources: Sequence[Source], held_out_photos: int) -> Source:
+def join(sources: list[Source], held_out_photos: int) -> Source:
     """One training set of all. No choice may rest on an evaluation split, so `val` is made of
     training images: one in fifty, and the first `held_out_photos` that have a photo."""
     scenes = training_scenes(sources)
-    pictured = [scene.id for scene in scenes if scene.picture]
-    held = {scene.id for scene in scenes[: max(1, len(scenes) // 50)]}
-    held |= set(pictured[: min(held_out_photos, len(pictured) // 4)])
+    pictured = [scene for scene in scenes if scene.picture]
+    first = pictured[: min(held_out_photos, len(pictured) // 4)]
+    held = {scene.id for scene in first + scenes[: max(1, len(scenes) // 50)]}
     note = (
         "Trained on RefCOCO, RefCOCO+ and RefCOCOg together, without the "
         f"{len(evaluated_images(sources)):,} images that any of them evaluates on."
     )
     scenes = [scene.moved("val") if scene.id in held else scene for scene in scenes]
     return Source(scenes, notes=[note], categories=sources[0].categories)
+
+
+def read(dataset: "Dataset") -> Source:
+    found = read_all(dataset)
+    sources = [found[name] for name in names.JOINED]
+    if dataset.name == names.JOINT_PEOPLE:
+        return join(sources, dataset.scenes)
+    from nmtree.data import relations  # its cache loads torch
+
+    return relations.generate(sources, evaluated_images(found.values()))

@@ -1,62 +1,69 @@
 """Visual Genome's relationships, as "subject predicate object" expressions."""
 
-from collections.abc import Iterable
+import os
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
-from nmtree.data.archives import DataFile, find
-from nmtree.data.photos import PhotoFile
+from nmtree.data.archives import DataFile, Download, find, jpegs
 from nmtree.data.records import (
     Expression,
+    Picture,
     Regions,
     Scene,
     Source,
     clipped,
-    from_xywh,
     split_images,
+    to_corners,
 )
 from nmtree.files import expecting
 
-FOLDER = "visual_genome"
-OF_THE_PAPER = "relationships_v1_2.json"  # CMN reads `name`, which release 1.4 often lacks
+if TYPE_CHECKING:
+    from nmtree.data.catalog import Dataset
+
+_FOLDER = "visual_genome"
+_OF_THE_PAPER = "relationships_v1_2.json"  # CMN reads `name`, which release 1.4 often lacks
+_HOST = "https://homes.cs.washington.edu/~ranjay/visualgenome/data/dataset"
+_SPLIT = "https://raw.githubusercontent.com/jcjohnson/densecap/master/info/densecap_splits.json"
 
 
-def _find(root: Path, name: str, inside: str = "") -> DataFile | None:
-    folders = [root / FOLDER, root]
-    archives = [folder / f"{name}.zip" for folder in folders]
-    return find(name, folders, archives) or find(inside or name, [], archives)
-
-
-def locate(root: Path) -> list[DataFile]:
+def locate(_name: str, root: Path) -> list[DataFile]:
     """Relationships and image data, then DenseCap's split if it is there; or nothing."""
-    files = [
-        _find(root, OF_THE_PAPER, "relationships.json") or _find(root, "relationships.json"),
-        _find(root, "image_data.json"),
-        _find(root, "densecap_splits.json"),
-    ]
-    return [file for file in files if file] if all(files[:2]) else []
+    folders = [root / _FOLDER, root]
+    relationships = (
+        find(_OF_THE_PAPER, folders)
+        or find("relationships.json", folders, f"{_OF_THE_PAPER}.zip", unpacked=False)
+        or find("relationships.json", folders)
+    )
+    files = relationships + find("image_data.json", folders)
+    return files + find("densecap_splits.json", folders) if len(files) == 2 else []
 
 
-def _release(file: DataFile, entries: Iterable[dict[str, Any]]) -> str:
-    if file.path.name.startswith(OF_THE_PAPER):
-        return "The relationships are those of Visual Genome 1.2."
-    ends = (r[end] for e in entries for r in e["relationships"] for end in ("subject", "object"))
-    if all("name" in end for end in ends):
-        return "Every entity has a `name`, so this is a release before 1.4, as the paper's was."
-    return "Some entities have no `name`, so this is Visual Genome 1.4, later than the paper's."
+def find_photos(_name: str, root: Path) -> dict[str, os.DirEntry]:
+    parents = _FOLDER, f"{_FOLDER}/images", "."
+    folders = [f"{parent}/VG_100K{part}" for parent in parents for part in ("", "_2")]
+    return {file.name.removesuffix(".jpg"): file for file in jpegs(root, folders)}
 
 
-def find_photos(root: Path) -> dict[str, Path]:
-    parents = [root / FOLDER, root / FOLDER / "images", root]
-    folders = [parent / name for parent in parents for name in ("VG_100K", "VG_100K_2")]
-    return {photo.stem: photo for folder in folders for photo in folder.glob("*.jpg")}
+def downloads(dataset: "Dataset") -> list[Download]:
+    urls = [f"{_HOST}/{_OF_THE_PAPER}.zip", f"{_HOST}/image_data.json.zip", _SPLIT]
+    return [Download(url, _FOLDER, ".json") for url in urls[len(dataset.files()) :]]
 
 
-def image_id(entry: dict[str, Any]) -> str:
-    return str(entry["image_id"] if "image_id" in entry else entry["id"])
+def _by_id(file: DataFile) -> dict[str, dict]:
+    with expecting("a list of Visual Genome's images", file):
+        return {str(e["image_id"] if "image_id" in e else e["id"]): e for e in file.json()}
 
 
-def _scene(entry: dict[str, Any], size: tuple[int, int], split: str, photo: Path | None) -> Scene:
+def photo_downloads(dataset: "Dataset", ids: list[str]) -> list[Download]:
+    images, items = _by_id(dataset.files()[1]), []
+    for key in ids:
+        folder = "VG_100K_2" if "/VG_100K_2/" in images[key].get("url", "") else "VG_100K"
+        url = f"https://cs.stanford.edu/people/rak248/{folder}/{int(key)}.jpg"
+        items.append(Download(url, f"{_FOLDER}/{folder}"))
+    return items
+
+
+def _scene(key: str, entry: dict, image: dict, split: str, picture: Picture | None) -> Scene:
     boxes: dict[tuple[float, ...], int] = {}  # one box under several object ids is one region
     expressions = []
     for relationship in entry["relationships"]:
@@ -67,31 +74,37 @@ def _scene(entry: dict[str, Any], size: tuple[int, int], split: str, photo: Path
         text = f"{start} {last}".strip().lower() or "?"
         number = relationship.get("relationship_id", "")
         expressions.append(Expression(text, split, target, (other,), id=number))
+    size = image["width"], image["height"]
     # The names are in the expression, so a region that carried its name would give it away.
-    regions = Regions(clipped(from_xywh(list(boxes)), *size), ("",) * len(boxes))
-    picture = PhotoFile(photo, upright=False) if photo else None
-    return Scene(image_id(entry), *size, regions, tuple(expressions), picture)
+    regions = Regions(clipped(to_corners([*boxes]), *size), ("",) * len(boxes))
+    return Scene(key, *size, regions, tuple(expressions), picture)
 
 
-def read(files: list[DataFile], root: Path) -> Source:
-    with expecting("Visual Genome's image data", files[1]):
-        sizes = {image_id(image): (image["width"], image["height"]) for image in files[1].json()}
-    with expecting("Visual Genome's relationships", files[0]):
-        entries = {image_id(entry): entry for entry in files[0].json() if entry["relationships"]}
-    if len(files) > 2:
-        with expecting("DenseCap's split", files[2]):
-            lists = files[2].json()
-            splits = {str(key): name for name in ("train", "val", "test") for key in lists[name]}
-        notes = ["The split is DenseCap's, as in the paper."]
-    else:
+def read(dataset: "Dataset") -> Source:
+    files, picture = dataset.files(), dataset.pictures()
+    images = _by_id(files[1])
+    with expecting("Visual Genome's relationships for this image data", files[0]):
+        entries = {key: entry for key, entry in _by_id(files[0]).items() if entry["relationships"]}
         splits = split_images(entries)
         notes = ["densecap_splits.json was not found, so the split is not the paper's."]
+        if len(files) > 2:
+            with expecting("DenseCap's split", files[2]):
+                ids = files[2].json()
+                splits = {str(key): name for name in ("train", "val", "test") for key in ids[name]}
+            notes = ["The split is DenseCap's, as in the paper."]
+        scenes = [
+            _scene(key, entry, images[key], splits[key], picture(key))
+            for key, entry in entries.items()
+            if key in splits
+        ]
     notes.append(
         "Candidates are the boxes in an image's relationships; the paper had every entity."
     )
-    photos = find_photos(root)
-    with expecting("Visual Genome's relationships for this image data", files[0]):
-        notes.append(_release(files[0], entries.values()))
-        kept = [key for key in entries if key in splits]
-        scenes = [_scene(entries[key], sizes[key], splits[key], photos.get(key)) for key in kept]
+    said = (each for entry in entries.values() for each in entry["relationships"])
+    if files[0].path.name.startswith(_OF_THE_PAPER):
+        notes.append("The relationships are those of Visual Genome 1.2.")
+    elif not all("name" in each["subject"] and "name" in each["object"] for each in said):
+        notes.append(
+            "Some entities have no `name`, so this is Visual Genome 1.4, later than the paper's."
+        )
     return Source(scenes, notes=notes)

@@ -5,16 +5,17 @@ from pathlib import Path
 
 import numpy as np
 
-from nmtree.data.archives import DataFile, find, open_zip
+from nmtree.data.archives import DataFile, Download, find, open_zip
 from nmtree.errors import InputError
+from nmtree.files import expecting
 
 GLOVE = "glove.840B.300d"
+DOWNLOAD = Download(f"https://nlp.stanford.edu/data/{GLOVE}.zip", "glove", ".txt")
 
 
 def locate(root: Path | None) -> Path | None:
-    folders = [root / "glove", root] if root else []
-    file = find(f"{GLOVE}.txt", folders, [folder / f"{GLOVE}.zip" for folder in folders])
-    return file.path if file else None
+    files = find(f"{GLOVE}.txt", [root / "glove", root], f"{GLOVE}.zip") if root else []
+    return files[0].path if files else None
 
 
 def read(path: Path, words: Sequence[str]) -> np.ndarray:
@@ -33,13 +34,10 @@ def read(path: Path, words: Sequence[str]) -> np.ndarray:
                 vectors = np.zeros((len(words), rest.count(b" ") + 1), np.float32)
             if vectors is None or word not in wanted or rest.count(b" ") >= vectors.shape[1]:
                 continue
-            try:
+            with expecting(f"a word with {vectors.shape[1]} numbers", f"{file}, line {number}"):
                 vectors[wanted.pop(word)] = np.array(rest.split(b" "), float).reshape(
-                    vectors.shape[1]
+                    len(vectors.T)
                 )
-            except ValueError as error:
-                size = vectors.shape[1]
-                raise InputError(f"{file}, line {number}: expected {size} numbers.") from error
     if vectors is None or not vectors.any():
         raise InputError(f"{file} holds no vector for any word of this dataset.")
     return vectors

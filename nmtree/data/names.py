@@ -22,14 +22,6 @@ ON_COCO = (*REFER, RELATIONS, SMALL, *JOINTS)
 # The splits that are not reported. Where there is a dev, it chooses the epoch in place of val.
 LEARNING = ("train", "dev")
 _SUFFIXES = (".csv", ".tsv", ".txt", ".jsonl", ".ndjson", ".h5", ".xlsx", ".xls", ".ods")
-_TITLES = {
-    "refcoco": "RefCOCO",
-    "refcoco+": "RefCOCO+",
-    "refcocog": "RefCOCOg",
-    "refcocog_google": "RefCOCOg (google)",
-    "visual_genome": "Visual Genome",
-    "visual7w": "Visual7W",
-}
 
 
 def canonical(name: str | Path) -> str:
@@ -69,7 +61,9 @@ def short(name: str) -> str:
 
 def title(name: str) -> str:
     """The name as tables and figures spell it."""
-    return _TITLES.get(name, short(name))
+    from nmtree.data.catalog import REGISTRY  # whose readers import this module
+
+    return REGISTRY[name].title if name in REGISTRY else short(name)
 
 
 def split_order(name: str) -> tuple[int, str]:

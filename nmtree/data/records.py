@@ -13,7 +13,14 @@ from nmtree.files import digest
 if TYPE_CHECKING:
     from PIL import Image
 
+VERSION = 3  # of the readers and generators; raise it when one of them gives other scenes
 RIGHT_IOU = 0.5  # from which a box counts as the true one
+BOX_FORMATS = {
+    "xyxy": "two corners",
+    "xywh": "a corner and a size",
+    "cxcywh": "a centre and a size",
+    "yxyx": "two corners with y first",
+}
 
 type Mask = list[list[float]] | dict[str, Any] | None  # COCO's polygons or run lengths
 
@@ -115,26 +122,40 @@ def split_images(ids: Iterable[str], splits: tuple[str, ...] = ("val", "test")) 
     return {key: names[n] if n < len(names) else "train" for n, key in enumerate(ordered)}
 
 
-def from_xywh(boxes: Any) -> np.ndarray:
-    corners = np.array(boxes, dtype=np.float64).reshape(-1, 4)
-    corners[:, 2:] += corners[:, :2]
-    return corners.astype(np.float32)
+def to_corners(boxes: Any, box_format: str = "xywh", dtype: type = np.float32) -> np.ndarray:
+    """(K, 4), from one of BOX_FORMATS."""
+    corners = np.array(boxes, np.float64).reshape(-1, 4)
+    if box_format == "cxcywh":
+        corners[:, :2] -= corners[:, 2:] / 2
+    if box_format.endswith("wh"):
+        corners[:, 2:] += corners[:, :2]
+    return (corners[:, [1, 0, 3, 2]] if box_format == "yxyx" else corners).astype(dtype)
+
+
+def _area(boxes: np.ndarray) -> np.ndarray:
+    return (boxes[..., 2:] - boxes[..., :2]).clip(0).prod(-1)
+
+
+def _shared_area(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    sides = np.minimum(first[..., 2:], second[..., 2:]) - np.maximum(first, second)[..., :2]
+    return sides.clip(0).prod(-1)
+
+
+def paired_iou(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Intersection over union of each box with its counterpart. An empty box overlaps nothing."""
+    both = _shared_area(first, second)
+    return both / np.maximum(_area(first) + _area(second) - both, 1e-12)
 
 
 def box_iou(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """Intersection over union, (M, 4) and (K, 4) to (M, K). An empty box overlaps nothing."""
-    a, b = first[:, None].astype(np.float64), second[None].astype(np.float64)
-    sides = np.minimum(a[..., 2:], b[..., 2:]) - np.maximum(a[..., :2], b[..., :2])
-    both = sides.clip(0).prod(-1)
-    areas = (a[..., 2:] - a[..., :2]).prod(-1) + (b[..., 2:] - b[..., :2]).prod(-1)
-    return both / np.maximum(areas - both, 1e-12)
+    """(M, 4) and (K, 4) to (M, K)."""
+    return paired_iou(first[:, None].astype(float), second.astype(float))
 
 
 def share_inside(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """(M, K): how much of each of the first boxes lies in each of the second."""
-    a, b = first[:, None].astype(np.float64), second[None].astype(np.float64)
-    sides = np.minimum(a[..., 2:], b[..., 2:]) - np.maximum(a[..., :2], b[..., :2])
-    return sides.clip(0).prod(-1) / np.maximum((a[..., 2:] - a[..., :2]).prod(-1), 1e-12)
+    first = first[:, None].astype(float)
+    return _shared_area(first, second) / np.maximum(_area(first), 1e-12)
 
 
 def clipped(boxes: np.ndarray, width: int, height: int) -> np.ndarray:
@@ -176,6 +197,12 @@ def checked_boxes(boxes: Any, width: int, height: int, where: str) -> np.ndarray
         if wrong.any():
             raise InputError(f"{where}: the box {array[wrong.argmax()].tolist()} {cause}.")
     return inside
+
+
+def on_percent(boxes: np.ndarray, sizes: np.ndarray) -> str | None:
+    if boxes.max() <= 100.5 and sizes.max(1).min() >= 200:
+        return "All boxes lie in their photos' first 100 pixels. If that is percent, give pixels."
+    return None
 
 
 def check_region_count(count: int, where: str) -> None:

@@ -7,13 +7,16 @@ would fit without its last relation.
 import functools
 from collections.abc import Iterator
 from random import Random
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from nmtree.data import drawing
 from nmtree.data.drawing import COLOURS, SHAPES, SIDE, SIZES, STEPS, Drawing, Shape
 from nmtree.data.records import Expression, Regions, Scene, Source
+
+if TYPE_CHECKING:
+    from nmtree.data.catalog import Dataset
 
 _CELLS, _FILLED = drawing.GRID**2, 20
 _EVERY_CELL, _RELATIONS = frozenset(range(_CELLS)), list(STEPS)
@@ -145,3 +148,7 @@ def nested_shapes(count: int) -> Source:
         regions = Regions(np.array(boxes, np.float32), ("",) * len(boxes), masks=masks)
         scenes.append(Scene(key, SIDE, SIDE, regions, tuple(expressions), picture))
     return Source(scenes)
+
+
+def read(dataset: "Dataset") -> Source:
+    return (cmn_shapes if dataset.name == "shapes" else nested_shapes)(dataset.scenes)

@@ -1,233 +1,258 @@
 """A user's own dataset: one row an expression, with its image and its box."""
 
-import json
+import ast
+import functools
 import os
-from collections import Counter, defaultdict
+import re
+from collections import Counter
 from collections.abc import Iterator
-from dataclasses import replace
+from itertools import groupby
+from operator import attrgetter
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from nmtree.data import table_boxes
-from nmtree.data.listing import Listing
+from nmtree.data import records
+from nmtree.data.archives import DataFile
+from nmtree.data.catalog import Dataset
+from nmtree.data.coco import Listing
 from nmtree.data.photos import PhotoFile
-from nmtree.data.records import (
-    Expression,
-    Regions,
-    Scene,
-    Source,
-    check_expression,
-    checked_boxes,
-    from_xywh,
-    split_images,
-)
-from nmtree.data.spreadsheet import Row, read_numbers, read_rows
+from nmtree.data.records import Expression, Regions, Scene, Source, box_iou, to_corners
+from nmtree.data.spreadsheet import json_lines, read_numbers, read_table
 from nmtree.errors import InputError, unknown
 from nmtree.files import digest, work_dir, write_text
 
-_XYWH, _CORNERS = ("x", "y", "w", "h"), ("x1", "y1", "x2", "y2")
-_SPLITS = {"train": "train", "training": "train", "test": "test", "testing": "test"}
-_SPLITS |= dict.fromkeys(("val", "valid", "validation", "dev"), "val")
-_SPLITS |= {"testa": "testA", "testb": "testB"}
+_COLUMNS = {"xywh": ["x", "y", "w", "h"], "xyxy": ["x1", "y1", "x2", "y2"]}
+_OPTIONAL = ("imagefolder", "label", "split", "id", "expressionid", "rotation")
+_LIKE_A_LABEL = r"^(category|class)(name)?$|^(labels|object|type)$"
+_SPLITS = {"training": "train", "testing": "test", "testa": "testA", "testb": "testB"}
+_SPLITS |= dict.fromkeys(("valid", "validation", "dev"), "val")
+_SAME_OBJECT = 0.7  # in IoU
+_BY_HAND = 6  # pixels by which two people's boxes around a small object may differ
+_QUOTED = r"""(?:'(?:[^'\\\n]|\\.)*'|"(?:[^"\\\n]|\\.)*")"""
 
 
-_LIKE_A_LABEL = ("category", "categoryname", "class", "classname", "labels", "object", "type")
+def _rows(path: Path) -> pd.DataFrame:
+    """With each photo's `file`, and as `image` its name from the table's folder."""
+    rows = read_table(path, "image", "expression")
+    rows[[column for column in _OPTIONAL if column not in rows]] = ""
+
+    @functools.cache
+    def find(parent: str, name: str) -> tuple[str, str] | None:
+        folder = path.parent / parent
+        files = (os.path.normpath(folder / own / name.replace("\\", "/")) for own in ("", "images"))
+        file = next(filter(os.path.isfile, files), None)
+        return (Path(os.path.relpath(file, folder)).as_posix(), file) if file else None
+
+    found = [*map(find, rows.imagefolder, rows.image)]
+    _refuse(rows.image[[not each for each in found]], "there is no photo {!r} beside the table")
+    rows["image"], rows["file"] = zip(*found, strict=True)
+    others = rows.file != rows.groupby("image").file.transform("first")
+    _refuse(rows.image[others], "two different files are both called {!r}")
+    return rows
 
 
-class _Entry(NamedTuple):
-    where: str
-    text: str
-    box: np.ndarray | None  # as given, and so not clipped; None if nothing fits
-    category: str
-    split: str
-    id: int | str
+def _refuse(cells: pd.Series, cause: str) -> None:
+    """Name the first of these cells, if there is one."""
+    for where, cell in cells.items():
+        raise InputError(f"{where}: {cause.format(cell)}.")
 
 
-class _Photo(NamedTuple):
-    file: PhotoFile
-    size: tuple[int, int]
-    entries: list[_Entry]
+def locate(name: str, _root: Path | None) -> list[DataFile]:
+    return [DataFile(Path(name))]
 
 
-def _rows(path: Path) -> list[Row]:
-    return read_rows(path, ("image", "expression"))
+def find_photos(name: str, _root: Path | None) -> dict[str, Path]:
+    rows = _rows(Path(name)).drop_duplicates("image")
+    return dict(zip(rows.image, map(Path, rows.file), strict=True))
 
 
-def _named_photos(rows: list[Row], table: Path) -> Iterator[tuple[str, Path]]:
-    """Each row's photo: its name from the table's folder, or the row's own, and its file."""
-    found: dict[tuple[str, str], tuple[str, Path]] = {}
-    for row in rows:
-        given = row.cells.get("imagefolder", ""), row.cells["image"].replace("\\", "/")
-        if given not in found:
-            folder, name = table.parent / given[0], given[1]
-            paths = (os.path.normpath(parent / name) for parent in (folder, folder / "images"))
-            if not name or not (path := next(filter(os.path.isfile, paths), None)):
-                raise InputError(f"{row.where}: there is no photo {name!r} in {folder}.")
-            found[given] = Path(os.path.relpath(path, folder)).as_posix(), Path(path)
-        yield found[given]
-
-
-def find_photos(path: Path) -> dict[str, Path]:
-    return {str(photo): photo for _, photo in _named_photos(_rows(path), path)}
-
-
-def _boxes(path: Path, rows: list[Row]) -> list[np.ndarray | None]:
-    """None for a row without a target, whose four cells are empty or zero."""
-    columns = list(dict.fromkeys(name for row in rows for name in row.cells))
-    forms = [form for form in (_XYWH, _CORNERS) if set(form) <= set(columns)]
-    if len(forms) != 1:
+def _with_boxes(rows: pd.DataFrame, path: Path) -> pd.DataFrame:
+    """Adds the four `numbers`, and the `box`: None for a row whose cells are empty or zero."""
+    formats = [name for name, columns in _COLUMNS.items() if {*columns} <= {*rows}]
+    if len(formats) != 1:
         raise InputError(
-            f"{path} needs the columns x, y, w, h or else x1, y1, x2, y2, and not both; "
-            f"it has {', '.join(columns)}. Leave them empty in a row that has no target."
+            f"{path} needs the columns x, y, w, h or else x1, y1, x2, y2, and not both. "
+            "Leave them empty in a row that has no target."
         )
-    for row in rows:
-        if row.cells.get("rotation", "").strip("0.,-"):
-            raise InputError(
-                f"{row.where}: the box has a rotation. Give the upright box around it."
-            )
-    given = [n for n, row in enumerate(rows) if any(row.cells.get(name) for name in forms[0])]
-    numbers = read_numbers([rows[n] for n in given], forms[0])
-    boxes = from_xywh(numbers) if forms[0] == _XYWH else np.array(numbers, np.float32)
-    found = {n: box for n, box in zip(given, boxes, strict=True) if box.any()}
-    return [found.get(n) for n in range(len(rows))]
+    turned = rows.rotation[rows.rotation.str.strip("0.,-") != ""]
+    _refuse(turned, "the box has a rotation. Give the upright box around it")
+    cells = rows[_COLUMNS[formats[0]]]
+    numbers = read_numbers(cells)
+    numbers[(cells == "").all(axis=1)] = 0
+    for column, values in zip(cells, numbers.T, strict=True):
+        _refuse(cells[column][np.isnan(values)], column + " is {!r}, not a number")
+    boxes = [box if box.any() else None for box in to_corners(numbers, formats[0])]
+    return rows.assign(numbers=[*numbers], box=boxes)
 
 
-def _split(row: Row) -> str:
-    name = row.cells.get("split", "")
-    if name.lower() not in _SPLITS:
-        raise InputError(f"{row.where}: {unknown('split', name, ('train', 'val', 'test'))}")
-    return _SPLITS[name.lower()]
+def _expressions(cell: str, where: str) -> dict[str, str]:
+    """By what follows the row's id. A list, as JSON, Python or NumPy writes one, gives several."""
+    if re.fullmatch(rf"c?[\[(]\s*({_QUOTED}[\s,]*)+[\])]", cell):
+        try:
+            texts = map(ast.literal_eval, re.findall(_QUOTED, cell))
+            return {f"-{number}": text.strip() for number, text in enumerate(texts, 1)}
+        except (SyntaxError, ValueError):
+            pass
+    if re.fullmatch(r"""\[[^\]]*\]|(array\()?[\[{]\s*[\[{'"].*[\]})]""", cell, re.DOTALL):
+        raise InputError(f"{where}: the expression must be text, or a list of quoted texts.")
+    return {"": cell}
 
 
-def _photos(path: Path, rows: list[Row]) -> dict[str, _Photo]:
-    has_splits = any(row.cells.get("split") for row in rows)
-    photos: dict[str, _Photo] = {}
-    each = zip(rows, _boxes(path, rows), _named_photos(rows, path), strict=True)
-    for number, (row, box, (key, file)) in enumerate(each):
-        if key not in photos:
-            photos[key] = _Photo(PhotoFile(file), PhotoFile(file).size(), [])
-        elif photos[key].file.path != file:
-            raise InputError(f"{row.where}: two different files are both called {key!r}.")
-        entry = _Entry(
-            where=row.where,
-            text=check_expression(row.cells["expression"], f"{row.where}: the expression"),
-            box=box,
-            category=row.cells.get("label", "").lower(),
-            split=_split(row) if has_splits else "",
-            id=row.cells.get("expressionid") or row.cells.get("id") or number,
-        )
-        photos[key].entries.append(entry)
-    return dict(sorted(photos.items()))
+def _one_expression_each(rows: pd.DataFrame) -> pd.DataFrame:
+    """A row without an id has its number."""
+    said = [*map(_expressions, rows.expression, rows.index)]
+    rows = rows.assign(expression=[[*own.values()] for own in said]).explode("expression")
+    given = rows.expressionid.mask(rows.expressionid == "", rows.id)
+    ids = enumerate(zip(given, (end for own in said for end in own), strict=True))
+    return rows.assign(id=np.array([own + end if own else n for n, (own, end) in ids], object))
 
 
-def _assign_splits(photos: dict[str, _Photo], notes: list[str]) -> dict[str, str]:
-    """What the training rows of each image become, where the table names no validation rows.
+def _splits(rows: pd.DataFrame, notes: list[str]) -> pd.Series:
+    """Where the table names no validation rows, some training photos stand in.
 
     Copies of a photo under several names count as one.
     """
-    first_copy: dict[str, str] = {}
-    original = {key: first_copy.setdefault(p.file.digest(), key) for key, p in photos.items()}
-    used: dict[str, set[str]] = defaultdict(set)
-    for key, photo in photos.items():
-        used[original[key]].update(entry.split for entry in photo.entries)
-    named, moved = set().union(*used.values()), dict[str, str]()
-    if shared := [key for key, splits in used.items() if "train" in splits and len(splits) > 1]:
-        copies = [key for key in photos if original[key] != key and original[key] in shared]
-        same = f" {copies[0]} is the same photo as {original[copies[0]]}." if copies else ""
-        notes.append(f"{len(shared)} photos have both training and evaluation rows.{same}")
+    splits = rows.split.str.lower().replace(_SPLITS)
+    named = {*splits}
+    if named != {""}:
+        for where, name in rows.split[~splits.isin(["train", "test", *_SPLITS.values()])].items():
+            raise InputError(f"{where}: {unknown('split', name, ('train', 'val', 'test'))}")
+    digests = rows.file.map({file: PhotoFile(Path(file)).digest() for file in {*rows.file}})
+    photos = rows.image.groupby(digests.values).transform("min")
+    trained = {*photos[splits == "train"]}
+    if shared := trained & {*photos[splits != "train"]}:
+        copies = (rows.image + " is the same photo as " + photos + ".")[
+            photos.isin(shared) & (photos != rows.image)
+        ]
+        note = f"{len(shared)} photos have both training and evaluation rows."
+        notes.append(" ".join([note, *copies[:1]]))
     if named == {""}:
         notes.append("The table names no splits: a tenth of its photos is val, and a tenth test.")
-        moved = split_images(used)
-    elif "train" in named and "val" not in named:
+        return photos.map(records.split_images({*photos}))
+    if trained and "val" not in named:
         notes.append("The table has no val rows: a tenth of its training photos stands in.")
-        moved = split_images([key for key in used if "train" in used[key]], ("val",))
-    return {key: moved[original[key]] for key in photos if original[key] in moved}
+        return splits.mask(splits == "train", photos.map(records.split_images(trained, ("val",))))
+    return splits
 
 
-def _scene(key: str, photo: _Photo, listed: Regions, moved: str | None) -> Scene:
-    regions, expressions = listed, []
-    for entry in photo.entries:
-        split = moved if moved and entry.split in ("", "train") else entry.split
-        if entry.box is None:
-            expressions.append(Expression(entry.text, split, -1, id=entry.id))
-            continue
-        box = checked_boxes(entry.box, *photo.size, entry.where)[0]
-        target = table_boxes.place(box, entry.category, regions, len(listed))
-        if target is None:
-            table_boxes.check_unlisted(entry.box, photo.size, listed, entry.where)
-            target = len(regions)
-            regions = table_boxes.with_box(regions, box, entry.category, entry.where)
-        elif entry.category and not regions.categories[target]:
-            categories = list(regions.categories)
-            categories[target] = entry.category
-            regions = replace(regions, categories=tuple(categories))
-        expressions.append(Expression(entry.text, split, target, id=entry.id))
-    return Scene(key, *photo.size, regions, tuple(expressions), photo.file)
+def _place(box: np.ndarray, label: str, boxes: np.ndarray, labels: list[str], listed: int) -> int:
+    """The region that a row means, or else the next place. The first `listed` are the JSON's."""
+    overlap = box_iou(box[None], boxes)[0]
+    is_near = (np.abs(boxes - box).max(1) <= _BY_HAND) & (overlap >= 0.4)
+    for number in np.argsort(-overlap, kind="stable")[:5].tolist():
+        agrees = not label or labels[number] in ("", label)
+        least = _SAME_OBJECT if agrees or number < listed else 0.95
+        if overlap[number] >= least or (agrees and is_near[number]):
+            return number
+    return len(boxes)
 
 
-def _on_several_boxes(scenes: list[Scene]) -> Iterator[str]:
-    asked = {(s.id, e.text.lower(), e.target) for s in scenes for e in s.expressions}
-    counts = Counter((photo, text) for photo, text, _ in asked)
-    if several := sorted(photo for (photo, _), count in counts.items() if count > 1):
-        yield (
-            f"{len(several):,} expressions have several boxes on one photo, first on {several[0]}. "
-            "A model picks one box, so only one of those rows can be right."
-        )
+def _check_unlisted(row: Any, size: tuple[int, int], listed: np.ndarray) -> None:
+    """Refuse a box that is none of the JSON's, but would be one if it were read another way."""
+    readings = {words: to_corners(row.numbers, own) for own, words in records.BOX_FORMATS.items()}
+    readings["in percent of the photo"] = row.box[None] * (size * 2) / 100
+    readings["in thousandths of the photo"] = row.box[None] * (size * 2) / 1000
+    for words, box in readings.items():
+        if box_iou(box, listed).max() >= 0.9:
+            raise InputError(
+                f"{row.Index}: the box is none of the JSON's unless it is {words}. "
+                "Give pixels, as x, y, w, h or as x1, y1, x2, y2."
+            )
 
 
-def _on_unlisted(scenes: list[Scene], listed: list[Regions], table: Path, file: Path) -> list[str]:
-    added = [
-        e.target >= len(r)
-        for s, r in zip(scenes, listed, strict=True)
-        for e in s.expressions
-        if e.target >= 0
-    ]
-    if added and all(added) and any(map(len, listed)):
+def _scene(key: str, rows: list[Any], listing: Listing | None) -> tuple[Scene, int]:
+    """And the number of rows whose box is not in the `listing`."""
+    photo = PhotoFile(Path(rows[0].file))
+    size = photo.size()
+    listed = listing.regions(key, size) if listing else Regions(to_corners([]), ())
+    boxes, labels, expressions = listed.boxes, [*listed.categories], []
+    for row in rows:
+        target, label = -1, row.label.lower()
+        if row.box is not None:
+            box = records.checked_boxes(row.box, *size, row.Index)
+            target = _place(box[0], label, boxes, labels, len(listed))
+            if target == len(boxes):
+                if listed:
+                    _check_unlisted(row, size, listed.boxes)
+                records.check_region_count(target + 1, row.Index)
+                boxes = np.concatenate([boxes, box])
+                labels.append("")
+            labels[target] = labels[target] or label
+        text = records.check_expression(row.expression, f"{row.Index}: the expression")
+        expressions.append(Expression(text, row.split, target, id=row.id))
+    scene = Scene(key, *size, Regions(boxes, tuple(labels)), tuple(expressions), photo)
+    return scene, sum(e.target >= len(listed) for e in expressions)
+
+
+def _on_units(rows: pd.DataFrame, scenes: tuple[Scene, ...]) -> Iterator[str]:
+    """Without a JSON, all boxes together may tell. What is only likely becomes a note."""
+    size_of = {scene.id: (scene.width, scene.height) for scene in scenes}
+    boxes, sizes = np.stack([*rows.box]), np.array([size_of[key] for key in rows.image])
+    is_beyond = (boxes[:, 2:] > 1.1 * sizes).any(1)
+    sides = boxes[:, 2:] - boxes[:, :2]
+    fit_as_corners = ((sides > boxes[:, :2]) & (sides <= sizes + 1)).all()
+    if fit_as_corners and is_beyond.sum() >= max(2, len(boxes) / 5):
         raise InputError(
-            f"No box of {table} is among those of {file.name}. Check their units, or leave the "
-            "JSON out with --set candidates=table."
+            f"{rows.index[is_beyond][0]}: this box and {is_beyond.sum() - 1} more reach far beyond "
+            "their photos, but all would fit as corners. Name those x1, y1, x2, y2."
         )
-    note = f"The boxes of {sum(added):,} rows are not in {file.name}, and were added as candidates."
-    return [note] if any(added) else []
+    ignores_sizes = np.median(sizes.max(1)) > 1050 or is_beyond.mean() >= 0.05
+    if len(boxes) < 3:
+        return
+    if note := records.on_percent(boxes, sizes):
+        yield note
+    elif boxes.max() <= 1000.5 and ignores_sizes:
+        yield "The boxes end by 1,000, unlike their photos. If that is thousandths, give pixels."
 
 
-def read(path: Path, candidates: Path | None) -> Source:
+def read(dataset: Dataset) -> Source:
     """Candidates are the boxes in the COCO JSON `candidates`, if given, and the table's own."""
-    rows, notes = _rows(path), list[str]()
-    photos = _photos(path, rows)
-    moved = _assign_splits(photos, notes)
-    if other := [c for c in _LIKE_A_LABEL if c in rows[0].cells and "label" not in rows[0].cells]:
-        notes.append(f"The column {other[0]} is not read. If it holds categories, call it label.")
-    if candidates:
-        listing = Listing(candidates)
-        listed = [listing.regions(key, photo.size) for key, photo in photos.items()]
-    else:
-        listed = [Regions(np.zeros((0, 4), np.float32), ())] * len(photos)
-    scenes = [
-        _scene(key, photo, regions, moved.get(key))
-        for (key, photo), regions in zip(photos.items(), listed, strict=True)
-    ]
-    if candidates:
-        notes += listing.notes + _on_unlisted(scenes, listed, path, candidates)
-    elif each := [
-        (e.box, p.size, e.where) for p in photos.values() for e in p.entries if e.box is not None
-    ]:
-        boxes, sizes, where = zip(*each, strict=True)
-        notes += filter(None, [table_boxes.check_columns(np.array(boxes), np.array(sizes), where)])
-    if absent := sum(e.target < 0 for scene in scenes for e in scene.expressions):
+    path, notes = Path(dataset.name), list[str]()
+    rows = _one_expression_each(_with_boxes(_rows(path), path))
+    rows["split"] = _splits(rows, notes).values
+    if not any(rows.label):
+        for column in rows.filter(regex=_LIKE_A_LABEL):
+            notes.append(f"The column {column} is not read. If it holds categories, call it label.")
+    listing = Listing(dataset.candidates) if dataset.candidates else None
+    by_photo = groupby(sorted(rows.itertuples(), key=attrgetter("image")), attrgetter("image"))
+    scenes, unlisted = zip(*(_scene(key, [*own], listing) for key, own in by_photo), strict=True)
+    boxed = rows.dropna(subset="box")
+    if listing:
+        notes += listing.notes
+        has_boxes = any(listing.regions(s.id, (s.width, s.height)) for s in scenes)
+        if has_boxes and 0 < sum(unlisted) == len(boxed):
+            raise InputError(
+                f"No box of {path} is among those of {listing.path.name}. Check their units, or "
+                "leave the JSON out with --set candidates=table."
+            )
+        if any(unlisted):
+            notes.append(
+                f"The boxes of {sum(unlisted):,} rows are not in {listing.path.name}, and were "
+                "added as candidates."
+            )
+    elif len(boxed):
+        notes += _on_units(boxed, scenes)
+    if len(boxed) < len(rows):
         notes.append(
-            f"{absent:,} rows have no target. Nothing is learned from them, and a model is right "
-            "on one if it says that it found nothing, which the papers' models never do."
+            f"{len(rows) - len(boxed):,} rows have no target. Nothing is learned from them, and a "
+            "model is right on one if it says that it found nothing, which the papers' models "
+            "never do."
         )
-    return Source(scenes, notes=[*notes, *_on_several_boxes(scenes)])
+    asked = {(s.id, e.text.lower(), e.target) for s in scenes for e in s.expressions}
+    if several := [key for key, n in Counter(each[:2] for each in asked).items() if n > 1]:
+        notes.append(
+            f"{len(several):,} expressions have several boxes on one photo, first on "
+            f"{min(several)[0]}. A model picks one box, so only one of those rows can be right."
+        )
+    return Source([*scenes], notes=notes)
 
 
-def from_frame(frame: Any) -> Path:
+def from_frame(frame: pd.DataFrame) -> Path:
     """A DataFrame as a table in the work folder. Its photos count from the current folder."""
-    rows = json.loads(frame.to_json(orient="records", default_handler=str))
-    text = "".join(json.dumps({"image_folder": str(Path.cwd())} | row) + "\n" for row in rows)
+    text = json_lines(frame.assign(image_folder=frame.get("image_folder", str(Path.cwd()))))
     path = work_dir() / "tables" / f"frame-{digest(text)[:8]}.jsonl"
     if not path.exists() or path.read_text() != text:
         write_text(path, text)

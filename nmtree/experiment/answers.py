@@ -1,152 +1,213 @@
 """Another model's boxes: reading them, matching them to the expressions, and judging them."""
 
+import re
 import warnings
-from collections.abc import Iterator, Sequence
-from pathlib import Path
+from collections.abc import Iterator
+from pathlib import Path, PureWindowsPath
 
 import numpy as np
 import pandas as pd
 
 from nmtree.data import names
-from nmtree.data.spreadsheet import Row, read_numbers, read_rows, rows_of_frame
-from nmtree.errors import InputError
+from nmtree.data.records import BOX_FORMATS, RIGHT_IOU, paired_iou, to_corners
+from nmtree.data.spreadsheet import read_numbers, read_table
+from nmtree.errors import InputError, unknown
 from nmtree.evaluate import BOX, TRUE_BOX
 
-_ID = ("expressionid",)
-_RIGHT = 0.5  # in IoU
-_NO_NUMBER = ("", "nan", "na", "n/a", "none", "null")
-_TELLING_SHARE = 0.15  # of the answers that another format must get right before it is blamed
+# How many of each unit span the photo.
+_UNITS = {"pixels": 0, "fraction": 1, "thousandths": 1000}
+_NUMBER = r"(?<![\w.])-?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?"
+_NO_BOX = r"(?i)(nan|n/?a|none|null|[\[\], ])*"
+# Another reading is clearly better if its boxes fit this much better, and well enough to be no
+# accident. A box's fit rises from 0 to 1 as its IoU does from 0.5 to 1.
+_BETTER, _LEAST_FIT = 1.25, 0.05
 
 
-def _some(ids: Sequence[object]) -> str:
+def _some(ids: pd.Series) -> str:
     return ", ".join(map(str, ids[:5])) + (f" and {len(ids) - 5:,} more" if len(ids) > 5 else "")
 
 
-def _rows(answers: pd.DataFrame | str | Path) -> list[Row]:
+def _read(answers: pd.DataFrame | str | Path) -> tuple[pd.DataFrame, str]:
+    """The rows, with their four numbers under BOX; and the format that their columns suggest."""
     if isinstance(answers, pd.DataFrame):
-        is_indexed = "expression_id" in answers.index.names and "expression_id" not in answers
-        rows = rows_of_frame(answers.reset_index() if is_indexed else answers, "The answers", _ID)
+        source = answers.reset_index(drop=answers.index.name in (None, *answers))
     elif isinstance(answers, str | Path):
-        rows = read_rows(Path(answers).expanduser(), _ID)
+        source = Path(answers).expanduser()
     else:
         raise InputError(f"The answers are a DataFrame or a file, not {type(answers).__name__}.")
-    if not set(BOX) <= set().union(*(row.cells for row in rows)):
+    rows = read_table(source, "expression_id or sent_id", "x1 or x or bbox")
+    columns = next((own for own in (BOX, [*"xywh"], ["bbox"]) if {*own} <= {*rows}), None)
+    if columns is None:
         raise InputError(
-            f"{rows[0].where}: a box is pixels under x1, y1, x2, y2, but the columns are "
-            f"{', '.join(rows[0].cells)}. From x, y, w, h: x2 = x + w, and y2 = y + h."
+            f"{rows.index[0]}: a box is x1, y1, x2, y2, or x, y, w, h, or a list bbox."
         )
-    return rows
+    rows["is_empty"] = rows[columns].sum(axis=1).str.fullmatch(_NO_BOX)
+    if columns == ["bbox"]:
+        lists = rows.bbox.str.findall(_NUMBER)
+        rows[BOX] = np.array([own if len(own) == 4 else [np.nan] * 4 for own in lists], float)
+    else:
+        rows[BOX] = read_numbers(rows[columns])
+    rows[[name for name in ("seed", "dataset", "image", "expression") if name not in rows]] = ""
+    for where, seed in rows.seed[~rows.seed.str.fullmatch("[0-9]{0,18}")].items():
+        raise InputError(f"{where}: seed is {seed!r}, not a whole number.")
+    rows["seed"] = rows.seed.replace("", "0").astype(int)
+    rows["id"] = rows["expressionid" if "expressionid" in rows else "sentid"]
+    return rows, "xywh" if "w" in columns else "xyxy"
 
 
-def _boxes(rows: list[Row]) -> np.ndarray:
-    """NaN for a row that has none."""
-    has_box = [any(row.cells.get(c, "").lower() not in _NO_NUMBER for c in BOX) for row in rows]
-    given = [row for row, has in zip(rows, has_box, strict=True) if has]
-    numbers = np.array(read_numbers(given, tuple(BOX))).reshape(-1, 4)
-    for wrong, cause in (
-        (~np.isfinite(numbers).all(1), "hold NaN or infinity"),
-        ((numbers[:, 2:] < numbers[:, :2]).any(1), "are reversed, as x, y, w, h would be"),
-    ):
-        if wrong.any():
-            raise InputError(
-                f"{given[wrong.argmax()].where}: {wrong.sum():,} boxes, this one first, {cause}. "
-                "Give pixels as x1, y1, x2, y2."
-            )
-    if len(numbers) and np.abs(numbers).max() <= 1.5 and (numbers % 1).any():
-        raise InputError("The boxes look normalised to 0..1. Give pixels as x1, y1, x2, y2.")
-    boxes = np.full((len(rows), 4), np.nan)
-    boxes[has_box] = numbers
-    return boxes
-
-
-def _places(rows: list[Row], asked: pd.DataFrame) -> np.ndarray:
+def _places(rows: pd.DataFrame, asked: pd.DataFrame) -> list[int]:
     """The row of `asked` that each answers. Datasets may share ids, and are then told by name."""
-    known: dict[str, list[int]] = {}
-    for place, own in enumerate(asked.expression_id.astype(str)):
-        known.setdefault(own, []).append(place)
-    datasets, places, unknown = asked.dataset.tolist(), [], []
-    has_several = asked.dataset.nunique() > 1
-    for row in rows:
-        own, dataset = row.cells["expressionid"], row.cells.get("dataset", "")
-        found = known.get(own) or known.get(own.removesuffix(".0"), [])  # as pandas may save it
-        if dataset in names.NAMES or has_several:  # a table's own name may be any text
-            found = [place for place in found if dataset in ("", datasets[place])]
-            own += f" of {dataset}" if dataset else ""
+    known = asked.groupby(asked.expression_id.astype(str)).indices
+    datasets, places = [*asked.dataset], []
+    is_told = rows.dataset.isin(names.NAMES) | (len({*datasets}) > 1)  # a table's may be any text
+    told = rows.dataset.where(is_told, "")
+    for where, own, dataset in zip(rows.index, rows.id, told, strict=True):
+        found = known.get(own, known.get(own.removesuffix(".0"), []))  # as pandas may save it
+        found = [place for place in found if dataset in ("", datasets[place])]
         if len(found) > 1:
-            where = ", ".join(dict.fromkeys(datasets[place] for place in found))
             raise InputError(
-                f"{row.where}: the id {own} names {len(found)} expressions, in {where}. Score one "
-                "dataset, or add the column dataset; within one, ids must differ."
+                f"{where}: the id {own} names {len(found)} expressions. Score one dataset, or add "
+                "the column dataset; within one, ids must differ."
             )
-        places += found
-        unknown += [] if found else [own or "(empty)"]
-    if unknown:
-        raise InputError(f"{len(unknown):,} ids are not among the expressions: {_some(unknown)}.")
-    return np.array(places)
+        places.append(found[0] if found else -1)
+    ids = (rows.id.replace("", "(empty)") + " of " + told).str.removesuffix(" of ")
+    if len(strays := ids[np.less(places, 0)]):
+        raise InputError(f"{len(strays):,} ids are not among the expressions: {_some(strays)}.")
+    return places
 
 
-def _is_right(boxes: np.ndarray, truth: np.ndarray) -> np.ndarray:
-    sides = np.minimum(boxes[:, 2:], truth[:, 2:]) - np.maximum(boxes[:, :2], truth[:, :2])
-    both = sides.clip(0).prod(1)
-    areas = sum((each[:, 2:] - each[:, :2]).clip(0).prod(1) for each in (boxes, truth))
-    return (both > 0) & (both >= _RIGHT * (areas - both))
+def _same_image(given: str, own: str) -> bool:
+    """COCO's image 9 may be called train2014/COCO_train2014_000000000009.jpg."""
+    numbers = [number.lstrip("0") for number in re.findall(r"\d+", given)]
+    return own in numbers or PureWindowsPath(own).stem in (given, PureWindowsPath(given).stem)
 
 
-def _other_readings(boxes: np.ndarray, sizes: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
-    first, second = boxes[:, :2], boxes[:, 2:]
-    yield "x, y, w, h", np.hstack([first, first + second])
-    yield "a centre and a size", np.hstack([first - second / 2, first + second / 2])
-    yield "y1, x1, y2, x2", boxes[:, [1, 0, 3, 2]]
-    yield "percent of the photo", boxes * np.tile(sizes, 2) / 100
-    yield "thousandths of the photo", boxes * np.tile(sizes, 2) / 1000
+def _same_words(given: str, own: str) -> bool:
+    return re.findall(r"\w", given.lower()) == re.findall(r"\w", own.lower())
 
 
-def _check_format(boxes: np.ndarray, asked: pd.DataFrame) -> None:
-    truth, given = asked[TRUE_BOX].to_numpy(), int(np.isfinite(boxes[:, 0]).sum())
-    right = _is_right(boxes, truth).sum()
-    for form, other in _other_readings(boxes, asked[["width", "height"]].to_numpy()):
-        if (count := _is_right(other, truth).sum()) > max(2, 2 * right, _TELLING_SHARE * given):
-            raise InputError(
-                f"The boxes seem to be {form}: read so, {count:,} of {given:,} are right, and as "
-                f"they stand {right:,}. Give pixels as x1, y1, x2, y2."
-            )
+def _check_agreement(rows: pd.DataFrame, asked: pd.DataFrame) -> None:
+    for column, agree in (("image", _same_image), ("expression", _same_words)):
+        for (where, given), own in zip(rows[column].items(), asked[column], strict=True):
+            if given and not agree(given, own):
+                raise InputError(
+                    f"{where}: its {column} is {given!r}, but that of the id {rows.id[where]} is "
+                    f"{own!r}. Take the ids from expressions()."
+                )
 
 
-def _seed(row: Row) -> int:
-    if not (text := row.cells.get("seed") or "0").isdecimal():
-        raise InputError(f"{row.where}: seed is {text!r}, not a whole number.")
-    return int(text)
+def _other_readings(truth: np.ndarray, sizes: np.ndarray) -> Iterator[tuple[str, np.ndarray, bool]]:
+    """The true boxes as a model may count them, and whether that is but for one scale."""
+    side = sizes.max(1, keepdims=True)
+    padded = truth + (side - sizes) / 2
+    for unit, span in (_UNITS | {"percent": 100}).items():
+        yield unit, truth / sizes * span if span else truth, False
+    for resized in (
+        1,
+        sizes,
+        side,
+        sizes.min(1, keepdims=True),
+        sizes.prod(1, keepdims=True) ** 0.25,
+    ):
+        yield "the pixels of a resized or padded copy", truth / resized, True
+    for boxes in (padded, padded / side, padded / side * sizes, truth / side * sizes):
+        yield "a square to which the photo was padded", boxes, True
+
+
+def _fit(boxes: np.ndarray, truth: np.ndarray) -> tuple[float, int]:
+    """Summed over the boxes; and how many are right."""
+    iou = paired_iou(boxes, truth)
+    return 2 * (iou - RIGHT_IOU).clip(0).sum(), (iou >= RIGHT_IOU).sum()
+
+
+def _better_reading(
+    numbers: np.ndarray, boxes: np.ndarray, truth: np.ndarray, sizes: np.ndarray
+) -> str:
+    """Says how the `numbers` would be clearly better than as `boxes`; empty if in no way."""
+    fit, right = _fit(boxes, truth)
+    least, found = max(_BETTER * fit, _LEAST_FIT * len(truth), 2), ""
+    for words, counted, is_scaled in _other_readings(truth, sizes):
+        for box_format in BOX_FORMATS:
+            corners = to_corners(numbers, box_format)
+            scale = np.median(corners.sum(1) / counted.sum(1)) if is_scaled else 1
+            fit, count = _fit(corners, scale * counted)
+            if fit > least and count > right:
+                least = 1.02 * fit  # of two that are alike, the plainer comes first
+                found = (
+                    f"The boxes seem to be {box_format} ({BOX_FORMATS[box_format]}), in {words}: "
+                    f"read so, {count:,} of {len(truth):,} are right, and as they stand {right:,}."
+                )
+    return found
+
+
+def _boxes(
+    rows: pd.DataFrame, asked: pd.DataFrame, box_format: str, unit: str
+) -> tuple[np.ndarray, str]:
+    """In pixels, with NaN for none or a garbled one; and a doubt about the format or the unit."""
+    numbers, truth = rows[BOX].replace([np.inf, -np.inf], np.nan).values, asked[TRUE_BOX].values
+    sizes = asked[["width", "height"] * 2].values
+    boxes = to_corners(numbers, box_format, float) * (sizes / _UNITS[unit] if _UNITS[unit] else 1)
+    known = np.isfinite(numbers + truth).all(1)
+    doubt = ""
+    if known.any():
+        doubt = _better_reading(numbers[known], boxes[known], truth[known], sizes[known])
+        if not doubt and unit == "pixels" and 0 < np.median(numbers[known].max(1)) < 1:
+            doubt = "The boxes seem to be in the unit fraction, from 0 to 1."
+    boxes[~(boxes[:, 2:] >= boxes[:, :2]).all(1)] = np.nan
+    return boxes, doubt
 
 
 def judged(
-    asked: pd.DataFrame, answers: pd.DataFrame | str | Path, wanted: np.ndarray
+    asked: pd.DataFrame,
+    answers: pd.DataFrame | str | Path,
+    wanted: pd.Series,
+    box_format: str | None,
+    box_unit: str | None,
 ) -> pd.DataFrame:
-    """The `wanted` rows of `asked` for each seed, with that seed's box and whether it is right."""
-    rows = _rows(answers)
-    places, boxes, seeds = _places(rows, asked), _boxes(rows), np.array([*map(_seed, rows)])
-    _check_format(boxes, asked.iloc[places])
-    frames = []
-    for seed in np.unique(seeds).tolist():
-        own, counts = np.full((len(asked), 4), np.nan), np.bincount(places[seeds == seed])
-        if len(repeated := asked.expression_id.iloc[np.flatnonzero(counts > 1)].tolist()):
-            raise InputError(
-                f"{len(repeated):,} ids are repeated: {_some(repeated)}. Give one box for each, "
-                "or tell several runs apart by a column seed."
-            )
-        own[places[seeds == seed]] = boxes[seeds == seed]
-        # Where nothing fits, the right answer is a row without a box.
-        says_absent = np.isnan(own[:, 0]) & np.isin(np.arange(len(asked)), places[seeds == seed])
-        is_absent = says_absent & asked.true_x1.isna().to_numpy()
-        if missing := asked.expression_id[np.isnan(own[:, 0]) & ~is_absent & wanted].tolist():
-            of_seed = f" of seed {seed}" if seeds.any() else ""
-            warnings.warn(
-                f"{len(missing):,} of {wanted.sum():,} expressions are missing an answer"
-                f"{of_seed}, and count as misses: {_some(missing)}.",
-                stacklevel=4,
-            )
-        frame = asked.assign(
-            seed=seed, correct=_is_right(own, asked[TRUE_BOX].to_numpy()) | is_absent
+    """The `wanted` rows of `asked` for each seed, with `answered`, the box, and `correct`."""
+    for kind, name, known in (("format", box_format, BOX_FORMATS), ("unit", box_unit, _UNITS)):
+        if name and name not in [*known]:
+            raise unknown(f"box {kind}", name, known)
+    rows, suggested = _read(answers)
+    rows["place"] = _places(rows, asked)
+    _check_agreement(rows, asked.iloc[rows.place])
+    rows = rows.drop_duplicates(["seed", "place", *BOX])
+    if len(repeated := rows.id[rows.duplicated(["seed", "place"])].drop_duplicates()):
+        raise InputError(
+            f"{len(repeated):,} ids are repeated with other boxes: {_some(repeated)}. Give one box "
+            "for each, or tell several runs apart by a column seed."
         )
-        frame[BOX] = own
-        frames.append(frame[wanted])
+    own = asked.iloc[rows.place]
+    rows[BOX], doubt = _boxes(rows, own, box_format or suggested, box_unit or "pixels")
+    if doubt and not (box_format and box_unit):
+        raise InputError(
+            f"{doubt} Convert them, or declare box_format and box_unit (--box-format, --box-unit). "
+            "With both declared, they are scored as declared."
+        )
+    remarks = [doubt]
+    if len(garbled := rows.id[rows.x1.isna() & ~rows.is_empty]):
+        remarks.append(
+            f"{len(garbled):,} boxes are reversed or not four numbers, and count as misses: "
+            f"{_some(garbled)}. The format is {box_format or suggested}."
+        )
+    frames = []
+    for seed, given in rows.set_index("place").groupby("seed"):
+        frame = asked.join(given[[*BOX, "is_empty"]])[wanted].assign(seed=seed)
+        frame["answered"] = frame.index.isin(given.index)
+        is_empty = frame.pop("is_empty").ne(False)
+        # Where nothing fits, the right answer is a row without a box.
+        is_absent = is_empty & frame.answered & frame.true_x1.isna()
+        iou = paired_iou(frame[BOX].values, frame[TRUE_BOX].values)
+        frames.append(frame.assign(correct=(iou >= RIGHT_IOU) | is_absent))
+        if len(missing := frame.expression_id[is_empty & ~is_absent]):
+            remark = (
+                f"{len(missing):,} of {len(frame):,} expressions are missing an answer"
+                f"{f' of seed {seed}' if rows.seed.any() else ''}, and count as misses: "
+                f"{_some(missing)}."
+            )
+            if len(answered := frames[-1].correct[frame.answered]):
+                remark += f" Of the {len(answered):,} with a row, {answered.mean():.2%} are right."
+            remarks.append(remark)
+    for remark in filter(None, remarks):
+        warnings.warn(remark, stacklevel=4)
     return pd.concat(frames, ignore_index=True)

@@ -71,7 +71,7 @@ def _time(jobs: list[Job], plan: Plan) -> list[str]:
         half = pictures * photos + _evidence_cost(photos, specs)[0]
         return (half / half_rate + detection * _EVALUATED * photos / rate) / cores / 3600
 
-    whole, here = _SIZES["coco"][0], len(refer.find_photos(plan.root)) if plan.root else 0
+    whole, here = _SIZES["coco"][0], len(refer.find_photos("", plan.root)) if plan.root else 0
     encoding = f"{hours(whole):.1f} hours to encode all {whole:,} photos"
     if 0 < here < whole:
         encoding += f", or {hours(here):.1f} for the {here:,} that are here"

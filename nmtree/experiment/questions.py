@@ -17,7 +17,10 @@ from nmtree.experiment.run import PREDICTIONS, joined, with_numeric_ids
 from nmtree.prepare.spec import Spec
 from nmtree.prepared import Prepared
 
-ASKED = ["dataset", "split", "image", "expression_id", "expression", *TRUE_BOX, "true_category"]
+ASKED = [
+    *("dataset", "split", "image", "expression_id", "expression"),
+    *(*TRUE_BOX, "true_category", "width", "height"),
+]
 
 
 def _from_file(prepared: Prepared) -> list[Scene]:
@@ -81,7 +84,6 @@ class Questions:
         return replace(found, scenes=scenes)
 
     def expressions(self) -> pd.DataFrame:
-        """With each image's `width` and `height` too."""
         rows = [
             (
                 *(self.dataset, e.split, scene.id, str(e.id), e.text),
@@ -91,7 +93,7 @@ class Questions:
             for scene in self.scenes
             for e in scene.expressions
         ]
-        return with_numeric_ids(pd.DataFrame(rows, columns=[*ASKED, "width", "height"]))
+        return with_numeric_ids(pd.DataFrame(rows, columns=ASKED))
 
     def candidates(self) -> pd.DataFrame:
         rows = [
@@ -118,7 +120,12 @@ def questions_of(jobs: list[Job], datasets: list[str]) -> list[Questions]:
 
 
 def scored(
-    questions: list[Questions], answers: pd.DataFrame | str | Path, method: str, split: str = ""
+    questions: list[Questions],
+    answers: pd.DataFrame | str | Path,
+    method: str,
+    split: str = "",
+    box_format: str | None = None,
+    box_unit: str | None = None,
 ) -> pd.DataFrame:
     """Rows with the columns of `Run.predictions`."""
     if not isinstance(method, str) or not method.strip():
@@ -126,15 +133,15 @@ def scored(
     parts = [each.expressions().assign(regions=each.regions) for each in questions]
     asked = pd.concat(parts, ignore_index=True)
     splits = list(asked.split.unique())
-    wanted = asked.split.isin(names.split_names(split, splits) if split else splits).to_numpy()
-    rows = judged(asked, answers, wanted).drop(columns=["width", "height"])
+    wanted = asked.split.isin(names.split_names(split, splits) if split else splits)
+    rows = judged(asked, answers, wanted, box_format, box_unit).drop(columns=["width", "height"])
     run = method + "-seed" + rows.seed.astype(str)
     own = {"method": method, "variant": "", "features": "", "category": "", "example": -1}
     return joined([rows.assign(run=run, **own)], PREDICTIONS)
 
 
 def metrics_of(questions: list[Questions], rows: pd.DataFrame) -> pd.DataFrame:
-    """The rows of `metrics.csv` for what `scored` gave."""
+    """The rows of `metrics.csv` for what `scored` gave; also of the answered expressions alone."""
     found = []
     for each in questions:
         for _, own in rows[rows.dataset == each.dataset].groupby("run"):
@@ -142,4 +149,7 @@ def metrics_of(questions: list[Questions], rows: pd.DataFrame) -> pd.DataFrame:
             about = metrics.Measured(each.dataset, each.regions, splits, each.official)
             run = own[["method", "variant", "features", "seed", "run"]].iloc[0].to_dict()
             found += [run | row for row in metrics.measure(own, about, pooled=True)]
+            if not own.answered.all():
+                part = metrics.measure(own[own.answered], about, pooled=True)
+                found += [run | row | {"metric": f"{row['metric']}_answered"} for row in part]
     return metrics.as_frame(found)

@@ -14,7 +14,6 @@ from PIL import Image
 from nmtree import __version__
 from nmtree.checkpoint import locate
 from nmtree.config import DataConfig
-from nmtree.data.photos import read_photo
 from nmtree.data.records import check_expression
 from nmtree.errors import InputError
 from nmtree.files import csv_text, digest, file_digest, stamp, write_text
@@ -23,6 +22,7 @@ from nmtree.plus.coco import Row
 from nmtree.plus.folders import shown
 from nmtree.plus.ground import ground, load_checkpoint, read_ahead
 from nmtree.plus.inference import spec_of
+from nmtree.plus.photos import read_photo
 from nmtree.plus.result import Grounding
 from nmtree.prepare.sources import pretrained_models
 from nmtree.runtime import progress

@@ -7,12 +7,12 @@ import re
 import sys
 from pathlib import Path
 
-from nmtree.data.photos import check_not_an_address
 from nmtree.errors import InputError
 from nmtree.files import check_not_an_input
 from nmtree.plus.folders import holds_photos, is_photo_name, photos_in
 from nmtree.plus.ground import ground
 from nmtree.plus.nouns import CATEGORY_OF
+from nmtree.plus.photos import check_not_an_address
 
 _HOW = "Write a folder as ./{0}, or give each expression after -e."
 

@@ -9,13 +9,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from random import Random
 
-from nmtree.data import coco_small, names, table
-from nmtree.data.catalog import read_family
+from nmtree.data import names
+from nmtree.data.catalog import Dataset, read_family
 from nmtree.data.records import Scene
 from nmtree.data.relations import expressions_of
 from nmtree.errors import InputError
 from nmtree.files import digest, expecting
-from nmtree.plus import questions
+from nmtree.plus import coco_small, questions
 from nmtree.plus.questions import Probe
 
 FIT, TEST = "fit", "test"
@@ -80,7 +80,7 @@ def _captioned(root: Path, part: str) -> list[tuple[Scene, list[str]]]:
     with expecting("COCO's captions", said):
         for entry in said.json()["annotations"]:
             captions[str(entry["image_id"])].append(entry["caption"])
-    split, scenes = "val" if part == FIT else "test", coco_small.read([instances], root).scenes
+    split, scenes = "val" if part == FIT else "test", Dataset(names.SMALL, root).read().scenes
     return [(s, captions[s.id]) for s in scenes if s.picture and s.expressions[0].split == split]
 
 
@@ -112,7 +112,7 @@ def _of_coco(root: Path, part: str) -> Iterator[Sheet]:
 
 
 def _of_a_table(path: Path, data: str, kind: str) -> Iterator[Sheet]:
-    for scene in table.read(path, None).scenes if path.exists() else ():
+    for scene in Dataset(str(path.absolute())).read().scenes if path.exists() else ():
         yield Sheet(data, scene, [("det", probe) for probe in _drawn(scene, kind)])
 
 

@@ -17,7 +17,6 @@ from PIL import Image
 
 from nmtree import methods
 from nmtree.data import names
-from nmtree.data.photos import check_not_an_address, read_photo
 from nmtree.data.records import Scene, check_expression
 from nmtree.errors import InputError
 from nmtree.experiment import Study
@@ -27,6 +26,7 @@ from nmtree.files import project_dir
 from nmtree.plus import inference
 from nmtree.plus.ground import load_checkpoint, scene_of
 from nmtree.plus.page import as_html, plain, spans_of_words
+from nmtree.plus.photos import check_not_an_address, read_photo
 
 SHIPPED, _NO_MODEL, _ALL_SPLITS = "shipped", "none", "all"
 _LISTED = 50  # examples in the menu, around the chosen one

@@ -7,7 +7,8 @@ from nmtree.config import DataConfig
 from nmtree.plus.ground import ground, load_checkpoint
 from nmtree.plus.inference import spec_of
 from nmtree.prepare.sources import pretrained_models
-from nmtree.vision.hub import announce_downloads, fetch_pieces
+from nmtree.vision.hub import announce_downloads
+from nmtree.vision.image_text import embed_texts
 
 
 def fetch_models(dry_run: bool) -> None:
@@ -19,5 +20,5 @@ def fetch_models(dry_run: bool) -> None:
     photo = Image.new("RGB", (64, 64))
     ground(photo, "the cup")
     ground(photo, "the cup", boxes=[[8, 8, 56, 56]], masks=True)
-    fetch_pieces(DataConfig.region_encoder)
+    embed_texts(DataConfig.region_encoder, ["cup"], half=True)
     print("All that `nmtree ground` needs is on disk, and it will make no request.")

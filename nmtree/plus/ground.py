@@ -14,13 +14,12 @@ from PIL import Image
 
 from nmtree.checkpoint import Checkpoint, locate
 from nmtree.config import DataConfig
-from nmtree.data.photos import Loaded, read_photo
-from nmtree.data.records import Regions, Scene, check_expression, checked_boxes
-from nmtree.data.table_boxes import on_percent
+from nmtree.data.records import Regions, Scene, check_expression, checked_boxes, on_percent
 from nmtree.errors import InputError
 from nmtree.files import stamp
 from nmtree.plus import inference
 from nmtree.plus.inference import IN_MEMORY, Answer, Question
+from nmtree.plus.photos import Loaded, read_photo
 from nmtree.plus.result import Grounding
 from nmtree.prepare.sources import pretrained_models
 from nmtree.vision.hub import announce_downloads

@@ -12,9 +12,9 @@ import numpy as np
 from PIL import Image
 
 from nmtree.benchmark import FURTHER, seconds_of
-from nmtree.data.photos import read_photo
 from nmtree.errors import InputError
 from nmtree.plus.ground import ground
+from nmtree.plus.photos import read_photo
 from nmtree.runtime import default_device
 
 _ROUNDS = 6  # the first loads the networks, and is left out

@@ -1,12 +1,13 @@
 """Which category a noun names, and whether it names several things."""
 
-from nmtree.data.nouns import NAMES, UNCHANGED, plural
+from nmtree.data.nouns import UNCHANGED, plural, synonyms
 
 _PAIRS = {"glasses", "sunglasses", "pants", "jeans", "shorts"}
 # Names that only some objects of a category go by. Those that name other things too, as "fan",
 # "pitcher" and "van" do, are left to the open detector.
 _KINDS = {
-    "person": """adult teen teenager youngster infant senior male female gal lad fellow human
+    "person": """man woman guy lady boy girl kid child baby player dude gentleman toddler skier
+    surfer rider people adult teen teenager youngster infant senior male female gal lad fellow human
     individual mom mum mother dad daddy father parent son daughter sister brother grandma grandpa
     grandmother grandfather wife husband bride groom friend spectator onlooker bystander pedestrian
     passenger passerby commuter traveler traveller tourist visitor guest customer shopper student
@@ -17,15 +18,35 @@ _KINDS = {
     batter hitter catcher fielder outfielder baseman umpire ump referee""",
     "car": "sedan suv hatchback minivan taxi jeep",
     "truck": "lorry pickup firetruck",
-    "motorcycle": "moped",
+    "motorcycle": "scooter moped",
     "boat": "ship yacht sailboat canoe kayak ferry",
-    "airplane": "airliner aircraft",
+    "airplane": "jet airliner aircraft",
     "bird": "duck goose swan pigeon seagull gull parrot owl",
     "horse": "pony foal",
     "cow": "bull",
     "chair": "armchair recliner",
+    "cat": "kitten kitty",
+    "dog": "puppy",
+    "sheep": "lamb",
+    "handbag": "purse",
+    "suitcase": "luggage",
+    "skis": "ski",
+    "cup": "mug",
+    "tv": "monitor",
+    "oven": "stove",
 }
-_NAMES = {name: (*own, *_KINDS.get(name, "").split()) for name, own in NAMES.items()}
+_CATEGORIES = """person, bicycle, motorcycle, airplane, traffic light, fire hydrant, parking meter,
+cat, dog, sheep, handbag, tie, suitcase, skis, sports ball, baseball bat, baseball glove,
+tennis racket, wine glass, cup, hot dog, donut, couch, potted plant, dining table, tv, remote,
+cell phone, oven, refrigerator, teddy bear, hair drier, car, bus, train, truck, boat, bench, bird,
+horse, cow, elephant, bear, zebra, giraffe, backpack, umbrella, frisbee, snowboard, kite,
+skateboard, surfboard, bottle, fork, knife, spoon, bowl, banana, apple, sandwich, orange, broccoli,
+carrot, pizza, cake, chair, bed, toilet, laptop, mouse, keyboard, microwave, toaster, sink, book,
+clock, vase, scissors, toothbrush, stop sign"""
+_NAMES = {
+    name: (*synonyms(name), *_KINDS.get(name, "").split())
+    for name in map(str.strip, _CATEGORIES.split(","))
+}
 # From a name, singular or plural, to its category.
 CATEGORY_OF = {
     form: category

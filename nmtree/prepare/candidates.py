@@ -9,8 +9,8 @@ import numpy as np
 
 from nmtree.config import DataConfig
 from nmtree.data import detections
+from nmtree.data.coco import Listing
 from nmtree.data.drawing import Drawing
-from nmtree.data.listing import Listing
 from nmtree.data.photos import pixels
 from nmtree.data.records import RIGHT_IOU, Regions, Scene, Thresholds, box_iou
 from nmtree.files import expecting
@@ -37,8 +37,7 @@ def detect(
         found = [detectors.find_shapes(pixels(scene)) for scene in scenes]
         return found, "the connected patches of colour in the picture"
     if config.detector.lower().endswith(".json"):
-        listed = {scene.id: listing.find(scene.id) for scene in scenes} if listing else {}
-        ids = {number: key for key, own in listed.items() if own for number in own.ids}
+        ids = {n: s.id for s in scenes for n in listing.ids(s.id)} if listing else {}
         categories = listing.categories if listing else categories
         found = detections.read(Path(config.detector), scenes, categories, ids)
         origin = f"the file {Path(config.detector).name}"

@@ -12,8 +12,7 @@ from nmtree.language import UNKNOWN, Tree, triplet_roles
 from nmtree.prepared import Prepared
 from nmtree.preprocessing import Preprocessing
 from nmtree.store import Store
-from nmtree.vision.features import Features, Table
-from nmtree.vision.location import location_features
+from nmtree.vision.features import Features, Table, location_features
 
 
 def parse_scenes(

@@ -4,7 +4,6 @@ A failure leaves a mark in the work folder. It is part of a prepared file's name
 try succeeds, what was made with B no longer counts.
 """
 
-from contextlib import suppress
 from pathlib import Path
 
 from nmtree.config import DataConfig
@@ -26,7 +25,6 @@ def record(choices: str, error: InputError) -> None:
 
 
 def try_again(config: DataConfig) -> None:
-    if has_failed(config.features):
-        with suppress(InputError):
-            features.load_network(config.features.partition(" or ")[0], config)
-            _mark(config.features).unlink(missing_ok=True)
+    first = config.features.partition(" or ")[0]
+    if has_failed(config.features) and features.is_available(first, config):
+        _mark(config.features).unlink(missing_ok=True)

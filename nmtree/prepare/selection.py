@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from nmtree.data import names
-from nmtree.data.listing import Listing
+from nmtree.data.coco import Listing
 from nmtree.data.photos import PhotoFile
 from nmtree.data.records import Scene
 from nmtree.errors import InputError

@@ -59,6 +59,7 @@ def with_mattnet(spec: Spec) -> tuple[Spec, dict[str, Path]]:
     if first != "mattnet":
         return spec, {}
     files = mattnet.locate(spec.root, spec.dataset)
+    files = files if "ann_feats.h5" in files else {}
     if not files and not other:
         raise InputError(f"Cannot find MAttNet's features for {spec.dataset} under {spec.root}.")
     detector = str(files.get("masks.json") or files.get("dets.json") or spec.config.detector)
@@ -71,7 +72,9 @@ def can_detect(spec: Spec) -> bool:
     if not spec.config.features.startswith("mattnet"):
         return True
     files = mattnet.locate(spec.root, spec.dataset)
-    return not files or ("det_feats.h5" in files and bool({"dets.json", "masks.json"} & set(files)))
+    return "ann_feats.h5" not in files or (
+        "det_feats.h5" in files and bool({"dets.json", "masks.json"} & set(files))
+    )
 
 
 def detection_file(spec: Spec) -> Path | None:

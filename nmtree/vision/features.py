@@ -1,6 +1,7 @@
-"""From the name of a kind of features to the visual features of some scenes."""
+"""A region's features: its location, and what the named kind of features sees in its pixels."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import batched
 from typing import NamedTuple
 
@@ -10,14 +11,14 @@ from PIL import Image
 from nmtree.config import NETWORKS, ONE_PASS, DataConfig, is_cnn
 from nmtree.data.drawing import Drawing
 from nmtree.data.photos import pixels
-from nmtree.data.records import Scene
+from nmtree.data.records import Regions, Scene
 from nmtree.errors import unknown
 from nmtree.store import Store
-from nmtree.vision import cnn, image_text
+from nmtree.vision import cnn, hub
 from nmtree.vision.encoders import Encoders
-from nmtree.vision.hub import timm_model
 
 _THUMBNAIL = 10, 10
+_NEIGHBOURS = 5
 
 
 class Table(NamedTuple):
@@ -28,6 +29,31 @@ class Table(NamedTuple):
 
 
 type Features = Table | tuple[Store, list[str]] | None
+
+
+def location_features(regions: Regions, width: int, height: int) -> np.ndarray:
+    """(K, 30): 5 numbers about a box, and 25 about its five nearest of the same category.
+
+    Corners lie in [-1, 1]; offsets and area ratios are log-compressed.
+    """
+    boxes, categories = regions.boxes, np.array(regions.categories)
+    sides = np.maximum(boxes[:, 2:] - boxes[:, :2], 1)
+    areas = sides.prod(1)
+    features = np.zeros((len(boxes), 1 + _NEIGHBOURS, 5), np.float32)
+    features[:, 0, :4] = 2 * boxes / [width, height, width, height] - 1
+    features[:, 0, 4] = areas / (width * height)
+
+    centres = boxes[:, :2] + boxes[:, 2:]
+    distance = np.square(centres[:, None] - centres).sum(2)
+    distance[categories[:, None] != categories] = np.inf
+    np.fill_diagonal(distance, np.inf)
+    by_place = np.lexsort(boxes.T)  # so that ties do not depend on the order of the regions
+    nearest = by_place[np.argsort(distance[:, by_place], axis=1, kind="stable")[:, :_NEIGHBOURS]]
+    offsets = (boxes[nearest] - boxes[:, None]) / np.tile(sides, 2)[:, None]
+    relative = np.dstack([offsets, areas[nearest] / areas[:, None]])
+    exists = np.isfinite(np.take_along_axis(distance, nearest, 1))[:, :, None]
+    features[:, 1 : 1 + nearest.shape[1]] = np.sign(relative) * np.log1p(abs(relative)) * exists
+    return features.reshape(len(boxes), 30)
 
 
 def _distinct_crops(scenes: Sequence[Scene], shrink: bool) -> tuple[list[Image.Image], np.ndarray]:
@@ -48,12 +74,26 @@ def _distinct_crops(scenes: Sequence[Scene], shrink: bool) -> tuple[list[Image.I
     return crops, np.array(rows, np.int32)
 
 
-def load_network(name: str, config: DataConfig) -> None:
-    """Raises an InputError if the network behind these features cannot be had."""
-    if name == "siglip" or name.startswith("hf:"):
-        image_text.load(config.image_text if name == "siglip" else name[3:])
-    else:
-        timm_model(NETWORKS.get(name, name.removeprefix("timm:")))
+def _network(name: str, config: DataConfig) -> str:
+    """The name of the network behind these features, at timm or on the hub."""
+    known = NETWORKS | {"siglip": config.image_text, ONE_PASS: config.region_encoder}
+    if name not in known and not name.startswith(("timm:", "hf:", "random:")):
+        others = "layout", "pixels", "mattnet", "timm:NAME", "hf:NAME"
+        raise unknown("features", name, [*known, *others])
+    return known.get(name) or name.removeprefix("timm:").removeprefix("hf:")
+
+
+def is_available(name: str, config: DataConfig) -> bool:
+    """Whether these features' network is on disk or on the hub. Nothing is downloaded or loaded."""
+    if name in ("layout", "pixels") or name.startswith("random:"):
+        return True
+    network = _network(name, config)
+    repository = hub.timm_repository(network) if is_cnn(name) else network
+    with suppress(ValueError):  # an InputError, or a name that no model can have
+        if repository and not hub.snapshot(repository):
+            hub.check_hub(repository)
+        return bool(repository)
+    return False
 
 
 def describe(
@@ -66,21 +106,9 @@ def describe(
         crops, rows = _distinct_crops(scenes, shrink=True)
         ink = 1 - np.array(crops, np.float32).reshape(-1, 3 * np.prod(_THUMBNAIL)) / 255
         return Table(ink, rows)
-    if name == "siglip" or name.startswith("hf:"):
-        return encoders.crops(config.image_text if name == "siglip" else name[3:], scenes)
+    network = _network(name, config)
     if not is_cnn(name):
-        known = [
-            "layout",
-            "pixels",
-            "mattnet",
-            "siglip",
-            ONE_PASS,
-            *NETWORKS,
-            "timm:NAME",
-            "hf:NAME",
-        ]
-        raise unknown("features", name, known)
-    network = NETWORKS.get(name, name.removeprefix("timm:"))
+        return encoders.crops(network, scenes)
     if not isinstance(scenes[0].picture, Drawing):
         return encoders.cnn(network, config.photo_side, scenes)
     crops, rows = _distinct_crops(scenes, shrink=False)

@@ -3,7 +3,6 @@
 import functools
 from collections.abc import Sequence
 from itertools import batched
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,8 +11,9 @@ from PIL import Image
 from torch.nn.functional import normalize
 
 from nmtree.errors import InputError
-from nmtree.vision.hub import hub_model, hub_processor, pieces
+from nmtree.vision.hub import hub_file, hub_model, hub_processor, revision
 
+_SIGLIP2 = "google/siglip2-base-patch16-224"
 _BATCH = 8  # more would not stay in a CPU's cache
 
 
@@ -26,15 +26,16 @@ def load(name: str, half: bool = False) -> tuple[Any, Any]:
 
 
 @functools.cache
-def _splitter(path: Path) -> Any:
+def _splitter(name: str) -> Any:
+    """SentencePiece loads SigLIP 2's 256,000 tokens in a twentieth of the time that JSON takes."""
     from sentencepiece import SentencePieceProcessor
 
-    return SentencePieceProcessor(str(path))
+    return SentencePieceProcessor(str(hub_file(name, "tokenizer.model", revision(name))))
 
 
 def _token_ids(name: str, texts: list[str], length: int) -> list[list[int]]:
-    if path := pieces(name):
-        splitter = _splitter(path)
+    if name == _SIGLIP2:
+        splitter = _splitter(name)
         ended = [[*ids[: length - 1], splitter.eos_id()] for ids in splitter.encode(texts)]
         return [ids + [splitter.pad_id()] * (length - len(ids)) for ids in ended]
     tokenizer = hub_processor(name, "AutoTokenizer")

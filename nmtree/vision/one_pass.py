@@ -41,21 +41,17 @@ def _head(name: str) -> Any:
     return deepcopy(_model(name)[0].vision_model.head).float()
 
 
-def _grids(name: str, network: Any, pictures: list[Image.Image]) -> Tensor:
-    """Without the network's own pooling, which on a batch takes a third of the time."""
-    pixels = _model(name)[1](images=pictures, return_tensors="pt").pixel_values
+@torch.inference_mode()
+def quick_grids(name: str, pictures: list[Image.Image]) -> Tensor:
+    """The patch tokens (pictures, n, n, D), without the pooling that takes a third of the time."""
+    model, processor = _model(name)
+    network = model.vision_model
+    pixels = processor(images=pictures, return_tensors="pt").pixel_values
     patches = network.embeddings(pixels.to(network.device, network.dtype))
     tokens = network.post_layernorm(network.encoder(patches).last_hidden_state).float()
     return tokens.unflatten(1, (round(tokens.shape[1] ** 0.5), -1))
 
 
-@torch.inference_mode()
-def quick_grids(name: str, pictures: list[Image.Image]) -> Tensor:
-    """The patch tokens (pictures, n, n, D)."""
-    return _grids(name, _model(name)[0].vision_model, pictures)
-
-
-@torch.inference_mode()
 def patch_grids(name: str, image: Image.Image, tiles: int) -> tuple[Tensor, Tensor]:
     """The patch tokens (n, n, D) of the whole photo, and of its `tiles` x `tiles` tiles, joined."""
     width, height = max(image.width, tiles), max(image.height, tiles)
@@ -64,7 +60,7 @@ def patch_grids(name: str, image: Image.Image, tiles: int) -> tuple[Tensor, Tens
         left, right = column * width // tiles, (column + 1) * width // tiles
         top, bottom = row * height // tiles, (row + 1) * height // tiles
         pictures.append(image.crop((left, top, right, bottom)))
-    grids = _grids(name, _model(name)[0].vision_model, pictures)
+    grids = quick_grids(name, pictures)
     whole, side = grids[0], grids.shape[1]
     if tiles == 1:
         return whole, whole

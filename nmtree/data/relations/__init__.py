@@ -9,7 +9,7 @@ from dataclasses import astuple, replace
 from random import Random
 from typing import Any
 
-from nmtree.data.records import Expression, Scene, Source
+from nmtree.data.records import VERSION, Expression, Scene, Source
 from nmtree.data.relations.descriptions import Describer, Description
 from nmtree.data.relations.wording import worded
 from nmtree.files import digest
@@ -17,7 +17,6 @@ from nmtree.store import Store, pack, unpack
 
 __all__: list[str] = []
 
-VERSION = 3
 # How often each kind of question is tried. Few images allow the rarer ones, so they get more tries.
 KINDS = {
     "extreme": 2,
