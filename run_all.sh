@@ -6,8 +6,9 @@ set -euo pipefail
 usage() {
     cat <<'END'
 ./run_all.sh [PROFILE] [--data DIR] [--jobs N] [--seeds N] [--dry-run]
-                             regenerate results/PROFILE: demo (default), layout, photos, paper,
-                             or a .toml file; it takes every option of `nmtree reproduce`
+                             regenerate results/PROFILE: demo (default), layout, photos, plus,
+                             paper, or a .toml file; it takes every option of `nmtree reproduce`
+./run_all.sh redraw          every table and the scorecard, from the committed predictions alone
 ./run_all.sh test [--slow]   lint, types and tests
 ./run_all.sh lab             JupyterLab
 ./run_all.sh setup           only build the environment
@@ -57,6 +58,15 @@ build_venv() {
         echo "Going on without the word vectors of en_core_web_lg; results will be lower." >&2
 }
 
+# Otherwise papermill and JupyterLab prefer any "python3" kernel that the user has registered.
+own_kernel_first() {
+    for site in "$prefix"/lib/python3*/site-packages; do
+        if [ ! -d "$site" ] || [ -s "$site/nmtree_kernel.pth" ]; then continue; fi
+        echo 'import os, sys; os.environ["JUPYTER_PATH"] = os.pathsep.join(filter(None,' \
+            '[sys.prefix + "/share/jupyter", os.environ.get("JUPYTER_PATH")]))' >"$site/nmtree_kernel.pth"
+    done
+}
+
 # Each mark is written last, so a set-up that was cut short is done again.
 setup() {
     conda=$(first_of micromamba mamba conda)
@@ -82,6 +92,7 @@ setup() {
             --no-build-isolation --editable "$root" || fail "pip could not install nmtree."
         echo "$root" >"$prefix/.linked"
     fi
+    own_kernel_first
     export PATH="$prefix/bin:$PATH"
 }
 
@@ -94,6 +105,9 @@ NMTREE_WORK=$(absolute "${NMTREE_WORK:-$root/work}") && export NMTREE_WORK
 if [ -n "${NMTREE_DATA:-}" ]; then NMTREE_DATA=$(absolute "$NMTREE_DATA") && export NMTREE_DATA; fi
 
 case ${1:-} in
+redraw)
+    NMTREE_RESULTS=$root/results exec nmtree "$@"
+    ;;
 setup)
     echo "Ready. For nmtree, papermill and python in this shell: export PATH=\"$prefix/bin:\$PATH\""
     ;;
@@ -114,6 +128,6 @@ lab)
     exec jupyter lab --ServerApp.tornado_settings="{'websocket_max_message_size': 105000000}" "$@"
     ;;
 *)
-    NMTREE_COMMAND=$0 exec nmtree reproduce --results "$root/results" "$@"
+    NMTREE_RESULTS=$root/results NMTREE_COMMAND=$0 exec nmtree reproduce "$@"
     ;;
 esac

@@ -4,28 +4,31 @@ The public names are those of `__all__` here, and in `nmtree.experiment`, `nmtre
 `nmtree.models`. Every other module is private, and may change in any release.
 """
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from nmtree import provenance as provenance  # it reads the source as it is now
 from nmtree.errors import InputError
 
-if TYPE_CHECKING:
-    from nmtree.methods import register_method
-    from nmtree.plus.ground import ground
-    from nmtree.plus.probes import examine
-    from nmtree.plus.result import Grounding
-
-__version__ = "1.2.0"
+__version__ = "2.0.0.dev0"
 __all__ = ["Grounding", "InputError", "__version__", "examine", "ground", "register_method"]
-_HOMES = {
-    "ground": "nmtree.plus.ground",
-    "examine": "nmtree.plus.probes",
-    "Grounding": "nmtree.plus.result",
-    "register_method": "nmtree.methods",
-}
 
 
 def __getattr__(name: str) -> Any:  # torch takes seconds to import, so it waits until it is needed
-    if name in _HOMES:
-        return getattr(import_module(_HOMES[name]), name)
+    match name:
+        case "ground":
+            from nmtree.plus.ground import ground
+
+            return ground
+        case "examine":
+            from nmtree.plus.probes import examine
+
+            return examine
+        case "Grounding":
+            from nmtree.plus.result import Grounding
+
+            return Grounding
+        case "register_method":
+            from nmtree.methods import register_method
+
+            return register_method
     raise AttributeError(f"module 'nmtree' has no attribute {name!r}")

@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from nmtree import config as settings_
 from nmtree import profiles
 from nmtree.checkpoint import Checkpoint
 from nmtree.config import DEFAULTS, ModelConfig, Settings, TrainConfig
@@ -179,7 +180,7 @@ def benchmark(
     scaling: bool = False,
 ) -> dict[str, Any]:
     """Time `steps` training steps of NMTree, batch building and optimizer included."""
-    _, config, training = Settings.of(DEFAULTS | profiles.parse_settings(settings))
+    _, config, training = Settings.of(DEFAULTS | settings_.parse_settings(settings))
     root, device = data or os.environ.get("NMTREE_DATA"), default_device()
     size = training.images_per_step
     examples, trees = _examples(Path(root).absolute() if root else None, size * (steps + 2), device)

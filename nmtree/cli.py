@@ -11,7 +11,7 @@ import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from nmtree import __version__
+from nmtree import __version__, provenance
 from nmtree.errors import InputError
 
 if TYPE_CHECKING:
@@ -28,34 +28,39 @@ class _Parser(argparse.ArgumentParser):
 def _study(args: argparse.Namespace) -> "Study":
     from nmtree.experiment import Study
 
-    return Study(**_parameters(args))
+    return Study(**_parameters(args, *_STUDY))
 
 
-def _parameters(args: argparse.Namespace) -> dict[str, Any]:
-    return {name: value for name in _STUDY if (value := getattr(args, name, None))}
+def _parameters(args: argparse.Namespace, *names: str) -> dict[str, Any]:
+    return {name: getattr(args, name) for name in names if getattr(args, name, None)}
 
 
 def _reproduce(args: argparse.Namespace) -> None:
     from nmtree.experiment import reproduce, runner
-    from nmtree.experiment.estimate import dry_run
-    from nmtree.runtime import rank
+    from nmtree.experiment.dry_run import dry_run
+    from nmtree.runtime import rank, ranks, usable_cores
 
     study = _study(args)
     if args.dry_run:
-        print(study, dry_run(study.plan), sep="\n")
+        print(study, dry_run(study), sep="\n")
         return
-    jobs = study.plan.jobs()
+    jobs = study.jobs()
     runner.require_data(jobs)
-    processes = args.jobs or reproduce.default_jobs(jobs)
-    with reproduce.ranks(processes, args.argv):
-        steps = reproduce.reproduce(study.name, {"dataset": ""} | _parameters(args), processes)
+    # Two, where a run keeps to one core. More would be faster, but each needs its own memory.
+    is_narrow = all(job.settings.train.threads == 1 for job in jobs)
+    processes = args.jobs or (min(2, usable_cores()) if is_narrow else 1)
+    with ranks(processes, args.argv):
+        reproduce.reproduce(study.name, {"dataset": ""} | _parameters(args, *_STUDY), processes)
     if rank() == 0:
-        print(f"\nRan {len(steps)} notebooks. {study}.\nResults: {study.results / 'README.md'}")
-        if following := study.plan.profile.next:
-            command = os.environ.get("NMTREE_COMMAND", "nmtree reproduce")
-            print(
-                f"Next: {command} {following} --data {shlex.quote(str(study.plan.root or 'DIR'))}"
-            )
+        print(f"\n{study}.\nResults: {study.results / 'README.md'}")
+        if study.profile.next:
+            root = shlex.quote(str(study.root or "DIR"))
+            print(f"Next: {_program(args)} {study.profile.next} --data {root}")
+
+
+def _program(args: argparse.Namespace) -> str:
+    """The command, as it was typed."""
+    return os.environ.get("NMTREE_COMMAND") or f"nmtree {args.command}"
 
 
 def _root(args: argparse.Namespace) -> Path:
@@ -96,7 +101,8 @@ def _score(args: argparse.Namespace) -> None:
         raise InputError("--predictions are scored as they are, without --weights or --export.")
     name, args.method = args.method or Path(args.predictions).stem, "chain"  # for its questions
     study = _study(args)
-    runner.require_data(jobs := study.plan.jobs())
+    jobs = study.jobs()
+    runner.require_data(jobs)
     asked = questions.questions_of(jobs, study.datasets)
     with warnings.catch_warnings(record=True) as remarks:
         warnings.simplefilter("always")
@@ -107,10 +113,9 @@ def _score(args: argparse.Namespace) -> None:
 
 
 def _train(args: argparse.Namespace) -> None:
-    from nmtree.checkpoint import Checkpoint
     from nmtree.data.names import split_names
-    from nmtree.experiment.reproduce import ranks
     from nmtree.files import check_not_an_input
+    from nmtree.runtime import ranks
 
     if args.command == "evaluate":
         args.settings = [*args.settings, "epochs=0", "max_steps=0"]
@@ -119,7 +124,7 @@ def _train(args: argparse.Namespace) -> None:
             return
         args.weights = args.weights or "shipped"
     study = _study(args)
-    if args.export and len(study.plan.jobs()) > 1:
+    if args.export and len(study.jobs()) > 1:
         raise InputError("--export takes one run: give --method and --seeds 1.")
     if args.export:
         export = Path(args.export).expanduser()
@@ -131,13 +136,14 @@ def _train(args: argparse.Namespace) -> None:
     if args.split:
         metrics = metrics[metrics.split.isin(split_names(args.split, list(metrics.split.unique())))]
     _show(metrics)
-    by_dataset = [notes for run in study.measurements().runs for notes in run.notes.values()]
-    for note in dict.fromkeys(note for notes in by_dataset for note in notes):
+    runs = study.runs()
+    noted = [each for run in runs for each in (run.record, *run.evaluations)]
+    for note in dict.fromkeys(note for each in noted for note in each.notes):
         print(note)
-    for path in study.checkpoints():
-        print(f"Checkpoint and predictions: {path.parent}")
+    for run in runs:
+        print(f"Checkpoint and predictions: {run.folder}")
     if args.export:
-        Checkpoint.load(study.checkpoints()[0]).save(export)
+        runs[0].checkpoint.save(export)
 
 
 def _ground(args: argparse.Namespace) -> int:
@@ -194,7 +200,7 @@ def _parser() -> argparse.ArgumentParser:
             )
         return sub.add_argument
 
-    profile = "demo, layout, photos, paper_layout, paper, or a .toml file"
+    profile = "demo, layout, photos, plus, paper, paper_layout, paper_shapes, or a .toml file"
     weights = "shipped, shipped:nmtree, shipped:cmn, a checkpoint, or the folder of a run"
     dataset = "a name, a table (.csv, .tsv, .jsonl), or a prepared .h5 file"
     add = reproduce = command("reproduce", _reproduce, "Regenerate a profile's tables and figures.")
@@ -269,6 +275,7 @@ def main(argv: list[str] | None = None) -> int:
     arguments = sys.argv[1:] if argv is None else argv
     try:
         args = _parser().parse_args(arguments, argparse.Namespace(argv=arguments))
+        provenance.remember_command(_program(args), arguments[1:])
         return args.run(args) or 0
     except (InputError, OSError) as error:
         print(f"nmtree: {error}", file=sys.stderr)

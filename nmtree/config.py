@@ -1,7 +1,9 @@
 """Settings. Their defaults are NMTree's paper, so whatever a profile changes is a departure."""
 
 import os
+from contextlib import suppress
 from dataclasses import asdict, dataclass, fields
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from nmtree.errors import InputError, unknown
@@ -47,9 +49,8 @@ class ModelConfig:
     score_scale: float = 1.0  # a factor on Eq. 8 and 9
     label_noise: float = 0.0  # the share of categories replaced at random in training
     supervision: str = "weak"  # CMN's Eq. 20, or strong for its Eq. 19
-    # The papers' models read none of the next nine. `methods.SWITCHES` says who does, and the
-    # manual what they mean.
-    exact_comp: bool = False
+    exact_comp: bool = False  # only in the files of older releases
+    # NMTree+'s, which docs/nmtree_plus.md explains. The papers' models read none of these eight.
     phrases: bool = False
     counting: bool = True
     context_loss: float = 0.0
@@ -121,8 +122,8 @@ OF_THE_INPUTS = (
     "open_detector",
     "shared_size",
 )
-# The one setting of a model that given weights do not fix.
-ADJUSTABLE = {"appearance"}
+# The settings that may name a file, by its suffix.
+PATHS = {"vectors": (".txt", ".zip"), "detector": (".json",), "candidates": (".json",)}
 # Settings that a table states in other words, or that change no figure.
 NO_DEPARTURE = {"features", "threads", "all_photos", "scenes", "exact_comp", "appearance"}
 NO_DEPARTURE |= {"supervision", "candidates", "detector", "segmenter", "image_text"}
@@ -141,8 +142,9 @@ _CHOICES = {
     "schedule": ("step", "one_cycle"),
     "precision": ("auto", "float32", "bfloat16"),
 }
-_WIDTHS = {name for name in DEFAULTS if name.endswith("_size")} | {"region_mlp", "position_waves"}
-_WIDEST, MOST_SHARED = 4096, 256
+MOST_SHARED = 256
+_WIDTHS = [*(name for name in DEFAULTS if name.endswith("_size")), "region_mlp", "position_waves"]
+_LIMITS = dict.fromkeys(_WIDTHS, 4096) | {"shared_size": MOST_SHARED}
 _FRACTIONS = {"dropout", "label_noise", "momentum"}
 _MAY_BE_ZERO = _FRACTIONS | {"epochs"} | {name for name, value in DEFAULTS.items() if value == 0}
 
@@ -151,38 +153,52 @@ def is_cnn(features: str) -> bool:
     return features in NETWORKS or features.startswith(("timm:", "random:"))
 
 
-def checked(values: dict[str, Any], where: str) -> dict[str, Any]:
-    """Settings from a profile or a command, with their names, types and ranges checked."""
+def _typed(value: Any, kind: type) -> Any:
+    """Text from a shell, YAML's "1e-3" and NumPy's numbers, as a setting's own type."""
+    value = value.item() if hasattr(value, "item") else value
+    if kind is str:
+        return os.fspath(value) if isinstance(value, os.PathLike) else value
+    if kind is bool and isinstance(value, str):
+        return {"true": True, "false": False}.get(value.strip().lower(), value)
+    if isinstance(value, str) or (kind is float and type(value) is int):
+        with suppress(ValueError):
+            return kind(value)
+    return value
+
+
+def checked(values: dict[str, Any], where: str, folder: Path = Path()) -> dict[str, Any]:
+    """Settings with their names, types and ranges checked. Their paths count from `folder`."""
     result = {}
-    for name, value in values.items():
+    for name, given in values.items():
         if name not in DEFAULTS:
             raise InputError(f"{where}: {unknown('setting', name, DEFAULTS)}")
         kind = type(DEFAULTS[name])
-        value = value.item() if hasattr(value, "item") else value  # NumPy's numbers
-        value = os.fspath(value) if kind is str and isinstance(value, os.PathLike) else value
-        value = float(value) if kind is float and type(value) is int else value
+        value = _typed(given, kind)
         if type(value) is not kind:
-            raise InputError(f"{where}: {name} must be of type {kind.__name__}, not {value!r}.")
+            raise InputError(f"{where}: cannot read {name} = {given!r} as of type {kind.__name__}.")
         if name in _CHOICES and value not in _CHOICES[name]:
             raise InputError(f"{where}: {unknown(name, value, _CHOICES[name])}")
         if kind in (int, float):
             above = value > 0 or (value == 0 and name in _MAY_BE_ZERO)
             if not (above and value < (1 if name in _FRACTIONS else float("inf"))):
                 raise InputError(f"{where}: {name} = {value} is out of range.")
-        if name in _WIDTHS and value > _WIDEST:
-            raise InputError(f"{where}: {name} = {value} is past the limit of {_WIDEST:,}.")
-        if name == "shared_size" and value > MOST_SHARED:
-            raise InputError(f"{where}: {name} = {value} is past the limit of {MOST_SHARED}.")
+        if name in _LIMITS and value > _LIMITS[name]:
+            raise InputError(f"{where}: {name} = {value} is past the limit of {_LIMITS[name]:,}.")
+        if name in PATHS and value.lower().endswith(PATHS[name]):
+            value = str(folder.absolute() / Path(value).expanduser())
         result[name] = value
     return result
+
+
+def parse_settings(given: dict[str, Any] | list[str] | str) -> dict[str, Any]:
+    """Settings from a dict, or from text such as "epochs=3; candidates=detector"."""
+    if not isinstance(given, dict):
+        items = given if isinstance(given, list) else str(given).split(";")
+        pairs = [str(item).partition("=") for item in items if str(item).strip()]
+        given = {name.strip(): value.strip() for name, _, value in pairs}
+    return checked(given, "settings")
 
 
 def overlaid(values: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
     """Whoever sets `epochs` means it, also where the recipe beneath counts in steps."""
     return values | ({"max_steps": 0} if "epochs" in changes else {}) | changes
-
-
-def changed(*configs: Any, baseline: dict[str, Any] = DEFAULTS) -> dict[str, Any]:
-    """The settings that differ from `baseline`."""
-    values = {name: value for config in configs for name, value in asdict(config).items()}
-    return {name: value for name, value in values.items() if value != baseline[name]}

@@ -16,6 +16,8 @@ from nmtree.errors import InputError
 if TYPE_CHECKING:  # one photo is grounded without it
     import pandas as pd
 
+_LARGE = 50_000_000  # bytes
+
 
 def work_dir() -> Path:
     """Where caches, checkpoints and executed notebooks go."""
@@ -26,6 +28,12 @@ def project_dir() -> Path:
     """The current folder, or its parent from inside `notebooks/`, where Jupyter starts kernels."""
     here = Path.cwd()
     return here.parent if here.name == "notebooks" else here
+
+
+def results_dir(given: object = "") -> Path:
+    """The folder that holds each profile's results. Papermill gives a name of digits as an int."""
+    chosen = given or os.environ.get("NMTREE_RESULTS") or project_dir() / "results"
+    return Path(str(chosen)).expanduser().absolute()
 
 
 def digest(*parts: object) -> str:
@@ -49,9 +57,17 @@ def file_digest(path: Path) -> str:
 
 
 @functools.lru_cache(maxsize=200_000)
-def _content_digest(fingerprint: tuple[str, int, int]) -> str:
-    with open(fingerprint[0], "rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()[:20]
+def _content_digest(stamped: tuple[str, int, int]) -> str:
+    """That of a large file is kept in the work folder, so that each is read once."""
+    path, size, _ = stamped
+    kept = work_dir() / "cache" / "digests" / digest(stamped)
+    if size > _LARGE and kept.exists():
+        return kept.read_text()
+    with open(path, "rb") as file:
+        found = hashlib.file_digest(file, "sha256").hexdigest()[:20]
+    if size > _LARGE:
+        write_text(kept, found)
+    return found
 
 
 @contextmanager

@@ -27,6 +27,8 @@ class Preprocessing:
     parse: Callable[[Sequence[str], type[Store]], list[Tree]] = parse_cached
     version: str = ""  # changes when the trees or the evidence would, for the same data
     further_words: Callable[[], list[str]] = list  # for a vocabulary, beside those of training
+    # (prepared, annotated scenes): records more of the regions that context nouns mean
+    add_contexts: Callable[..., None] = lambda *_: None
 
     evidence: tuple[str, ...] = ()  # the names of the sources that the model needs
     label: str = ""  # what a table adds to the name of the features

@@ -1,9 +1,15 @@
 """This process among others: its device, its threads, and its share of a list of jobs."""
 
 import os
+import platform
+import shutil
+import subprocess
 import sys
+import threading
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from importlib.util import find_spec
 from pathlib import Path
 
 import torch
@@ -63,10 +69,10 @@ def share[T](jobs: Sequence[T], lock_path: Callable[[T], Path]) -> Iterator[T]:
 
 def progress[T](items: Iterable[T], label: str, total: int | None = None) -> Iterable[T]:
     """A progress bar, where tqdm is installed and the loop takes more than a moment."""
-    try:
-        from tqdm import tqdm
-    except ImportError:
+    if not find_spec("tqdm"):  # a prepared file trains without it
         return items
+    from tqdm import tqdm
+
     interval = 0.2 if sys.stderr.isatty() else 5.0
     return tqdm(items, desc=label, total=total, delay=2, leave=False, mininterval=interval)
 
@@ -89,15 +95,52 @@ def threads(count: int) -> Iterator[None]:
         torch.set_num_threads(before)
 
 
-def device_name() -> str:
-    """As a run announces it."""
-    device, count = default_device(), torch.get_num_threads()
+def machine() -> str:
+    """The GPU, or else the CPU with the number of threads."""
+    device = default_device()
     if device.type == "cuda":
-        return f"{device} ({torch.cuda.get_device_name(device)})"
-    return "the CPU, with 1 thread" if count == 1 else f"the CPU, with {count} threads"
+        return torch.cuda.get_device_name(device)
+    name = torch.cpu.get_capabilities().get("cpu_name") or platform.machine()
+    return f"the CPU ({name}), {torch.get_num_threads()} thread(s)"
 
 
-def why_no_gpu() -> str:
-    if torch.version.cuda is None:
-        return "This PyTorch is the CPU build; docs/performance.md says how to get the other."
-    return "PyTorch finds no GPU; check nvidia-smi and CUDA_VISIBLE_DEVICES."
+def require_gpu() -> None:
+    """For a profile that is meant for one. Without a GPU it warns; with an idle one it stops."""
+    if torch.cuda.is_available():
+        return
+    is_hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+    if not is_hidden and shutil.which("nvidia-smi"):
+        listed = subprocess.run(["nvidia-smi", "-L"], capture_output=True, text=True).stdout
+        if listed.startswith("GPU"):
+            raise InputError(
+                "This machine has a GPU, but this PyTorch cannot use it. Rebuild the environment: "
+                "rm -rf .conda && CONDA_OVERRIDE_CUDA=12.9 ./run_all.sh setup, with the CUDA "
+                "version that nvidia-smi shows. To use the CPU, set CUDA_VISIBLE_DEVICES=-1."
+            )
+    warnings.warn("This profile is meant for a GPU, but runs on the CPU.", stacklevel=4)
+
+
+def _exit_with_parent() -> None:
+    """Its pipe closes when the parent ends, even by a kill."""
+    os.read(sys.stdin.fileno(), 1)
+    os._exit(1)
+
+
+@contextmanager
+def ranks(jobs: int, arguments: list[str]) -> Iterator[None]:
+    """Be rank 0 of `jobs`, each of which runs the same command. Under torchrun, do nothing."""
+    others = []
+    if "NMTREE_FOLLOWS_STDIN" in os.environ:
+        threading.Thread(target=_exit_with_parent, daemon=True).start()
+    elif jobs > 1 and "RANK" not in os.environ:
+        os.environ |= {"WORLD_SIZE": str(jobs), "OMP_NUM_THREADS": str(threads_each(jobs))}
+        command = [sys.executable, "-m", "nmtree", *arguments]
+        for number in map(str, range(1, jobs)):
+            own = {"RANK": number, "LOCAL_RANK": number, "TQDM_DISABLE": "1"}
+            env = os.environ | own | {"NMTREE_FOLLOWS_STDIN": "1"}
+            others.append(subprocess.Popen(command, stdin=subprocess.PIPE, env=env))
+    try:
+        yield
+    finally:  # rank 0 ends only when all work is done, or on an error that the others share
+        for other in others:
+            other.communicate()

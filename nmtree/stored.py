@@ -14,7 +14,7 @@ from nmtree.config import DataConfig, ModelConfig
 from nmtree.data.records import Regions, Scene
 from nmtree.files import digest
 from nmtree.language import SUBJECT, Tree, normalise
-from nmtree.methods import Builder, Method
+from nmtree.methods import PAPERS, Builder, Method
 from nmtree.models.batch import Batch
 from nmtree.models.chain import Chain
 from nmtree.models.comp import Comp, Composed
@@ -25,6 +25,7 @@ from nmtree.models.output import Output
 from nmtree.models.pair_score import PairTerms
 from nmtree.models.ragged import Ragged, offsets, spans
 from nmtree.models.trace import Trace
+from nmtree.plus.method import finds
 from nmtree.plus.pairs import Pairs, contexts_of, pair_geometry, pairs_of, region_pairs
 from nmtree.plus.reading import PHRASES
 from nmtree.preprocessing import Fitted, Preprocessing
@@ -307,6 +308,9 @@ _TREES: dict[str, Builder] = {
 
 def switched(method: Method, config: ModelConfig) -> Method:
     """`method` under `exact_comp` and `appearance`. CMN's models ignore both."""
+    if method.name in PAPERS:
+        method = replace(method, label=f"{method.label} with 1.0's extension")
+    method = replace(method, retired=True, finds=None)
     if method.name in _TREES:
         trace = NounTrace if config.appearance == "phrases" else Trace
         method = replace(method, builder=_TREES[method.name], trace=trace)
@@ -317,7 +321,7 @@ def switched(method: Method, config: ModelConfig) -> Method:
         method,
         builder=others.get(method.name, method.builder),
         preprocessing=_WITH_CROPS,
-        finds="nmtree.plus.inference:finds",
+        finds=finds,
     )
 
 

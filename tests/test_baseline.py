@@ -10,7 +10,6 @@ import nmtree
 import tiny_data
 from nmtree import InputError, report
 from nmtree.experiment import Study
-from nmtree.experiment.cache import load_prepared
 from nmtree.models import Batch, losses
 from test_ground import BOXES, PHOTO
 
@@ -126,7 +125,7 @@ def test_the_papers_models_on_all_datasets_learn_from_no_evaluated_image(root, h
     learned = {
         batch.data.image[row] for batch in study.loader("train") for row in batch.expressions
     }
-    images = load_prepared(study.plan.jobs()[0].training).images
+    images = study.jobs()[0].training.load().images
     names = {images[image] for image in learned}
     assert names and not names & set(study.predictions().image)
 

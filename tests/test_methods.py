@@ -1,96 +1,99 @@
 """The one interface of a method, and when its runs count as finished."""
 
-import subprocess
-import sys
-from dataclasses import dataclass
-from functools import partial
-from types import SimpleNamespace
+from pathlib import Path
 
 import numpy as np
 import pytest
-import torch
 
 import nmtree
 from nmtree import InputError, methods, report
 from nmtree.experiment import Study
-from nmtree.fingerprint import code_fingerprint
-from nmtree.models import CMN, Chain, Comp, NMTree, Output, Trace, Tree
+from nmtree.models import CMN, Chain, Output, Trace, Tree
 from test_study import small
 
-
-@dataclass
-class Knobs:
-    sharpness: float
-
-
-HOLDERS = {
-    "a dataclass": (Knobs, lambda held: held.sharpness),
-    "a namespace": (lambda n: SimpleNamespace(sharpness=n), lambda held: held.sharpness),
-    "a tensor": (torch.tensor, float),
-    "an array": (lambda n: np.array([n]), lambda held: float(held[0])),
-    "a set": (lambda n: {n}, max),
-    "a NumPy number": (np.float32, float),
-}
-HELD, CALLS = None, []
-
-
-def reading(value_of):
-    class Sharp(Comp):
-        def context(self, scores, regions):
-            CALLS.append(len(scores))
-            return regions.softmax(value_of(HELD) * scores)
-
-    return partial(NMTree, comp=Sharp)
-
-
-@pytest.mark.parametrize("holder", HOLDERS)
-def test_the_hash_of_code_has_the_values_that_it_reads(holder, monkeypatch):
-    hold, value_of = HOLDERS[holder]
-    found = []
-    for sharpness in (1.0, 1.0, 50.0):
-        monkeypatch.setitem(globals(), "HELD", hold(sharpness))
-        found.append(code_fingerprint(reading(value_of)))
-    assert found[0] == found[1] != found[2]
-
-
-def test_the_hash_of_a_bound_method_has_its_code_and_its_owner():
-    class Steep(Knobs):
-        def score(self, x):
-            return self.sharpness * x
-
-    before = code_fingerprint(Steep(1).score)
-    assert before == code_fingerprint(Steep(1).score) != code_fingerprint(Steep(2).score)
-    Steep.score.__code__ = (lambda self, x: self.sharpness + x).__code__
-    assert code_fingerprint(Steep(1).score) != before
+STORED = Path(__file__).with_name("stored")
 
 
 def test_a_registered_method_has_its_own_epochs_and_labels_and_the_papers_features(root):
     nmtree.register_method("brief", CMN, "Brief", {"epochs": 2}, runs={"no_small": {}})
-    assert methods.label("brief", "no_small") == "Brief, no_small"
-    (job, *_) = Study("paper", "shapes", "brief").plan.jobs()
+    assert methods.label("brief", "no_small") == "Brief, no small"
+    (job, *_) = Study("paper", "shapes", "brief").jobs()
     assert (job.settings.train.epochs, job.settings.train.max_steps) == (2, 0)
     study = Study("photos", "refcoco", data=root).select(methods=["nmtree", "brief"])
-    assert {job.settings.data.shared_size for job in study.plan.jobs()} == {192}
+    assert {job.settings.data.shared_size for job in study.jobs()} == {192}
 
 
-def test_a_value_that_changes_after_registering_retrains_and_a_growing_list_does_not(
-    work, monkeypatch, capsys
+@pytest.mark.parametrize(
+    ("versions", "trained"), [((None, None), (1, 1)), ((1, 1, "b", 1), (1, 0, 1, 0))]
+)
+def test_a_registration_trains_and_gathers_anew_unless_it_has_a_known_version(
+    work, capsys, versions, trained
 ):
-    monkeypatch.setitem(globals(), "HELD", Knobs(1))
-    nmtree.register_method("sharp", reading(lambda held: held.sharpness))
-    part = small("sharp")
-    for sharpness, runs in ((1, 1), (1, 0), (50, 1), (50, 0)):
-        HELD.sharpness = sharpness
-        part.train()
-        assert capsys.readouterr().out.count("Running") == runs and len(part.runs()) == 1
-    assert CALLS
+    for version, runs in zip(versions, trained, strict=True):
+        calls = []
+
+        def hint(scene, tree, calls=calls):
+            calls.append(scene.id)
+            return is_the_target(scene, tree)
+
+        nmtree.register_method("told", Told, evidence={"hint": hint}, version=version)
+        for _ in range(2):
+            small("told").train()
+        assert capsys.readouterr().out.count("Running") == runs and bool(calls) == bool(runs)
 
 
-def test_a_model_that_draws_from_numpy_counts_as_trained(work):
-    nmtree.register_method("noisy", reading(lambda _: 1 + np.random.rand()))
-    part = small("noisy")
-    part.train()
-    assert len(part.runs()) == 1
+@pytest.mark.parametrize(
+    ("method", "settings"),
+    [
+        ("nmtree", "exact_comp=true"),
+        ("nmtree", "appearance=phrases"),
+        ("nmtree", "phrases=true; exact_comp=true"),
+        ("chain", "appearance=whole; epochs=0"),
+        ("nmtree_plus", "phrases=false"),
+    ],
+)
+def test_the_architectures_of_release_1_do_not_train(method, settings):
+    with pytest.raises(InputError, match="no longer trains"):
+        Study("demo", "nested_shapes", method, settings=settings).train()
+
+
+def test_their_files_are_evaluated_under_another_name_than_the_papers(work):
+    data, weights = STORED / "1.0" / "prepared.h5", STORED / "1.0" / "chain_with_appearance.pt"
+    study = Study(dataset=data, weights=weights, seeds=1, settings="epochs=0")
+    assert len(study.train())
+    assert study.runs()[0].label == "Chain with 1.0's extension, given weights"
+    with pytest.raises(InputError, match="no longer trains"):
+        Study(dataset=data, weights=weights).train()
+    with pytest.raises(InputError, match="no longer trains"):
+        Study(
+            "demo", "shapes", weights="shipped:nmtree", settings="epochs=0;appearance=whole"
+        ).jobs()
+
+
+def test_ablations_run_only_where_they_are_asked_for(root, tmp_path):
+    def planned(study):
+        return [(job.method, job.variant) for job in study.select(seeds=1).jobs()]
+
+    both = Study("photos", "refcoco", data=root).select(["nmtree_plus", "nmtree"])
+    assert planned(both) == [("nmtree_plus", ""), ("nmtree", "")]
+    assert "nmtree_plus" not in Study("photos", data=root).methods
+    assert planned(Study("plus", method="nmtree_plus", data=root)) == [("nmtree_plus", "")]
+    everything = planned(Study("plus", data=root))
+    assert {("nmtree_plus", "no_close_ups"), ("nmtree_plus", "shipped")} < set(everything)
+    assert len(everything) == len(set(everything))
+    (tmp_path / "mine.toml").write_text(
+        'extends = "demo"\nmethods = ["nmtree"]\ndatasets = ["nested_shapes"]\n'
+        '[[runs]]\nmethod = "nmtree"\nvariant = "cold"\ntemperature = 0.1\n'
+    )
+    jobs = Study(tmp_path / "mine.toml", seeds=1).jobs()
+    assert [(j.variant, j.settings.model.temperature) for j in jobs] == [("", 1), ("cold", 0.1)]
+
+
+def test_rows_are_labelled_by_their_own_supervision(root):
+    study = Study("paper", "visual_genome", "cmn", root, 1, settings="supervision=weak")
+    assert [(job.variant, job.settings.model.supervision) for job in study.jobs()] == [
+        ("weak",) * 2
+    ]
 
 
 def in_a_row(text):
@@ -156,22 +159,10 @@ def test_a_researchers_method_brings_its_parser_evidence_runs_and_trace(work):
         ({"runs": {"wide": {"hiden_size": 3}}}, "Did you mean 'hidden_size'"),
         ({"trace": dict}, "subclass"),
         ({"parser": in_a_row, "settings": {"phrases": True}}, "phrases would replace"),
-        ({"parser": in_a_row, "settings": {"appearance": "whole"}}, "appearance would replace"),
+        ({"parser": in_a_row, "settings": {"appearance": "whole"}}, "no longer trains"),
     ],
 )
 def test_bad_parts_are_refused(work, parts, cause):
     with pytest.raises(InputError, match=cause):
         nmtree.register_method("odd", Chain, **parts)
         small("odd").train()
-
-
-def test_the_hash_of_a_built_in_model_is_the_same_in_any_process(shapes_study, photos_study):
-    program = (
-        "from nmtree import config, methods; from nmtree.fingerprint import *;"
-        "on = [config.ModelConfig(phrases=p, exact_comp=p) for p in (False, True)];"
-        "found = [methods.configured(m, c).builder for m in methods.BUILT_IN for c in on];"
-        "found = code_fingerprint(found)"
-    )
-    exec(program, here := {})  # after some training, which must leave no mark on it
-    printed = subprocess.check_output([sys.executable, "-c", f"{program}; print(found)"], text=True)
-    assert printed.strip() == here["found"]

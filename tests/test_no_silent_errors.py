@@ -17,11 +17,11 @@ from nmtree import InputError, profiles, report
 from nmtree import runtime as parallel
 from nmtree.checkpoint import Checkpoint
 from nmtree.cli import main
+from nmtree.config import parse_settings
 from nmtree.data.catalog import Dataset
 from nmtree.data.records import Thresholds
 from nmtree.experiment import Study
 from nmtree.plus.photos import read_photo
-from nmtree.prepare import fallback
 from nmtree.prepared import Prepared
 from nmtree.vision import detectors, features
 from test_ground import BOXES, PHOTO, TEXT
@@ -36,12 +36,44 @@ def small(**changes):
     )
 
 
-def test_only_a_profiles_full_run_replaces_its_results(tmp_path):
-    shutil.copytree(RESULTS / "demo", tmp_path / "demo", ignore=shutil.ignore_patterns("figures"))
-    own = save(tmp_path / "mine" / "demo.toml", b'extends = "demo"')
-    for changed in ({"settings": "epochs=1"}, {"seeds": 1}, {"profile": own}):
-        assert Study(results=tmp_path, **changed).results.parent == tmp_path / "demo"
-    assert Study(results=tmp_path).results == tmp_path / "demo"
+def test_whatever_differs_from_the_profile_gets_a_folder_of_its_own(tmp_path):
+    own = [save(tmp_path / name / "demo.toml", b'extends = "demo"') for name in "ab"]
+    tables = [tiny_data.write_table(tmp_path / name, images=1) for name in "ab"]
+    named = {"dataset": "nested_shapes", "method": "nmtree"}
+    variants = [
+        *({}, named, {"seeds": 1}, {"settings": "epochs=1"}, named | {"seeds": 2}),
+        *(named | {"settings": text} for text in ("temperature=0.1", "dropout=0.5", "dropout=0.4")),
+        *({"settings": {"vectors": tmp_path / name / "glove.txt"}} for name in "ab"),
+        *({"profile": path} for path in own),
+        *({"dataset": path} for path in tables),
+        *({"dataset": "shapes", "weights": name} for name in ("shipped:cmn", "a/w.pt", "b/w.pt")),
+    ]
+    folders = [Study(**{"profile": "demo"} | each, results=tmp_path).results for each in variants]
+    assert len(set(folders)) == len(variants)
+    assert folders[:2] == [tmp_path / "demo", tmp_path / "demo" / "nested_shapes-nmtree"]
+    assert {folder.parent for folder in folders[1:]} == {tmp_path / "demo"}
+    same = [
+        Study(settings=text).results for text in ("epochs=1;dropout=.5", "dropout=0.5;epochs=1")
+    ]
+    assert same[0] == same[1]
+
+
+def test_a_data_root_with_less_than_the_saved_results_writes_beside_them(root, tmp_path):
+    shutil.copytree(
+        root, tmp_path / "data", ignore=shutil.ignore_patterns("refs(google).p", "*.zip")
+    )
+    for name in ("refcoco", "refcoco+", "refcocog"):
+        for archive in root.rglob(f"{name}.zip"):
+            shutil.unpack_archive(archive, tmp_path / "data")
+    for path in (tmp_path / "data").rglob("refs(google).p"):
+        path.unlink()
+    assert Study("layout", data=tmp_path / "data", results=tmp_path).results == tmp_path / "layout"
+    assert Study("layout", data=root, results=RESULTS).results == RESULTS / "layout"
+    assert Study("layout", results=RESULTS).results == RESULTS / "layout"
+    lacking = Study("layout", data=tmp_path / "data", results=RESULTS)
+    assert lacking.results.parent == RESULTS / "layout" and lacking.changes == [
+        "no refcocog_google"
+    ]
 
 
 def test_tables_of_one_name_are_not_blended(tmp_path):
@@ -83,16 +115,13 @@ def test_new_weights_in_the_same_folder_give_new_detections(tmp_path, plus_weigh
         assert (found.box is not None) == sure
 
 
-def test_a_failed_download_is_tried_again(work, monkeypatch):
-    def failing(*_):
-        raise InputError("No network.")
-
+def test_features_fall_back_only_while_their_network_cannot_be_had(work, monkeypatch):
     settings = {"features": "random:resnet10t or pixels", "scenes": 10}
     study = Study("demo", "shapes", "cmn", settings=settings)
     with monkeypatch.context() as patch:
-        patch.setattr(features.cnn, "timm_model", failing)
-        assert set(study.prepare().features) == {"pixels"}
-    assert fallback.has_failed(settings["features"])
+        patch.setattr(features, "is_available", lambda *_: False)
+        sizes = study.prepare()
+        assert set(sizes.features) == {"pixels"} and "could not be had" in sizes.attrs["notes"][0]
     assert set(study.prepare().features) == {"random:resnet10t"}
 
 
@@ -110,7 +139,7 @@ def test_epochs_and_steps_mean_what_they_say():
     stepped = small(epochs=0, max_steps=3)
     stepped.train()
     assert len(stepped.curves())
-    (job,) = Study("paper", "refcoco", "cmn", seeds=1, settings="epochs=1").plan.jobs()
+    (job,) = Study("paper", "refcoco", "cmn", seeds=1, settings="epochs=1").jobs()
     assert job.settings.train.max_steps == 0
 
 
@@ -130,7 +159,7 @@ def test_overrides_are_obeyed_or_refused(tmp_path):
     table = tiny_data.write_table(tmp_path, images=1)
     start = 'extends = "layout"\n[[overrides]]\nepochs = 9\n'
     named = save(tmp_path / "a.toml", f'{start}datasets = ["{table.name}"]'.encode())
-    assert Study(named, table, "chain").plan.jobs()[0].settings.train.epochs == 9
+    assert Study(named, table, "chain").jobs()[0].settings.train.epochs == 9
     with pytest.raises(InputError, match="without quotes"):
         profiles.load(save(tmp_path / "b.toml", f'{start}tuning = "false"'.encode()))
 
@@ -160,7 +189,9 @@ def test_photos_paths_and_numbers_as_people_give_them(plus_weights, tmp_path, mo
     assert read_photo(overshooting).getpixel((1, 1)) == (128, 128, 128)
     assert read_photo(torch.full((4, 4, 3), 0.5, requires_grad=True)).size == (4, 4)
     settings = {"epochs": np.int64(2), "dropout": np.float32(0.5)}
-    assert profiles.parse_settings(settings) == profiles.parse_settings("epochs=2; dropout=.5")
+    assert parse_settings(settings) == parse_settings("epochs=2; dropout=.5")
+    assert parse_settings({"learning_rate": "1e-3"}) == {"learning_rate": 0.001}  # as YAML gives it
+    assert Study(results=20261231, seeds="2").results.parts[-3] == "20261231"
     monkeypatch.setenv("HOME", str(tmp_path))
     nmtree.ground(PHOTO, TEXT, boxes=BOXES, weights=plus_weights).save("~/out.json")
     assert (tmp_path / "out.json").exists()

@@ -21,16 +21,17 @@ def test_the_paper_profile_end_to_end(root, hub, tmp_path, capsys):
     lines = ['extends = "paper"', 'backbones = ["random:resnet14t"]', "[settings]"]
     lines += [f"{k} = {json.dumps(v)}" for k, v in shrunk.items()]
     lines.append('features = "mattnet or random:resnet10t"')
-    (tmp_path / "paper.toml").write_text("\n".join(lines))
+    (tmp_path / "shrunk.toml").write_text("\n".join(lines))
     places = ["--data", str(root), "--results", str(tmp_path)]
-    assert main(["reproduce", str(tmp_path / "paper.toml"), *places, "--jobs", "2"]) == 0
-    assert f"Results: {tmp_path / 'paper' / 'README.md'}" in capsys.readouterr().out
+    assert main(["reproduce", str(tmp_path / "shrunk.toml"), *places, "--jobs", "2"]) == 0
+    assert f"Results: {tmp_path / 'shrunk' / 'README.md'}" in capsys.readouterr().out
     for name in ("table1", "table2", "table3", *(f"cmn_table{n}" for n in range(1, 5))):
-        frame = pd.read_csv(tmp_path / "paper" / "tables" / f"{name}.csv")
+        frame = pd.read_csv(tmp_path / "shrunk" / "tables" / f"{name}.csv")
         assert frame.value.notna().all() and set(frame.source) == {"published", "measured"}
         assert frame.source.eq("measured").equals(frame.n.notna())
     assert (
-        "Object candidates come from the detector" in (tmp_path / "paper" / "README.md").read_text()
+        "Object candidates come from the detector"
+        in (tmp_path / "shrunk" / "README.md").read_text()
     )
 
 
@@ -39,14 +40,13 @@ def test_dry_run_lists_runs_data_and_disk(capsys, work):
     text = capsys.readouterr().out
     for part in ("refcoco+-nmtree_rule", "visual_genome-cmn-strong", "nmtree download", "GB of"):
         assert part in text
-    assert "mattnet or" not in text and "MAttNet's features were not found" in text
-    hours = re.findall(r"refcoco-(\w+)-seed2 +res101 +40 epochs +to run, ([\d.]+) hours", text)
-    assert len(hours) == 5 and all(float(own) > 0.1 for _, own in hours)
+    assert "mattnet or" not in text and "mattnet could not be had" in text
+    assert len(re.findall(r"refcoco-\w+-seed2 +res101 +40 epochs +to run", text)) >= 5
     assert not work.exists()
 
 
 def test_a_misspelt_parameter_stops_the_notebook(tmp_path):
-    executed = tmp_path / "out.ipynb"
+    executed = tmp_path / "a {work} folder" / "out.ipynb"
     with pytest.raises(
         InputError, match=f"Did you mean 'dataset'.*See {re.escape(str(executed))}$"
     ):

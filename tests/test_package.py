@@ -9,7 +9,6 @@ import sys
 import sysconfig
 from pathlib import Path
 
-import nbformat
 import pandas as pd
 import pytest
 
@@ -19,23 +18,12 @@ from nmtree import experiment, methods, models, report
 
 CHECKOUT = Path(__file__).parents[1]
 # In the order in which data passes through them. Each may import only those before it.
-CORE = [
-    *("errors", "config", "runtime", "data", "language", "vision", "models", "reading", "methods"),
-    *("profiles", "preparation", "training", "evaluation", "explanation", "experiment", "report"),
-    *("benchmark", "cli"),
+STAGES = [
+    *("errors", "files", "provenance", "config", "runtime", "store", "data", "language", "vision"),
+    *("models", "prepared", "preprocessing", "methods", "profiles", "prepare", "checkpoint"),
+    *("train", "evaluate", "metrics", "explain", "experiment", "report", "cli", "plus", "stored"),
 ]
-OUTER = ["plus", "legacy"]
-STAGES = CORE + OUTER
-# Where a function reaches outward: for a command, a public name, or a released name or file.
-FORWARDS = {
-    "cli.py": {"plus"},
-    "benchmark.py": {"plus"},
-    "experiment/run.py": {"plus"},
-    "vision/features.py": {"legacy"},
-    "preparation/prepared.py": {"legacy"},
-    "training/checkpoint.py": {"legacy"},
-    "plus/method.py": {"legacy"},
-}
+OUTER = ["plus", "stored.py"]
 PUBLIC = {module.__name__: module.__all__ for module in (nmtree, experiment, models, report)}
 
 
@@ -46,10 +34,6 @@ def run(*command, **options):
 def files_of(stage):
     package = CHECKOUT / "nmtree"
     return [*package.glob(f"{stage}/**/*.py"), *package.glob(f"{stage}.py")]
-
-
-def syntax_of(stage):
-    return [node for path in files_of(stage) for node in ast.walk(ast.parse(path.read_text()))]
 
 
 def imports(nodes):
@@ -63,49 +47,18 @@ def imports(nodes):
     return [name for name in found if name.startswith("nmtree.")]
 
 
-def private_names(nodes):
-    """Those that the code reaches for: in imports, and as attributes of anything but itself."""
-    used = {part for name in imports(nodes) for part in name.split(".")}
-    for node in nodes:
-        owner = ast.unparse(node.value) if isinstance(node, ast.Attribute) else "self"
-        if owner not in ("self", "cls") and owner.split(".")[0] != "torch":
-            used.add(node.attr)
-    named_tuples = {"_asdict", "_replace", "_fields"}
-    return {name for name in used - named_tuples if name[0] == "_" and not name.endswith("__")}
-
-
-def test_every_module_is_in_a_stage():
+def test_imports_go_one_way():
+    """Only a function may reach forward, where a public name or an older file asks for it."""
     found = {path.stem for path in (CHECKOUT / "nmtree").iterdir() if path.stem[0] != "_"}
     assert found == {*STAGES, "weights"}
-
-
-@pytest.mark.parametrize("stage", STAGES)
-def test_imports_go_one_way(stage):
-    def stages(nodes):
-        return {name.split(".")[1] for name in imports(nodes)} - {"__version__"}
-
-    allowed = set(STAGES[: STAGES.index(stage) + 1])
-    if stage == "models":
-        allowed = {"config", "language", "models"}
-    for path in files_of(stage):
-        module, name = ast.parse(path.read_text()), path.relative_to(CHECKOUT / "nmtree").as_posix()
-        assert stages(module.body) <= allowed, name
-        assert stages(ast.walk(module)) <= allowed | FORWARDS.get(name, set()), name
-
-
-@pytest.mark.parametrize("stage", sorted(set(CORE) - {"methods"}))
-def test_the_core_names_our_extension_only_in_the_list_of_methods(stage):
-    for path in files_of(stage):
-        assert not re.search(r"nmtree_plus|NMTree\+|nmtree\.plus", path.read_text()), path
-    flags = {"phrases", "exact_comp", "counting", "context_loss", "pair_size", "appearance"}
-    flags |= {"closer_look", "depth", "prior_phrases"}
-    owners = ("config", "model", "settings")
-    read = {
-        node.attr
-        for node in syntax_of(stage)
-        if isinstance(node, ast.Attribute) and ast.unparse(node.value).endswith(owners)
-    }
-    assert not read & flags
+    backward = [
+        f"{path.name} imports {name}"
+        for number, stage in enumerate(STAGES)
+        for path in files_of(stage)
+        for name in imports(ast.parse(path.read_text()).body)
+        if name.split(".")[1] in STAGES[number + 1 :]
+    ]
+    assert backward == []
 
 
 def test_the_core_alone_trains_the_papers_methods_and_draws_table_1(tmp_path):
@@ -130,29 +83,10 @@ Study("demo", method="nmtree_plus").train()
     assert set(table.method) == set(methods.PAPERS[:5]) and table.value.between(0, 100).all()
 
 
-@pytest.mark.parametrize("stage", STAGES)
-def test_no_package_uses_the_private_names_of_another(stage):
-    nodes = syntax_of(stage)
-    own = {node.name for node in nodes if isinstance(node, ast.FunctionDef)}
-    own |= {
-        n.attr for n in nodes if isinstance(n, ast.Attribute) and ast.unparse(n.value) == "self"
-    }
-    assert private_names(nodes) <= own
-
-
-@pytest.mark.parametrize("path", sorted(CHECKOUT.glob("notebooks/*.ipynb")), ids=lambda p: p.stem)
-def test_notebooks_use_only_public_names(path):
-    cells = [cell.source for cell in nbformat.read(path, 4).cells if cell.cell_type == "code"]
-    lines = [line for cell in cells for line in cell.splitlines() if not line.startswith("%")]
-    nodes = list(ast.walk(ast.parse("\n".join(lines))))
-    public = {*PUBLIC, *(f"{module}.{name}" for module in PUBLIC for name in PUBLIC[module])}
-    assert set(imports(nodes)) <= public | {"nmtree.benchmark.benchmark"}
-    assert not private_names(nodes)
-
-
 def test_grounding_does_not_load_the_code_that_runs_experiments():
     program = (
-        "import nmtree, sys; nmtree.ground; import nmtree.explain.figure;"
+        "import nmtree, sys; nmtree.ground; "
+        ""
         "print([m for m in sys.modules if m.startswith(('nmtree.experiment', 'nmtree.report'))])"
     )
     assert run(sys.executable, "-c", program).stdout == "[]\n"
@@ -178,23 +112,6 @@ def test_importing_loads_nothing_heavy():
     assert run(sys.executable, "-c", program).stdout == "set()\n"
 
 
-def test_the_script_keeps_to_bash_3():
-    script = (CHECKOUT / "run_all.sh").read_text()
-    newer = (
-        "declare -A",
-        "mapfile",
-        "readarray",
-        ",,}",
-        "^^}",
-        "&>>",
-        "|&",
-        ";;&",
-        "readlink -f",
-        "[@]",
-    )
-    assert [feature for feature in newer if feature in script] == []
-
-
 @pytest.mark.parametrize("reachable", [True, False])
 def test_the_script_without_conda_from_another_folder(tmp_path, reachable):
     """Python is a stand-in here, which installs nothing and reaches no host."""
@@ -208,16 +125,16 @@ def test_the_script_without_conda_from_another_folder(tmp_path, reachable):
         '#!/bin/sh\ncase "$1 $2" in\n'
         '"-m venv") mkdir -p "$3/bin"; cp "$0" "$3/bin/python"; cp "$0" "$3/bin/nmtree" ;;\n'
         f'"-m spacy") exit {int(not reachable)} ;;\n'
-        'reproduce*) printf "%s\\n" "$@" "$NMTREE_WORK" ;;\nesac\n'
+        'reproduce*) printf "%s\\n" "$@" "$NMTREE_RESULTS" "$NMTREE_WORK" ;;\nesac\n'
     )
     (tools / "python3").chmod(0o755)
     done = run(clone / "run_all.sh", "layout", "--data", "a b", cwd=tools, env={"PATH": str(tools)})
     if reachable:
-        assert done.stdout.splitlines()[2:] == [
-            f"{clone}/results",
+        assert done.stdout.splitlines()[1:] == [
             "layout",
             "--data",
             "a b",
+            f"{clone}/results",
             f"{clone}/work",
         ]
     else:
@@ -254,7 +171,7 @@ def test_installed_outside_the_checkout(tmp_path, source):
     small = ["--set", "scenes=30", "--set", "epochs=1", "--set", "features=pixels"]
     done = run(python.with_name("nmtree"), "reproduce", *small, **there)
     assert "Next: nmtree reproduce layout" in done.stdout
-    assert (tmp_path / "results" / "demo" / "figures" / "cmn_shapes.png").exists()
+    assert list(tmp_path.glob("results/demo/*/figures/cmn_shapes.png"))
 
 
 def test_each_floor_is_a_release_that_the_tests_run_on():

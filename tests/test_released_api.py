@@ -3,11 +3,9 @@
 import inspect
 import json
 import re
-from pathlib import Path
 
 import nbformat
 import numpy as np
-import pandas as pd
 import pytest
 from matplotlib.figure import Figure
 
@@ -56,23 +54,22 @@ def test_a_study_and_its_reports(root, tmp_path):
     study = Study("layout", "refcoco+", "nmtree", root, 1, "", tiny_data.SMALL, tmp_path)
     assert study.has_data() and len(study.prepare())
     assert study.train().equals(study.metrics()) and "val_accuracy" in study.curves()
-    assert study.results == tmp_path / "layout" / "refcoco+-nmtree"
+    assert study.results.parent == tmp_path / "layout" and study.plan.profile.name == "layout"
     assert [path.name for path in study.checkpoints()] == ["checkpoint.pt"]
     tables = ["table1", "table2", "table3", "nmtree_plus", *(f"cmn_table{n}" for n in range(1, 5))]
     sections = [report.table(study, name) for name in tables]
-    sections += [report.cmn_examples(study, "refcoco+")]
-    functions = (
-        "learning_curves wordclouds qualitative cmn_shapes claims write_metrics write_report"
-    )
-    sections += [getattr(report, name)(study) for name in functions.split()]
+    sections += [report.claims(study), report.write_metrics(study), report.write_report(study)]
+    curves = report.save_figure(report.plot_curves(study.curves()), "curves", study.figure_folder())
+    assert [path.name for path in curves.figures if path.exists()] == ["curves.png"]
+    assert sections[0].frame.query("source == 'measured'").value.notna().sum() >= 3
     for section in sections:
         assert isinstance(section, report.Section) and section.text
-        assert all(isinstance(path, Path) and path.exists() for path in section.figures)
-        assert section.frame is None or isinstance(section.frame, pd.DataFrame)
-    for name in ("README.md", "metrics.csv", "tables/table1.md", "figures/learning_curves.png"):
+    for name in ("README.md", "metrics.csv", "tables/table1.md", "figures/curves.pdf"):
         assert (study.results / name).exists()
     assert report.explore(study).children
-    check_parameters({"In": ["a = 1", "# Parameters\na = 2"]})
+    check_parameters({"In": ["a = 1", "# Parameters\na = 2\nPAPERMILL_INPUT_PATH = 'x'"]})
+    with pytest.raises(nmtree.InputError, match="Unknown parameter 'b'"):
+        check_parameters({"In": ["a = 1", "# Parameters\nb = 2"]})
 
 
 @pytest.mark.parametrize(
@@ -103,7 +100,7 @@ def test_profiles_and_settings(tmp_path):
         'seeds = 5\ndescription = ""\nnext = ""\noptional = []\nbackbones = []\ndetected = false\n'
         "joint = false\n[settings]\nhidden_size = 128\n"
         '[[overrides]]\nmethods = ["chain"]\nepochs = 6\n'
-        '[[overrides]]\ndatasets = ["table", "refcoco_joint", "refcoco_held_out"]\ntuning = true\n'
+        '[[overrides]]\ndatasets = ["table", "refcoco_joint"]\ntuning = true\n'
     )
     study = Study(tmp_path / "mine.toml", settings={n: DEFAULTS[n] for n in SETTINGS.split()})
     assert repr(study).endswith("20 runs")

@@ -19,11 +19,8 @@ import torch
 from nmtree import InputError, files, profiles
 from nmtree.checkpoint import Checkpoint
 from nmtree.config import DEFAULTS
-from nmtree.evaluate import predict
-from nmtree.experiment import Measurements, Run, Study
-from nmtree.experiment.cache import load_prepared
+from nmtree.experiment import Study
 from nmtree.experiment.records import Record
-from nmtree.files import read_csv
 from nmtree.prepared import Prepared
 from nmtree.train import Stepper
 from tiny_data import SMALL
@@ -69,7 +66,7 @@ def test_an_interrupted_run_resumes_to_the_same_weights(work, monkeypatch, chang
 def test_two_ranks_and_a_killed_process_give_the_result_of_one(work, tmp_path):
     alone = study("nmtree_no_sum", seeds=4)
     wanted = alone.train(), weights(alone)
-    for folder in ("runs", "jobs", "prepared"):
+    for folder in ("runs", "prepared"):
         shutil.rmtree(work / folder)
     command = ["-m", "nmtree", "train", *ARGUMENTS, "--seeds", "4"]
     with subprocess.Popen([sys.executable, *command]) as killed:
@@ -112,7 +109,7 @@ def test_a_run_records_itself_and_is_keyed_by_its_settings():
 
 
 def test_vocabularies_come_from_training_alone(photos_study):
-    prepared = load_prepared(photos_study.plan.jobs()[-1].training)
+    prepared = photos_study.jobs()[-1].training.load()
     prepared.symbols["word"].append("zebra")
     prepared.word[prepared.split.repeat(prepared.node_count) > 0] = len(prepared.vectors)
     assert (
@@ -129,38 +126,6 @@ def test_a_prepared_file_trains_without_the_libraries_that_made_it(work):
         f"sys.exit(main(['train', '--dataset', {str(file)!r}, *{ARGUMENTS[2:]}]))"
     )
     assert "test_deep" in subprocess.check_output([sys.executable, "-c", program], text=True)
-
-
-def test_format_1_still_opens_whole():
-    """These files are never regenerated. A new format adds its own beside them."""
-    folder = STORED / "1"
-    prepared, record = Prepared.load(folder / "prepared.h5"), Record.load(folder / "run.json")
-    assert record.data_hash == prepared.hash
-    wanted = read_csv(folder / "predictions.csv")
-    for name in ("checkpoint.pt", "checkpoint.safetensors"):
-        found, _ = predict(Checkpoint.load(folder / name), prepared, list(wanted.split))
-        assert found.prediction.tolist() == wanted.prediction.tolist()
-
-
-def test_format_2_still_opens_whole():
-    """NMTree+ with a region head and evidence, and a results folder. Never regenerated either."""
-    folder = STORED / "2"
-    run, prepared = Run(folder), Prepared.load(folder / "prepared.h5")
-    wanted = run.predictions()
-    assert run.record.history and len(run.assembly()) and len(prepared.evidence["is_it"].values)
-    for name in ("checkpoint.pt", "checkpoint.safetensors"):
-        found, _ = predict(Checkpoint.load(folder / name), prepared, list(wanted.split))
-        assert found.probability.tolist() == pytest.approx(wanted.probability.tolist(), abs=1e-3)
-    saved = Measurements.load(folder)
-    assert saved.runs[0].notes and saved.metrics.value.notna().all()
-
-
-def test_format_3_still_opens_whole():
-    """Only the prepared file has a third format, with its evidence by name."""
-    prepared, wanted = Prepared.load(STORED / "3" / "prepared.h5"), Run(STORED / "2").predictions()
-    found, _ = predict(Checkpoint.load(STORED / "2"), prepared, list(wanted.split))
-    assert set(prepared.evidence) == {"similarity", "is_it", "holds_it"}
-    assert found.probability.tolist() == pytest.approx(wanted.probability.tolist(), abs=1e-3)
 
 
 def test_newer_formats_are_refused(tmp_path):

@@ -11,7 +11,6 @@ from nmtree import InputError, methods
 from nmtree.checkpoint import Checkpoint
 from nmtree.config import ModelConfig, TrainConfig
 from nmtree.experiment import Study
-from nmtree.experiment.cache import load_prepared
 from nmtree.models import reference
 from nmtree.models.inputs import Sizes
 from nmtree.models.pair_score import PairScore
@@ -113,9 +112,9 @@ def test_photos_gives_it_to_the_papers_methods_and_says_so(photos_study):
 
 
 def test_xaviers_start_zeroes_the_biases_alone(photos_study):
-    job = photos_study.select(methods=["cmn"]).plan.jobs()[0]
+    job = photos_study.select(methods=["cmn"]).jobs()[0]
     settings = job.settings._replace(train=replace(job.settings.train, xavier=True))
-    model = Checkpoint.new("cmn", settings, load_prepared(job.training)).model
+    model = Checkpoint.new("cmn", settings, job.training.load()).model
     is_zero = {name: not values.any() for name, values in model.named_parameters()}
     assert any("shared" in name for name in is_zero)
     assert is_zero == {name: "bias" in name for name in is_zero}
@@ -125,6 +124,6 @@ def test_fewer_training_photos_leave_the_evaluation_as_it_was(root, hub):
     sizes = []
     for photos in (0, 4):
         settings = tiny_data.SMALL | hub | {"training_photos": photos}
-        (job,) = Study("photos", "refcoco", "chain", root, 1, settings=settings).plan.jobs()
-        sizes.append({row["split"]: row["photos"] for row in load_prepared(job.training).summary()})
+        (job,) = Study("photos", "refcoco", "chain", root, 1, settings=settings).jobs()
+        sizes.append({row["split"]: row["photos"] for row in job.training.load().summary()})
     assert sizes[0].pop("train") > sizes[1].pop("train") == 4 and sizes[0] == sizes[1]

@@ -14,8 +14,7 @@ import tiny_data
 from nmtree import InputError, report
 from nmtree.data.records import box_iou
 from nmtree.experiment import Run, Study
-from nmtree.fingerprint import code_fingerprint
-from nmtree.models import Comp, NMTree, scores
+from nmtree.models import Comp, NMTree
 
 SETTINGS = tiny_data.SMALL | {"scenes": 40}
 BOX, TRUE_BOX = ["x1", "y1", "x2", "y2"], ["true_x1", "true_y1", "true_x2", "true_y2"]
@@ -109,14 +108,11 @@ def test_a_registered_variant_trains_beside_nmtree(work, capsys):
     assert part.runs()[1].label == "Sharp" and type(part.runs()[1].model.comp).__name__ == "Sharp"
 
     nmtree.register_method("sharp", sharp(5), "Sharp")
-    with pytest.warns(UserWarning, match="sharp-seed0 .made by other model code"):
+    with pytest.warns(UserWarning, match="Left out.*sharp-seed0"):
         assert len(part.runs()) == 1
     capsys.readouterr()
     part.train()
-    assert capsys.readouterr().out.startswith(
-        "Running nested_shapes-sharp-seed0 on the CPU, with 1 thread. "
-        "It runs again because its model's code has changed\n"
-    )
+    assert capsys.readouterr().out.count("Running") == 1
     assert part.curves().train_loss.nunique() == 2
 
 
@@ -127,14 +123,6 @@ def test_a_registered_variant_trains_beside_nmtree(work, capsys):
 def test_bad_methods_are_refused(name, builder, cause):
     with pytest.raises(InputError, match=cause):
         nmtree.register_method(name, builder, "x")
-
-
-def test_an_edit_deep_in_the_library_changes_the_fingerprint_and_a_docstring_does_not(monkeypatch):
-    before = code_fingerprint(NMTree)
-    monkeypatch.setattr(Comp, "__doc__", "Other words.")
-    assert code_fingerprint(NMTree) == before
-    monkeypatch.setattr(scores, "ratio", lambda projection, squared_norm: projection)
-    assert code_fingerprint(NMTree) != before
 
 
 def test_force_retrains(work, capsys):

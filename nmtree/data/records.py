@@ -104,7 +104,7 @@ class Scene:
         return replace(self, expressions=tuple(replace(e, split=split) for e in self.expressions))
 
 
-@dataclass(frozen=True)
+@dataclass
 class Source:
     """A dataset as read. `official` counts the expressions of each complete split."""
 
@@ -112,6 +112,10 @@ class Source:
     official: dict[str, int] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     categories: dict[int, str] = field(default_factory=dict)  # by COCO id
+    # Once `scenes` are as a model will meet them:
+    regions: str = "gt"  # the kind of their candidates
+    annotated: list[Scene] = field(default_factory=list)  # the same, with their true regions
+    repeated: int = 0  # training expressions that are copies of others
 
 
 def split_images(ids: Iterable[str], splits: tuple[str, ...] = ("val", "test")) -> dict[str, str]:

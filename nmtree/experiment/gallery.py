@@ -6,10 +6,9 @@ from functools import cached_property
 import numpy as np
 
 from nmtree.data import names
-from nmtree.data.records import Regions, Scene
-from nmtree.experiment.cache import load_prepared
+from nmtree.data.records import Regions, Scene, Source
 from nmtree.explain.example import Example, picture
-from nmtree.prepare.selection import Selection, select
+from nmtree.prepare.selection import select
 from nmtree.prepare.spec import Spec
 from nmtree.vision import masks
 from nmtree.vision.encoders import Encoders
@@ -19,10 +18,10 @@ class Gallery:
     """A `row` is an expression's number in the prepared file."""
 
     def __init__(self, spec: Spec) -> None:
-        self._spec, self.prepared = spec, load_prepared(spec)
+        self._spec, self.prepared = spec, spec.load()
 
     @cached_property
-    def _selection(self) -> Selection | None:
+    def _selection(self) -> Source | None:
         """None for a file that came without its dataset."""
         return None if names.is_prepared(self._spec.dataset) else select(self._spec, Encoders())
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from nmtree import config, methods, metrics
+from nmtree import methods, metrics
 from nmtree.data import names
 from nmtree.errors import InputError, check_format
 from nmtree.experiment.run import Run
@@ -37,20 +37,6 @@ class RunSummary:
         return self.dataset in names.JOINTS
 
 
-def _departures(run: Run) -> list[str]:
-    if run.job is None or not run.job.trains:
-        return []
-    unused = set(config.NO_DEPARTURE)
-    if not config.is_cnn(run.record.features):
-        unused.add("photo_side")
-    if run.record.features != config.ONE_PASS:
-        unused |= {"shared_size", "training_photos"}
-    if not any(each.kind == "det" for each in run.evaluations):
-        unused.add("detector_side")
-    values = config.changed(*run.job.settings, baseline=methods.get(run.method).paper_values)
-    return [f"{name} = {names.short(str(values[name]))}" for name in sorted(set(values) - unused)]
-
-
 def _summary(run: Run) -> RunSummary:
     notes = {run.dataset: list(run.record.notes)}
     for each in run.evaluations:
@@ -65,7 +51,7 @@ def _summary(run: Run) -> RunSummary:
         backbone=run.job is not None and run.job.backbone,
         n_train=run.record.n_train,
         n_train_official=run.record.n_train_official,
-        departures=_departures(run),
+        departures=run.record.departures,
         notes=notes,
     )
 

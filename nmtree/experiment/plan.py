@@ -1,51 +1,50 @@
-"""Which runs a profile asks for, and what each is trained and evaluated on."""
+"""Which runs a study asks for, what each is trained and evaluated on, and the key that names it."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict, dataclass, replace
 from itertools import combinations
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from nmtree import methods
-from nmtree.checkpoint import Checkpoint
-from nmtree.config import ADJUSTABLE, ONE_PASS, Settings, overlaid
+from nmtree import __version__, methods
+from nmtree.checkpoint import Checkpoint, locate
+from nmtree.config import ONE_PASS, Settings, overlaid
 from nmtree.data import names
 from nmtree.errors import InputError
+from nmtree.files import digest, file_digest, work_dir
 from nmtree.language import DEPENDENCY
-from nmtree.methods import Row
 from nmtree.prepare.spec import PERTURBATIONS, Spec
 from nmtree.prepared import Prepared
 from nmtree.profiles import Profile
 
+if TYPE_CHECKING:
+    from nmtree.experiment.study import Study
+
 # CMN's own datasets have the rows of its tables; every other dataset has the profile's methods.
 _CMN_ROWS = {
-    "shapes": [Row("cmn_loc"), Row("cmn")],
-    "visual_genome": [
-        Row(method, variant, {"supervision": variant})
-        for method in ("cmn_loc", "cmn")
-        for variant in ("weak", "strong")
-    ],
-    "visual7w": [Row("cmn_loc"), Row("cmn_parser"), Row("cmn")],
+    "shapes": ("cmn_loc", "cmn"),
+    "visual_genome": ("cmn_loc", "cmn"),
+    "visual7w": ("cmn_loc", "cmn_parser", "cmn"),
 }
 _PERTURBED = ("chain", "nmtree", "cmn", *methods.OURS)
+
+type Fingerprints = dict[Spec, str]
 
 
 @dataclass(frozen=True)
 class Job:
-    """A run that is yet to be made, or found."""
+    """One run to make, or to find."""
 
     method: str
     variant: str
+    dataset: str  # that it learns from
     settings: Settings
     training: Spec
     evaluations: tuple[Spec, ...]
-    start: Path | None = None  # the weights it begins from
+    start: Path | None = None  # the weights that it begins from
     backbone: bool = False  # it repeats another job with other features, for Table 2
+    notes: tuple[str, ...] = ()
     seed: int = 0
-
-    @property
-    def dataset(self) -> str:
-        return self.training.dataset
 
     @property
     def specs(self) -> tuple[Spec, ...]:
@@ -62,208 +61,238 @@ class Job:
     @property
     def label(self) -> str:
         parts = names.short(self.dataset), self.method, self.variant, f"seed{self.seed}"
-        return "-".join(part for part in parts if part)
+        return "-".join(filter(None, parts))
 
-    def repeated(self, number: int) -> "Job":
-        """With the `number`th seed of its study. A seed gives the same run in any study."""
-        train = self.settings.train
-        return replace(
-            self,
-            seed=train.first_seed + number,
-            settings=self.settings._replace(train=replace(train, first_seed=0)),
+    def folder(self, data: Fingerprints) -> Path:
+        """Named by the run's key: all its settings, its seed, data, starting weights and code."""
+        key = digest(
+            asdict(self.settings.model),
+            asdict(self.settings.train) | {"first_seed": self.seed},
+            data[self.training],  # which covers the settings of the data
+            self.start and file_digest(self.start),
+            methods.configured(self.method, self.settings.model).code(),
         )
+        return work_dir() / "runs" / f"{self.label}-{key[:10]}"
+
+    def evaluation_names(self, data: Fingerprints) -> list[str]:
+        """Of its evaluations' files, within that folder."""
+        return [
+            f"{Path(spec.dataset).stem}-{spec.perturbation or spec.regions}-"
+            + digest(data[spec], __version__)[:8]
+            for spec in self.evaluations
+        ]
+
+
+def fingerprints(jobs: Iterable[Job]) -> Fingerprints:
+    """Of all that the jobs read, where it is there. Each file is looked at once."""
+    specs = {spec for job in jobs for spec in job.specs}
+    found = {spec: file_digest(spec.path()) for spec in specs if names.is_prepared(spec.dataset)}
+    if unprepared := specs - set(found):
+        from nmtree.prepare import sources  # a prepared file trains without its libraries
+
+        found |= sources.fingerprints(unprepared)
+    return found
 
 
 def default_profile(dataset: str) -> str:
     """The smallest profile that suits a dataset."""
     if names.is_prepared(dataset):
-        about = Prepared.load(Path(dataset))
-        if about.dataset in names.REFER:
-            return {"layout": "layout", "res50": "photos", ONE_PASS: "photos"}.get(
-                about.features, "paper"
-            )
-        return default_profile(about.dataset) if about.dataset in names.NAMES else "photos"
+        prepared = Prepared.load(Path(dataset))
+        if prepared.dataset in names.REFER:
+            by_features = {"layout": "layout", "res50": "photos", ONE_PASS: "photos"}
+            return by_features.get(prepared.features, "paper")
+        return default_profile(prepared.dataset) if prepared.dataset in names.NAMES else "photos"
     if not dataset or dataset in names.GENERATED:
         return "demo"
     if dataset in (*names.REFER, names.RELATIONS):
         return "layout"
-    return (
-        "photos" if names.is_file(dataset) or dataset in (names.SMALL, *names.JOINTS) else "paper"
+    return "photos" if names.is_file(dataset) or dataset in names.ON_COCO else "paper"
+
+
+def plan(study: "Study") -> list[Job]:
+    """Seed by seed, so that an interrupted profile has whole tables."""
+    profile, datasets = study.profile, study.datasets
+    for first, second in combinations(datasets, 2):
+        if first != second and names.short(first) == names.short(second):
+            raise InputError(f"{first} and {second} would share a name in tables. Rename one.")
+    asked: list[dict[str, Any]] = []
+    for dataset in datasets:
+        for run in _runs(study, profile, dataset):
+            run = run | {"dataset": run.get("trained_on", dataset)}
+            if run not in asked:  # a joint run serves several datasets
+                asked.append(run)
+    jobs = [_job(study, profile, **run) for run in asked]
+    jobs.sort(key=lambda job: not job.joint)  # the longest first
+    once = [] if study.seeds else profile.one_seed
+    return [
+        replace(job, seed=job.settings.train.first_seed + number)
+        for number in range(study.seeds or profile.seeds)
+        for job in jobs
+        if number == 0 or job.method not in once
+    ]
+
+
+def _known_as(dataset: str) -> str:
+    """A prepared file has the settings and the rows of the dataset that it holds."""
+    content = Prepared.load(Path(dataset)).dataset if names.is_prepared(dataset) else dataset
+    return content if content in names.NAMES else dataset
+
+
+def _runs(study: "Study", profile: Profile, dataset: str) -> Iterator[dict[str, Any]]:
+    """The runs for one dataset, each as the arguments of `_job`."""
+    chosen = study.methods
+    if study.weights:
+        yield from ({"method": method, "weights": study.weights} for method in chosen)
+        return
+    known_as = _known_as(dataset)
+    is_in_joint = dataset in names.ON_COCO and dataset != "refcocog_google"
+    is_insisted_on = len(chosen) == 1 and (study.is_named or chosen == profile.methods)
+    for method in map(methods.get, chosen):
+        run: dict[str, Any] = {"method": method.name}
+        if known_as in _CMN_ROWS and method.name not in _CMN_ROWS[known_as] and not is_insisted_on:
+            continue
+        if known_as == "visual_genome" and method.name in _CMN_ROWS[known_as]:
+            for supervision in ("weak", "strong"):
+                if supervision == study.settings.get("supervision", supervision):
+                    yield run | {"variant": supervision, "settings": {"supervision": supervision}}
+        elif (
+            method.joint and dataset in names.ON_COCO and (profile.joint or dataset in names.JOINTS)
+        ):
+            if is_in_joint:
+                yield run | {"trained_on": dataset if dataset in names.JOINTS else names.JOINT}
+        else:
+            yield run
+        if method.name == "nmtree" and dataset in names.REFER:
+            yield from (run | {"backbone": features} for features in profile.backbones)
+        yield from (run | {"variant": name, "settings": own} for name, own in method.runs.items())
+    for run in study.further_runs:
+        if is_in_joint if "trained_on" in run else known_as not in _CMN_ROWS:
+            yield run
+
+
+def _job(
+    study: "Study",
+    profile: Profile,
+    dataset: str,
+    method: str,
+    variant: str = "",
+    settings: dict[str, Any] | None = None,
+    trained_on: str = "",
+    prepared_with: dict[str, Any] | None = None,
+    weights: str | Path = "",
+    backbone: str = "",
+) -> Job:
+    start = Checkpoint.load(weights) if weights else None
+    fixed = _fixed_by(start, weights, method, study.settings) if start else {}
+    known_as = names.JOINT if trained_on else dataset if start else _known_as(dataset)
+    values, own = profile.values(method, known_as, tuning=bool(start)), settings or {}
+    for changes in (methods.get(method).settings, own, fixed, study.settings):
+        values = overlaid(values, changes)
+    if own.get("epochs") == 0:  # a row that is not trained stays so
+        values |= {"epochs": 0, "max_steps": 0}
+    values["features"] = backbone or values["features"]
+    chosen, trains = Settings.of(values), bool(values["epochs"] or values["max_steps"])
+    declared = methods.configured(method, chosen.model)
+    if declared.retired and (trains or not (start and start.declared.retired)):
+        raise InputError(
+            f"With these settings or weights, {method} is release 1.0's extension of the papers' "
+            "model (exact_comp, or appearance without phrases). Its files can be evaluated, with "
+            "epochs=0, but it no longer trains. Use the method nmtree_plus."
+        )
+
+    inputs = Settings.of(values | (prepared_with or {}))
+    spec = Spec(
+        dataset,
+        study.root,
+        chosen.data,
+        regions="choices" if dataset == "visual7w" else "gt",
+        preprocessing=methods.configured(method, inputs.model).preprocessing,
+        predictor=start.predictor if start else None,
+    )
+    notes: list[str] = []
+    if dataset in names.JOINTS:
+        evaluations = _of_joint(spec, profile, with_generated=bool(trained_on))
+    else:
+        spec = _settled(spec, notes)
+        has_own_trees = spec.preprocessing.parser != DEPENDENCY
+        if start and has_own_trees and spec.photos_are_optional and dataset in names.ON_COCO:
+            evaluations = _on_photos(spec, profile)
+        else:
+            evaluations = _of_own_dataset(spec, profile, method, notes)
+    if not trains and (start or trained_on) and not names.is_file(dataset):
+        evaluations = [replace(each, training=False) for each in evaluations]
+        spec = evaluations[0] if start else spec
+    if start and not variant:
+        variant = "tuned" if trains else "given"
+    chosen = chosen._replace(data=spec.config)
+    path = locate(weights) if weights else None
+    return Job(
+        method, variant, dataset, chosen, spec, tuple(evaluations), path, bool(backbone), (*notes,)
     )
 
 
-@dataclass(frozen=True)
-class Plan:
-    """A profile, and what was chosen of it. None stands for the profile's own choice."""
+def _fixed_by(
+    start: Checkpoint, weights: str | Path, method: str, asked: dict[str, Any]
+) -> dict[str, Any]:
+    """The settings that given weights bring. Only `appearance` may be changed."""
+    fixed = asdict(start.config) | start.data
+    if method != start.method:
+        raise InputError(f"{weights} holds {start.method}, not {method}.")
+    if refused := set(asked) & set(fixed) - {"appearance"}:
+        raise InputError(f"{min(refused)} cannot be changed: it is fixed by {weights}.")
+    return fixed
 
-    profile: Profile
-    root: Path | None
-    named_datasets: tuple[str, ...] | None
-    named_methods: tuple[str, ...] | None
-    named_seeds: int | None
-    weights: Path | None
-    settings: dict[str, Any]  # they win over the profile's
-    # Whether one named method also runs on CMN's datasets, whose tables have no row for it.
-    everywhere: bool = True
 
-    @property
-    def datasets(self) -> list[str]:
-        if self.named_datasets is not None:
-            return list(self.named_datasets)
-        from nmtree.data.catalog import Dataset  # a prepared file trains without the readers
+def _settled(spec: Spec, notes: list[str]) -> Spec:
+    """With the features and the detections that are at hand."""
+    if names.is_prepared(spec.dataset):
+        return spec
+    from nmtree.prepare import sources  # a prepared file trains without its libraries
 
-        present = [name for name in self.profile.optional if Dataset(name, self.root).present()]
-        return [*self.profile.datasets, *present]
+    config = sources.settled(spec.config, spec.dataset, spec.root)
+    first = spec.config.features.partition(" or ")[0]
+    if config.features != first and (first != "mattnet" or spec.dataset in names.REFER):
+        notes.append(f"The features {first} could not be had, so they are {config.features}.")
+    return replace(spec, config=config)
 
-    @property
-    def methods(self) -> list[str]:
-        if self.named_methods is not None:
-            return list(self.named_methods)
-        if self.weights:
-            return [Checkpoint.load(self.weights).method]
-        return list(filter(methods.is_available, self.profile.methods))
 
-    @property
-    def _chosen(self) -> dict[str, Any]:
-        return overlaid({}, self.settings)
+def _on_photos(spec: Spec, profile: Profile) -> list[Spec]:
+    """With true categories and predicted ones; for people's expressions, with detections too."""
+    kinds = ["gt", "gt_boxes"] if spec.config.features == ONE_PASS else ["gt"]
+    if profile.detected and spec.dataset != names.RELATIONS:
+        kinds.append("det")
+    return [replace(spec, training=False, regions=kind) for kind in kinds]
 
-    def jobs(self) -> list[Job]:
-        """Seed by seed, so that an interrupted profile has whole tables."""
-        datasets = self.datasets
-        for first, second in combinations(datasets, 2):
-            if first != second and names.short(first) == names.short(second):
-                raise InputError(f"{first} and {second} would share a name in tables. Rename one.")
-        if self.weights:
-            planned = [(job.method, job) for name in datasets for job in self._tuning(name)]
-        else:
-            planned = [pair for name in datasets for pair in self._new(name)]
-        # Each job with the method that asked for it. Joint runs are the longest, and come first.
-        planned = sorted(dict.fromkeys(planned), key=lambda pair: not pair[1].joint)
-        once = [] if self.named_seeds else self.profile.one_seed
-        return [
-            job.repeated(number)
-            for number in range(self.named_seeds or self.profile.seeds)
-            for owner, job in planned
-            if number == 0 or not (owner in once or job.method in once)
-        ]
 
-    def _settings(self, row: Row, dataset: str) -> Settings:
-        values = self.profile.values(row.method, dataset)
-        for changes in (methods.get(row.method).settings, row.settings):
-            values = overlaid(values, changes)
-        untrained = {} if row.trains else {"epochs": 0, "max_steps": 0}
-        return Settings.of(values | self._chosen | untrained)
+def _of_joint(spec: Spec, profile: Profile, with_generated: bool) -> list[Spec]:
+    """A joint run is evaluated on each of its parts, on the photos that are there."""
+    from nmtree.data.catalog import Dataset  # a prepared file trains without the readers
 
-    def _spec(self, method: str, dataset: str, settings: Settings) -> Spec:
-        regions = "choices" if dataset == "visual7w" else "gt"
-        reading = methods.configured(method, settings.model).preprocessing
-        return Spec(dataset, self.root, settings.data, regions, reading)
-
-    def _on_photos(self, spec: Spec) -> list[Spec]:
-        """With true categories and predicted ones; for people's expressions, with detections."""
-        kinds = ["gt", "gt_boxes"] if spec.config.features == ONE_PASS else ["gt"]
-        if self.profile.detected and spec.dataset != names.RELATIONS:
-            kinds.append("det")
-        return [replace(spec, training=False, regions=kind) for kind in kinds]
-
-    def _job(self, method: str, variant: str, dataset: str, settings: Settings) -> Job:
-        """Evaluated on its own dataset: true boxes first, then detections and perturbations."""
-        spec = self._spec(method, dataset, settings)
-        evaluations = [spec]
-        if spec.photos_are_optional and dataset in names.ON_COCO:
-            evaluations = [replace(spec, training=False, regions=r) for r in ("gt_boxes", "gt")]
-        further = replace(evaluations[0], training=False)
-        if dataset in (*names.REFER, "nested_shapes") and self.profile.detected:
-            from nmtree.prepare import sources  # a prepared file trains without it
-
-            if sources.can_detect(spec):
-                evaluations.append(replace(further, regions="det"))
-        has_claims = dataset in (*names.REFER, names.RELATIONS, "nested_shapes")
-        if has_claims and method in _PERTURBED and not spec.preprocessing.evidence:
-            any_tree = (
-                spec.preprocessing.parser == DEPENDENCY
-            )  # other trees have rules of their own
-            kinds = [kind for kind in PERTURBATIONS if any_tree or kind != "random_trees"]
-            evaluations += [replace(further, perturbation=kind) for kind in kinds]
-        return Job(method, variant, settings, spec, tuple(evaluations))
-
-    def _has_photos_of(self, name: str) -> bool:
-        from nmtree.data.catalog import Dataset  # a prepared file trains without the readers
-
-        return Dataset(name, self.root).present() and bool(Dataset(name, self.root).photos())
-
-    def _joint_job(self, row: Row, known_as: str) -> Job:
-        """It is evaluated on the parts of `known_as`, on the photos that are there."""
-        settings = self._settings(row, known_as)
-        shared = replace(row, settings=row.settings | row.prepared_with)
-        training = self._spec(
-            row.method, row.trained_on or known_as, self._settings(shared, known_as)
-        )
-        parts = [*names.JOINED, *([names.RELATIONS] if known_as == names.JOINT else [])]
-        if known_as == names.JOINT and self._has_photos_of(names.SMALL):
+    parts, small = list(names.JOINED), Dataset(names.SMALL, spec.root)
+    if with_generated:
+        parts.append(names.RELATIONS)
+        if small.present() and small.photos():
             parts.append(names.SMALL)
-        evaluations = [
-            spec
-            for dataset in parts
-            for spec in self._on_photos(replace(training, dataset=dataset))
-        ]
-        return Job(row.method, row.variant, settings, training, tuple(evaluations))
+    specs = [_settled(replace(spec, dataset=part), []) for part in parts]
+    return [evaluation for each in specs for evaluation in _on_photos(each, profile)]
 
-    def _rows(self, method: str, dataset: str) -> Sequence[Row]:
-        """What one method trains for one dataset."""
-        is_alone, runs = len(self.methods) == 1, methods.get(method).runs
-        if dataset in _CMN_ROWS:
-            own = [row for row in _CMN_ROWS[dataset] if row.method == method]
-            if own or not (is_alone and self.everywhere):
-                return own
-        rows = runs(dataset, self.profile.joint, not is_alone) if runs else None
-        return [Row(method)] if rows is None else rows
 
-    def _jobs_of(self, row: Row, dataset: str, known_as: str) -> list[Job]:
-        if row.trained_on or dataset in names.JOINTS:
-            return [self._joint_job(row, names.JOINT if row.trained_on else dataset)]
-        settings = self._settings(row, known_as)
-        planned = [self._job(row.method, row.variant, dataset, settings)]
-        if row.method == "nmtree" and dataset in names.REFER:
-            for features in self.profile.backbones:
-                other = settings._replace(data=replace(settings.data, features=features))
-                if other != settings:
-                    job = self._job(row.method, row.variant, dataset, other)
-                    planned.append(replace(job, backbone=True))
-        return planned
+def _of_own_dataset(spec: Spec, profile: Profile, method: str, notes: list[str]) -> list[Spec]:
+    """True boxes first, then detections, then perturbed expressions."""
+    found = [spec]
+    if spec.photos_are_optional and spec.dataset in names.ON_COCO:
+        found = [replace(spec, training=False, regions=kind) for kind in ("gt_boxes", "gt")]
+    further = replace(found[0], training=False)
+    if spec.dataset in (*names.REFER, "nested_shapes") and profile.detected:
+        from nmtree.prepare import sources  # a prepared file trains without its libraries
 
-    def _new(self, dataset: str) -> list[tuple[str, Job]]:
-        """The jobs that train anew for one dataset, each with the method that asks for it."""
-        known_as = dataset
-        if names.is_prepared(dataset):  # it has its dataset's settings and CMN's rows for it
-            content = Prepared.load(Path(dataset)).dataset
-            known_as = content if content in names.NAMES else dataset
-        return [
-            (method, job)
-            for method in self.methods
-            for row in self._rows(method, known_as if known_as in _CMN_ROWS else dataset)
-            for job in self._jobs_of(row, dataset, known_as)
-        ]
-
-    def _tuning(self, dataset: str) -> list[Job]:
-        """The given weights, fine-tuned or only evaluated."""
-        assert self.weights is not None
-        start = Checkpoint.load(self.weights)
-        if not self.methods:
-            return []
-        if others := set(self.methods) - {start.method}:
-            raise InputError(f"{self.weights} holds {start.method}, not {min(others)}.")
-        if fixed := set(self.settings) & {*vars(start.config), *start.data} - ADJUSTABLE:
-            raise InputError(f"{min(fixed)} cannot be changed: it is fixed by {self.weights}.")
-        values = self.profile.values(start.method, dataset, tuning=True)
-        settings = Settings.of(values | vars(start.config) | start.data | self._chosen)
-        variant = "tuned" if settings.train.epochs or settings.train.max_steps else "given"
-        job = self._job(start.method, variant, dataset, settings)
-        specs = list(job.specs)
-        has_own_trees = job.training.preprocessing.parser != DEPENDENCY
-        if has_own_trees and job.training.photos_are_optional and dataset in names.ON_COCO:
-            specs[1:] = self._on_photos(job.training)
-        specs = [replace(spec, predictor=start.predictor) for spec in specs]
-        if not job.trains and not names.is_file(dataset):
-            specs = [replace(spec, training=False) for spec in specs]
-        return [replace(job, training=specs[0], evaluations=tuple(specs[1:]), start=self.weights)]
+        if sources.can_detect(spec):
+            found.append(replace(further, regions="det"))
+        else:
+            notes.append("MAttNet's det_feats.h5 or dets.json is missing: no detected boxes.")
+    has_claims = spec.dataset in (*names.REFER, names.RELATIONS, "nested_shapes")
+    if has_claims and method in _PERTURBED and not spec.preprocessing.evidence:
+        any_tree = spec.preprocessing.parser == DEPENDENCY  # other trees have rules of their own
+        kinds = [kind for kind in PERTURBATIONS if any_tree or kind != "random_trees"]
+        found += [replace(further, perturbation=kind) for kind in kinds]
+    return found

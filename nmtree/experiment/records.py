@@ -1,20 +1,14 @@
 """The JSON files of a run's folder: its record, and one for each evaluation."""
 
-import functools
 import json
-import platform
-import subprocess
-from contextlib import suppress
 from dataclasses import asdict, dataclass, field
-from importlib import metadata
 from pathlib import Path
 from typing import Any, Self
 
-from nmtree import __version__
 from nmtree.errors import check_format
 from nmtree.files import expecting, read_json, write_text
 
-FORMAT = 2  # format 1 lacks the fields that have a default
+FORMAT = 3  # the older ones lack some of the fields that have a default
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,19 +29,18 @@ class Stored:
         with expecting("one of nmtree's records", path):
             return cls(**content)
 
+    @classmethod
+    def is_whole(cls, path: Path) -> bool:
+        """Whether the record is there, and none of its files was deleted or cut short."""
+        try:
+            sizes = json.loads(path.read_bytes())["sizes"]
+        except (OSError, ValueError):
+            return False
+        return sizes == sizes_of(*(path.with_name(name) for name in sizes))
+
 
 def sizes_of(*paths: Path) -> dict[str, int]:
     return {path.name: path.stat().st_size for path in paths if path.exists()}
-
-
-def is_whole(kind: type[Stored], path: Path) -> bool:
-    """Whether the record is there, and none of its files was deleted or cut short."""
-    try:
-        json.loads(path.read_bytes())
-    except (OSError, ValueError):
-        return False
-    sizes = kind.load(path).sizes
-    return sizes == sizes_of(*(path.with_name(name) for name in sizes))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,6 +64,12 @@ class Record(Stored):
     commit: str | None
     versions: dict[str, str]
     code: str = ""  # a hash of the model's code
+    label: str = ""  # as tables show it
+    backbone: bool = False  # it repeats another run with other features
+    departures: list[str] = field(default_factory=list)  # from its paper's settings
+    machine: str = ""  # the GPU or the CPU
+    command: str = ""
+    finished: str = ""  # when, in ISO 8601
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -89,23 +88,3 @@ class Evaluation(Stored):
     @property
     def perturbation(self) -> str:
         return "" if self.kind == self.regions else self.kind
-
-
-@functools.cache
-def commit() -> str | None:
-    checkout = Path(__file__).parents[2]
-    if (checkout / ".git").exists():
-        command = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
-        with suppress(OSError, subprocess.CalledProcessError):
-            found = subprocess.check_output(command, cwd=checkout, stderr=subprocess.DEVNULL)
-            return found.decode().strip()
-    return None
-
-
-@functools.cache
-def versions() -> dict[str, str]:
-    found = {"python": platform.python_version(), "nmtree": __version__}
-    for package in ("torch", "numpy", "h5py", "pandas", "spacy", "timm", "transformers"):
-        with suppress(metadata.PackageNotFoundError):
-            found[package] = metadata.version(package)
-    return found

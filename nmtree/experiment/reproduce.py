@@ -1,48 +1,61 @@
-"""`nmtree reproduce`: a profile's notebooks in order, through papermill."""
+"""Running notebooks through papermill: one by its name, or all of a profile's in order."""
 
-import atexit
-import functools
+import ast
 import logging
-import os
-import shutil
-import subprocess
 import sys
-import tempfile
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from nmtree.errors import InputError
-from nmtree.experiment.plan import Job
+from nmtree.errors import InputError, unknown
 from nmtree.files import work_dir
-from nmtree.runtime import rank, threads_each, usable_cores
+from nmtree.runtime import rank
 
-_SHARED = ("01_prepare", "02_train")  # every rank runs these; rank 0 goes on to the rest
 _LAST = "14_report"
 _MOST_REPORTS = 4  # at a time, since each may hold a profile's predictions in memory
+_PAPERMILLS_OWN = ["PAPERMILL_INPUT_PATH", "PAPERMILL_OUTPUT_PATH"]  # under --inject-paths
 
 
 def notebooks() -> Path:
     """They travel inside the wheel; in a checkout they lie beside the package."""
-    package = Path(__file__).parents[1]
-    return (
-        package / "notebooks" if (package / "notebooks").is_dir() else package.parent / "notebooks"
-    )
+    inside = Path(__file__).parents[1] / "notebooks"
+    return inside if inside.is_dir() else inside.parents[1] / "notebooks"
+
+
+def check_parameters(namespace: dict[str, Any]) -> None:
+    """Given a notebook's `globals()`, refuse an injected parameter that it does not declare.
+
+    Papermill itself only warns.
+    """
+    declared: list[str] = []
+    for cell in namespace.get("In", []):
+        try:
+            statements = [s for s in ast.parse(cell).body if isinstance(s, ast.Assign)]
+        except SyntaxError:
+            continue
+        assigned = [ast.unparse(statement.targets[0]) for statement in statements]
+        if not cell.startswith("# Parameters\n"):
+            declared += assigned
+        elif strange := [name for name in assigned if name not in declared + _PAPERMILLS_OWN]:
+            raise unknown("parameter", strange[0], declared)
 
 
 def execute(source: Path, executed: Path, parameters: dict[str, Any]) -> None:
     import papermill
+    from jupyter_client import KernelManager
+    from jupyter_client.kernelspec import KernelSpecManager
 
     logging.getLogger("papermill").setLevel(logging.CRITICAL)
+    # Papermill reads a path as a template.
+    paths = [str(path).replace("{", "{{").replace("}", "}}") for path in (source, executed)]
+    # With no folder of kernels to search, it starts this very interpreter.
+    kernel = KernelManager(kernel_spec_manager=KernelSpecManager(kernel_dirs=[]))
     try:
         executed.parent.mkdir(parents=True, exist_ok=True)
         papermill.execute_notebook(
-            source,
-            executed,
+            *paths,
             parameters,
-            kernel_name=_this_python(),
+            km=kernel,
             progress_bar=False,
             log_output=True,
             stdout_file=sys.stdout,
@@ -54,63 +67,32 @@ def execute(source: Path, executed: Path, parameters: dict[str, Any]) -> None:
         raise InputError(f"{source.stem} failed: {kind}{error.evalue} See {executed}") from error
     except (RuntimeError, OSError) as error:  # the kernel died, or the disk is full
         raise InputError(f"{source.stem} stopped: {error}. See {executed}") from error
+    finally:
+        if kernel.has_kernel:
+            kernel.shutdown_kernel(now=True)
 
 
-@functools.cache
-def _this_python() -> str:
-    """A kernel of this very interpreter, whatever other "python3" the user has registered."""
-    from ipykernel.kernelspec import write_kernel_spec
-
-    folder = tempfile.mkdtemp()
-    atexit.register(shutil.rmtree, folder, ignore_errors=True)
-    write_kernel_spec(Path(folder, "kernels", "python3"))
-    before = os.environ.get("JUPYTER_PATH")
-    os.environ["JUPYTER_PATH"] = os.pathsep.join(filter(None, [folder, before]))
-    return "python3"
+def run_notebook(name: str, parameters: dict[str, Any], folder: str | Path = "") -> Path:
+    """Execute one of the project's notebooks. Returns its executed copy, under `work/notebooks`."""
+    copy = f"{name}.rank{rank()}.ipynb" if rank() else f"{name}.ipynb"
+    executed = work_dir() / "notebooks" / folder / copy
+    execute(notebooks() / f"{name}.ipynb", executed, parameters)
+    return executed
 
 
-def default_jobs(jobs: list[Job]) -> int:
-    """Two, where a run keeps to one core. More would be faster, but each needs its own memory."""
-    narrow = all(job.settings.train.threads == 1 for job in jobs)
-    return min(2, usable_cores(), len(jobs)) if narrow else 1
+def reproduce(folder: Path, parameters: dict[str, Any], jobs: int = 1) -> None:
+    """Run the numbered notebooks. Every rank prepares and trains, and rank 0 draws the rest."""
 
+    def run(name: str) -> None:
+        if not rank():
+            print(f"== {name}", flush=True)
+        run_notebook(name, parameters, folder)
 
-@contextmanager
-def ranks(jobs: int, arguments: list[str]) -> Iterator[None]:
-    """Be rank 0 of `jobs`, each of which runs the same command. Under torchrun, do nothing."""
-    helpers = []
-    if jobs > 1 and "RANK" not in os.environ:
-        cores = str(threads_each(jobs))
-        os.environ |= {"WORLD_SIZE": str(jobs), "OMP_NUM_THREADS": cores}
-        for number in map(str, range(1, jobs)):
-            env = os.environ | {"RANK": number, "LOCAL_RANK": number, "TQDM_DISABLE": "1"}
-            helpers.append(subprocess.Popen([sys.executable, "-m", "nmtree", *arguments], env=env))
-    try:
-        yield
-    finally:  # rank 0 ends only when all work is done, or on an error that the others share
-        for helper in helpers:
-            helper.terminate()
-            helper.wait()
-
-
-def _step(name: Path, parameters: dict[str, Any], step: str) -> None:
-    if not rank():
-        print(f"== {step}", flush=True)
-    suffix = f".rank{rank()}.ipynb" if rank() else ".ipynb"
-    executed = work_dir() / "notebooks" / name / f"{step}{suffix}"
-    execute(notebooks() / f"{step}.ipynb", executed, parameters)
-
-
-def reproduce(name: Path, parameters: dict[str, Any], jobs: int = 1) -> list[str]:
-    """Run the notebooks of the study called `name`. Returns those that this rank ran."""
-    run = functools.partial(_step, name, parameters)
-    for step in _SHARED:
-        run(step)
-    if rank():
-        return list(_SHARED)
     numbered = sorted(path.stem for path in notebooks().glob("[0-9]*.ipynb"))
-    reports = [step for step in numbered if step > _SHARED[-1] and step != _LAST]
-    with ThreadPoolExecutor(min(jobs, _MOST_REPORTS)) as pool:  # each only waits for its kernel
-        list(pool.map(run, reports))
-    run(_LAST)
-    return [*_SHARED, *reports, _LAST]
+    reports = [name for name in numbered if name > "02_train" and name != _LAST]
+    run("01_prepare")
+    run("02_train")
+    if not rank():
+        with ThreadPoolExecutor(min(jobs, _MOST_REPORTS)) as pool:  # each only waits for a kernel
+            list(pool.map(run, reports))
+        run(_LAST)

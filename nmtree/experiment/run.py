@@ -1,11 +1,10 @@
 """A finished run: its model, its predictions, and any one of its examples."""
 
-import operator
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 from torch import Tensor, nn
@@ -48,13 +47,6 @@ def with_numeric_ids(rows: pd.DataFrame) -> pd.DataFrame:
     return rows
 
 
-class _Located(NamedTuple):
-    gallery: "Gallery"
-    tracer: Tracer
-    row: int  # in the gallery
-    correct: bool
-
-
 class Run:
     """`Study.runs()` gives these. `Run(folder)` opens any run's folder, but has no examples."""
 
@@ -65,7 +57,8 @@ class Run:
         self.record = Record.load(self.folder / "run.json")
         self.method, self.variant = self.record.method, self.record.variant
         self.dataset, self.seed = self.record.dataset, self.record.seed
-        self.label = methods.label(self.method, self.variant)
+        self._config = ModelConfig(**self.record.settings["model"])
+        self.label = self.record.label or methods.label(self.method, self.variant, self._config)
         if evaluations is None:
             evaluations = sorted(path.stem for path in self.folder.glob("*-*.json"))
         self._names = list(evaluations)
@@ -87,14 +80,10 @@ class Run:
     @property
     def features(self) -> str:
         """What describes a region, and after a plus sign the method's evidence."""
-        label = ""
-        if methods.is_available(self.method):
-            model = ModelConfig(**self.record.settings["model"])
-            label = methods.configured(self.method, model).preprocessing.label
-        is_baseline = self.method in methods.EVIDENCE_ALONE
-        return (
-            f"{self.record.features}+{label}" if label and not is_baseline else self.record.features
-        )
+        evidence = ""
+        if methods.is_available(self.method) and self.method != "siglip":  # its name says so
+            evidence = methods.configured(self.method, self._config).preprocessing.label
+        return "+".join(filter(None, [self.record.features, evidence]))
 
     def _own_columns(self) -> dict[str, Any]:
         values = self.method, self.variant, self.features, self.seed, self.folder.name
@@ -156,18 +145,16 @@ class Run:
             self._opened[number] = gallery, Tracer(self.checkpoint, gallery.prepared)
         return self._opened[number]
 
-    def _locate(self, i: int) -> _Located:
-        total = sum(map(len, self._intact.values()))
-        if not hasattr(i, "__index__") or not -total <= operator.index(i) < total:
-            raise InputError(f"There is no example {i!r}: this run has 0 to {total - 1}.")
-        place = operator.index(i) % total
-        for number, rows in self._intact.items():
-            if place < len(rows):
-                gallery, tracer = self._open(number)
-                row = gallery.prepared.rows(*rows.split.unique())[place]
-                return _Located(gallery, tracer, int(row), bool(rows.correct.iloc[place]))
-            place -= len(rows)
-        raise AssertionError
+    def _locate(self, i: int) -> "tuple[Gallery, Tracer, int, bool]":
+        """Row `i` of `predictions()`: its evaluation, its row there, and whether it was right."""
+        places = [(n, place) for n, rows in self._intact.items() for place in range(len(rows))]
+        if not hasattr(i, "__index__") or not -len(places) <= i < len(places):
+            raise InputError(f"There is no example {i!r}: this run has 0 to {len(places) - 1}.")
+        number, place = places[i]
+        gallery, tracer = self._open(number)
+        rows = self._intact[number]
+        row = gallery.prepared.rows(*rows.split.unique())[place]
+        return gallery, tracer, int(row), bool(rows.correct.iloc[place])
 
     def example(self, i: int, flip: Sequence[int] = (), masks: bool = False) -> "Example":
         """Row `i` of `predictions()`, with its picture and trace.

@@ -1,9 +1,9 @@
 """A profile at work: the one object that notebooks and commands drive."""
 
 import copy
-import functools
-import numbers
+import glob
 import os
+import re
 import warnings
 from collections.abc import Iterable
 from dataclasses import replace
@@ -14,46 +14,41 @@ import pandas as pd
 
 from nmtree import methods as registry
 from nmtree import profiles
-from nmtree.checkpoint import locate
+from nmtree.checkpoint import Checkpoint, locate
+from nmtree.config import parse_settings
 from nmtree.data import names
 from nmtree.errors import InputError
-from nmtree.experiment import runner
-from nmtree.experiment.cache import RunCache, prepared_path
-from nmtree.experiment.measurements import Measurements, holds_full_run
-from nmtree.experiment.own_loop import Loader, OwnLoop
-from nmtree.experiment.plan import Job, Plan, default_profile
+from nmtree.experiment import own_loop, runner
+from nmtree.experiment.measurements import Measurements
+from nmtree.experiment.plan import Job, default_profile, fingerprints, plan
 from nmtree.experiment.questions import ASKED, Questions, questions_of, scored
 from nmtree.experiment.run import ASSEMBLY, PREDICTIONS, Run, joined
-from nmtree.files import digest, project_dir, stamp, work_dir
+from nmtree.files import digest, results_dir, work_dir
+from nmtree.runtime import require_gpu
 
 if TYPE_CHECKING:
     from torch import nn
 
     from nmtree.explain.example import Example
 
+_LONGEST_NAME = 60  # letters of a folder's name, before its hash
 
-def _seed_count(seeds: object) -> int | None:
-    if isinstance(seeds, bool) or not isinstance(seeds, numbers.Integral) or int(seeds) < 0:
+
+def _seed_count(seeds: object) -> int:
+    if not str(seeds).isdecimal():
         raise InputError(f"seeds must be a whole number, not {seeds!r}.")
-    return int(seeds) or None
+    return int(str(seeds))
 
 
 def _listed(given: Any) -> list[Any]:
     return [given] if isinstance(given, str | Path) else list(given)
 
 
-@functools.lru_cache(maxsize=1)
-def _own_loop(job: Job, dataset: str, _stamp: object) -> OwnLoop:
-    """A loop asks for its loader every epoch."""
-    return OwnLoop(job, dataset)
-
-
 class Study:
     """The runs of a profile, or the part of them that the arguments select.
 
     Args:
-        profile: "demo", "layout", "photos", "paper_layout", "paper" or a .toml file; by default,
-            the smallest that suits `dataset`.
+        profile: the name of one, or a .toml file; by default, the smallest that suits `dataset`.
         dataset: a name, a DataFrame, or the path of a table or prepared file; by default, the
             profile's.
         method: one method; by default, the profile's.
@@ -82,65 +77,104 @@ class Study:
         dataset = names.canonical(dataset) if dataset else ""
         method = registry.canonical(method) if method else ""
         root = data or os.environ.get("NMTREE_DATA")
-        self._plan = Plan(
-            profile=profiles.load(profile or default_profile(dataset)),
-            root=Path(str(root)).expanduser().absolute() if root else None,
-            named_datasets=(dataset,) if dataset else None,
-            named_methods=(method,) if method else None,
-            named_seeds=_seed_count(seeds),
-            weights=locate(weights) if weights else None,
-            settings=profiles.parse_settings(settings or ""),
-        )
+        self.root = Path(str(root)).expanduser().absolute() if root else None
+        self.seeds = _seed_count(seeds)
+        self.weights = locate(str(weights)) if weights else None
+        self.settings = parse_settings(settings or "")
+        self.selected = False  # whether it came from `select`
+        self._profile = profiles.load(str(profile or default_profile(dataset))).path
+        self._datasets = [dataset] if dataset else None
+        self._methods = [method] if method else None
+        self._is_one_method = bool(method or weights)
         if weights and not dataset:
             raise InputError("Name the dataset to use these weights on.")
-        if not (dataset or self._plan.profile.datasets):
-            raise InputError(f"The profile {self._plan.profile.name} names no datasets.")
-        self._selected = False
+        if not self.datasets:
+            raise InputError(f"The profile {self.profile.name} names no datasets.")
 
-        part = "-".join(filter(None, [Path(dataset).stem, method, self._origin()]))
-        self.name = Path(self._plan.profile.name, part)
-        folder = Path(results or project_dir() / "results").expanduser().absolute()
-        if not part and self.changes and holds_full_run(folder / self.name):
-            self.name /= f"changed-{digest(self.changes)[:6]}"
-        #: Where tables and figures go. A part of a profile gets a folder of its own, and so does a
-        #: changed profile where it would replace the results of the unchanged one.
-        self.results = folder / self.name
+        folder = results_dir(results)
+        self._lacking = self._saved_but_missing(folder / self.profile.name)
+        self.name = Path(self.profile.name, self._subfolder(dataset, method))
+        self.results = folder / self.name  #: where its tables and figures go
 
-    def _origin(self) -> str:
-        """What sets apart the folders of a study from scratch, and of each from given weights."""
-        if (weights := self._plan.weights) is None:
-            return ""
+    def _saved_but_missing(self, folder: Path) -> list[str]:
+        """The optional datasets that the profile's saved results have, and this data root lacks."""
+        absent = set(self.profile.optional) - set(self.datasets)
+        if self._datasets or not (absent and self.root and self.has_data()):
+            return []
+        return sorted(absent & set(Measurements.load(folder).metrics.dataset))
+
+    def _subfolder(self, dataset: str, method: str) -> str:
+        """The one rule for a folder's name: all that differs from the profile, or nothing.
+
+        Where the name cannot spell all of it, a hash of it follows.
+        """
+        words, unspelt = [Path(dataset).stem, method], self.changes
         shipped = {locate(name): name.replace(":", "-") for name in registry.SHIPPED}
-        name = shipped.get(weights) or f"{weights.stem}-{digest(str(weights))[:6]}"
-        return f"{'with' if self._plan.settings.get('epochs') == 0 else 'from'}-{name}"
+        if self.weights:
+            words += ["from", shipped.get(self.weights, self.weights.stem)]
+        words += [re.sub(r"[^\w.+=]+", "_", change.replace(" = ", "=")) for change in unspelt]
+        unspelt += [str(value) for _, value in sorted(self.settings.items())]
+        if names.is_file(dataset):
+            unspelt.append(dataset)
+        if self.weights and self.weights not in shipped:
+            unspelt.append(str(self.weights))
+        if self.profile.name in profiles.BUILT_IN and not self.profile.is_built_in:
+            unspelt.append(str(self._profile))
+        name = "-".join(filter(None, words))
+        return f"{name[:_LONGEST_NAME]}-{digest(unspelt)[:8]}" if unspelt else name
 
     @property
-    def plan(self) -> Plan:
-        """With the profile as its file now reads."""
-        return replace(self._plan, profile=profiles.load(self._plan.profile.path))
+    def profile(self) -> profiles.Profile:
+        """As its file now reads."""
+        return profiles.load(self._profile)
+
+    @property
+    def plan(self) -> "Study":
+        """What is to be run, which is the study itself."""
+        return self
 
     @property
     def changes(self) -> list[str]:
-        """What sets it apart from the full run of the profile whose name it bears."""
-        plan, profile = self._plan, self._plan.profile
-        found = [f"{name} = {names.short(str(value))}" for name, value in plan.settings.items()]
-        if plan.named_seeds and (plan.named_seeds != profile.seeds or profile.one_seed):
-            found.append(f"seeds = {plan.named_seeds}")
+        """How its runs differ from those of the profile as written."""
+        profile, settings = self.profile, sorted(self.settings.items())
+        found = [f"{name} = {names.short(str(value))}" for name, value in settings]
+        if self.seeds and (self.seeds != profile.seeds or profile.one_seed):
+            found.append(f"seeds = {self.seeds}")
         if profile.name.lower() in profiles.BUILT_IN and not profile.is_built_in:
-            found.append(f"a {profile.path.name} of one's own")
-        return found
+            found.append(f"own {profile.path.name}")
+        return found + [f"no {name}" for name in self._lacking]
 
     def __repr__(self) -> str:
         datasets = ", ".join(map(names.short, self.datasets)) or "no dataset"
-        return f"Study of {self.plan.profile.name} on {datasets}: {len(self._jobs())} runs"
+        return f"Study of {self.profile.name} on {datasets}: {len(self.jobs())} runs"
+
+    @property
+    def is_named(self) -> bool:
+        """Whether its datasets, or its one method, were asked for by name."""
+        return self._datasets is not None or self._is_one_method
 
     @property
     def methods(self) -> list[str]:
-        return self.plan.methods
+        if self._methods is not None:
+            return list(self._methods)
+        if self.weights:
+            return [Checkpoint.load(self.weights).method]
+        return list(filter(registry.is_available, self.profile.methods))
 
     @property
     def datasets(self) -> list[str]:
-        return self.plan.datasets
+        if self._datasets is not None:
+            return list(self._datasets)
+        from nmtree.data.catalog import Dataset  # a prepared file trains without the readers
+
+        profile = self.profile
+        return profile.datasets + [n for n in profile.optional if Dataset(n, self.root).present()]
+
+    @property
+    def further_runs(self) -> list[dict[str, Any]]:
+        """The profile's ablations and the like, unless the study is of one named method."""
+        runs = [] if self._is_one_method else self.profile.runs
+        return [run for run in runs if self._methods is None or run["method"] in self._methods]
 
     def select(
         self,
@@ -152,39 +186,42 @@ class Study:
 
         It shares its runs with this one. A method need not be among the profile's.
         """
-        plan = self.plan
-        if methods is not None:
-            chosen = dict.fromkeys(map(registry.canonical, _listed(methods)))
-            named = plan.named_datasets is not None or datasets is not None
-            everywhere = named or (plan.everywhere and list(chosen) == plan.methods)
-            plan = replace(plan, named_methods=tuple(chosen), everywhere=everywhere)
-        if datasets is not None:
-            chosen = dict.fromkeys(map(names.canonical, _listed(datasets)))
-            plan = replace(plan, named_datasets=tuple(chosen))
-        if seeds is not None:
-            plan = replace(plan, named_seeds=_seed_count(seeds))
         part = copy.copy(self)
-        part._plan, part._selected = plan, True
+        part.selected = True
+        if methods is not None:
+            part._methods = list(dict.fromkeys(map(registry.canonical, _listed(methods))))
+        if datasets is not None:
+            part._datasets = list(dict.fromkeys(map(names.canonical, _listed(datasets))))
+        if seeds is not None:
+            part.seeds = _seed_count(seeds)
         return part
 
-    def _jobs(self) -> list[Job]:
-        """A method's runs may bring baselines of their own, which a selection has to name."""
-        jobs, chosen = self.plan.jobs(), self.methods
-        return [job for job in jobs if job.method in chosen] if self._selected else jobs
+    def jobs(self) -> list[Job]:
+        """The runs that it asks for, finished or not."""
+        return plan(self)
 
     def has_data(self) -> bool:
         """Whether all that the runs read is there. If not, `train` says how to get it."""
-        return runner.has_data(self._jobs())
+        return not runner.missing_data(self.jobs())
+
+    def _work(self) -> list[Job]:
+        jobs = self.jobs()
+        runner.require_data(jobs)
+        if self.profile.needs_gpu:
+            data = fingerprints(jobs)
+            if not all(runner.is_finished(job, data) for job in jobs):
+                require_gpu()
+        return jobs
 
     def prepare(self) -> pd.DataFrame:
         """Prepare all that the runs need and is missing. Returns each split's size."""
-        return runner.prepare(self._jobs())
+        return runner.prepare(self._work())
 
     def example(self, i: int = 0) -> "Example":
         """The first dataset's `i`th expression, as models meet it: picture, regions and tree."""
         from nmtree.experiment.gallery import Gallery  # training does without its libraries
 
-        jobs = sorted(self._jobs(), key=lambda job: job.joint)[:1]
+        jobs = sorted(self.jobs(), key=lambda job: job.joint)[:1]
         runner.require_data(jobs)
         gallery = Gallery(jobs[0].evaluations[0]) if jobs else None
         if gallery is None or not 0 <= i < len(gallery.prepared.texts):
@@ -192,34 +229,35 @@ class Study:
         return gallery.example(i)
 
     def train(self, force: bool = False) -> pd.DataFrame:
-        """Train and evaluate every run that is not finished, or with `force` every run.
-
-        A run whose model's code has changed since is not finished. Returns their `metrics`.
-        """
-        runner.train(self._jobs(), force, self.plan.profile.needs_gpu)
+        """Train and evaluate each unfinished run, or with `force` all. Returns their `metrics`."""
+        runner.train(self._work(), force)
         return self.metrics()
 
     def runs(self) -> list[Run]:
-        """The finished runs."""
-        cache, finished, left_out = RunCache(), [], []
-        for job in self._jobs():
-            if pointer := cache.finished(job):
-                finished.append(Run(pointer.folder, pointer.evaluations, job))
-            elif cache.is_outdated(job):
-                left_out.append(f"{job.label} (made by other model code)")
-            elif cache.is_damaged(job):
-                left_out.append(f"{job.label} (a file is missing or cut short)")
+        """The finished runs: those whose settings, data, code and files are as they were."""
+        jobs = self.jobs()
+        data, finished, left_out = fingerprints(jobs), [], []
+        for job in jobs:
+            if runner.is_finished(job, data):
+                finished.append(Run(job.folder(data), job.evaluation_names(data), job))
+            elif any((work_dir() / "runs").glob(f"{glob.escape(job.label)}-*")):
+                left_out.append(job.label)
         if left_out:
             warnings.warn(
-                f"Left out until train() remakes them: {', '.join(left_out)}.", stacklevel=2
+                f"Left out until train() makes them anew: {', '.join(left_out)}. Their code, "
+                "settings or data have changed, or a file is missing or cut short.",
+                stacklevel=2,
             )
         return finished
 
     def _own(self, frame: pd.DataFrame) -> pd.DataFrame:
-        """A joint run is evaluated on three datasets, of which a selection may want fewer."""
-        if not self._selected or any(map(names.is_file, self.datasets)):
+        """A joint run is evaluated on several datasets, of which a selection may want fewer."""
+        datasets = self.datasets
+        if not self.selected or datasets == self.profile.datasets:
             return frame
-        return frame[frame.dataset.isin(self.datasets)].reset_index(drop=True)
+        if any(names.is_file(name) or name in names.JOINTS for name in datasets):
+            return frame
+        return frame[frame.dataset.isin(datasets)].reset_index(drop=True)
 
     def predictions(self, perturbed: bool = False) -> pd.DataFrame:
         """A row for each finished run, expression and kind of regions; see `Run.predictions`."""
@@ -232,8 +270,8 @@ class Study:
 
     def measurements(self) -> Measurements:
         """The finished runs' metrics, with the notes that a table prints under them."""
-        found, planned = Measurements.of(self.runs()), len(self._jobs())
-        changes = [*self.changes, "a selection of its runs"] if self._selected else self.changes
+        found, planned = Measurements.of(self.runs()), len(self.jobs())
+        changes = [*self.changes, "a selection of its runs"] if self.selected else self.changes
         if len(found.runs) < planned:
             changes.append(f"only {len(found.runs)} of {planned} runs")
         return replace(found, metrics=self._own(found.metrics), changes=changes)
@@ -251,8 +289,9 @@ class Study:
         return [run.folder / "checkpoint.pt" for run in self.runs()]
 
     def _questions(self) -> list[Questions]:
-        runner.require_data(self._jobs())
-        return questions_of(self._jobs(), self.datasets)
+        jobs = self.jobs()
+        runner.require_data(jobs)
+        return questions_of(jobs, self.datasets)
 
     def expressions(self) -> pd.DataFrame:
         """What another model must answer: a row for each evaluation expression."""
@@ -276,27 +315,27 @@ class Study:
         """
         return scored(self._questions(), answers, method, split)
 
-    def _own_loop(self) -> OwnLoop:
-        jobs = self._jobs()
+    def _only_job(self) -> Job:
+        jobs = self.jobs()[:1]
         if len(self.methods) != 1 or len(self.datasets) != 1 or not jobs:
             raise InputError(
                 f"This needs a study of one method and one dataset, not of {len(self.methods)} and "
                 f"{len(self.datasets)}. Name them, or use select()."
             )
-        runner.require_data(jobs[:1])
-        return _own_loop(jobs[0], self.datasets[0], stamp(prepared_path(jobs[0].training)))
+        runner.require_data(jobs)
+        return jobs[0]
 
     def new_model(self) -> "nn.Module":
         """The study's one method, sized for its one dataset: untrained, or with its `weights`."""
-        return self._own_loop().new_model()
+        return own_loop.new_model(self._only_job())
 
-    def loader(self, split: str) -> Loader:
+    def loader(self, split: str) -> own_loop.Loader:
         """The `Batch`es of a split, for `new_model`. Going through them is one epoch."""
-        return self._own_loop().loader(split)
+        return own_loop.loader(self._only_job(), split)
 
     def answers(self, model: "nn.Module") -> pd.DataFrame:
         """The boxes that a `new_model` picks for `expressions`, as `score` takes them."""
-        return self._own_loop().answers(model)
+        return own_loop.answers(self._only_job(), self.datasets[0], model)
 
     def figure_folder(self, dataset: str = "") -> Path:
         """Where figures go. Those of a dataset's own photos and words stay out of `results`."""

@@ -69,7 +69,7 @@ def _located(typed: str) -> Path:
 class _Explorer(widgets.VBox):
     def __init__(self, study: Study) -> None:
         runs = sorted(study.runs(), key=lambda run: run.method != "nmtree_plus")
-        trained = (run for run in runs if run.method not in methods.EVIDENCE_ALONE)
+        trained = (run for run in runs if run.method != "siglip")
         self._runs = {run.folder.name: run for run in trained}
         self._predictions = functools.cache(self._read_predictions)
         self._drawing = False

@@ -211,7 +211,7 @@ def ask(
     remark = checkpoint.on_unknown_labels(labels, "this photo")
     only = tuple(range(choices)) if choices < len(scene.regions) else ()
     scene = replace(scene, expressions=(Expression(text, "new", -1, choices=only),))
-    (scene,), prepared = describe([scene], spec_of(checkpoint), encoders, [])
+    (scene,), prepared = describe([scene], spec_of(checkpoint), encoders)
     if tree and of_nouns:
         prepared.evidence[FOUND] = _found(of_nouns, tree, scene.regions)
     before = zip(labels, scene.regions.categories, strict=True)

@@ -18,6 +18,7 @@ from nmtree.plus.queries import named_categories
 from nmtree.plus.sources import SOURCES
 from nmtree.plus.sources.close_up import CloseUp
 from nmtree.plus.sources.source import Source
+from nmtree.prepared import Prepared
 from nmtree.preprocessing import Fitted, Preprocessing
 from nmtree.store import Store
 
@@ -100,11 +101,27 @@ def _gather_with_close_ups(
     return first | {CloseUp.name: close_ups(scenes, trees, first, config, encoders, fitted)}
 
 
+def _add_contexts(prepared: Prepared, annotated: Sequence[Scene]) -> None:
+    """In people's expressions, the annotations settle a context noun that names a category of which
+    the image has just one, unless that is the referent's."""
+    if prepared.regions == "det" or not prepared.named.size:
+        return
+    names = np.array(prepared.named_categories, object)[prepared.named]
+    owner = np.arange(len(prepared.image)).repeat(prepared.node_count)
+    is_object = prepared.spelt("dependency") == "pobj"
+    for node in np.flatnonzero(is_object & (names != "") & (prepared.object[owner] < 0)):
+        name, row = names[node], owner[node]
+        categories = annotated[prepared.image[row]].regions.categories
+        if categories.count(name) == 1 and name != prepared.true_categories[row]:
+            prepared.context[node] = categories.index(name)
+
+
 TREES_ALONE = Preprocessing(
     parser=PHRASES,
     parse=_parse,
     version=str(grammar.VERSION),
     further_words=_common_words,
+    add_contexts=_add_contexts,
     fit=_fit,
     candidates=merged,  # a model that counts needs each object once
 )

@@ -10,12 +10,12 @@ import numpy as np
 from nmtree import language
 from nmtree.config import ONE_PASS
 from nmtree.data import glove, names
-from nmtree.data.records import Scene
+from nmtree.data.records import Scene, Source
 from nmtree.errors import InputError
 from nmtree.files import work_dir
-from nmtree.prepare import encode, fallback, sources
+from nmtree.prepare import candidates, encode, sources
 from nmtree.prepare.head import add_word_looks, fitted_head, from_one_pass
-from nmtree.prepare.selection import Selection, select
+from nmtree.prepare.selection import select
 from nmtree.prepare.spec import Spec
 from nmtree.prepared import Prepared, is_usable
 from nmtree.vision import features, mattnet
@@ -23,42 +23,18 @@ from nmtree.vision.encoders import Encoders
 from nmtree.vision.region_head import RegionHead
 
 
-def _extract(
-    scenes: Sequence[Scene], spec: Spec, encoders: Encoders, notes: list[str]
-) -> tuple[str, features.Features]:
-    settled, files = sources.with_mattnet(spec)
-    name, _, other = settled.config.features.partition(" or ")
-    if name == "mattnet":
-        if not sources.can_detect(spec):
-            notes.append(
-                "MAttNet's det_feats.h5 or its dets.json is missing, so detected boxes are not run."
-            )
-        return name, mattnet.import_features(files, scenes, spec.regions == "det")
-    if settled.config.features != spec.config.features and spec.dataset in names.REFER:
-        notes.append(f"MAttNet's files were not found, so the features are {name}.")
-    try:
-        return name, features.describe(name, settled.config, scenes, encoders)
-    except InputError as error:
-        if not other:
-            raise
-        fallback.record(spec.config.features, error)
-        notes.append(f"{name} could not be loaded, so the features are {other}.")
-        print(error, notes[-1], file=sys.stderr)
-        return other, features.describe(other, settled.config, scenes, encoders)
-
-
 def describe(
-    scenes: Sequence[Scene], spec: Spec, encoders: Encoders, notes: list[str]
+    scenes: Sequence[Scene], spec: Spec, encoders: Encoders
 ) -> tuple[Sequence[Scene], Prepared]:
     """The scenes with their predicted categories, and all that a model reads of them.
 
     Datasets and single photos both go through here.
     """
-    config, reading, fitted = spec.config, spec.preprocessing, {}
+    config, steps = spec.config, spec.preprocessing
+    trees = encode.parse_scenes(scenes, steps, encoders.stores, spec.perturbation)
     if config.features == ONE_PASS:
         head = fitted_head(spec)
         scenes, table, probabilities = from_one_pass(scenes, head, spec, encoders)
-        trees = encode.parse_scenes(scenes, reading, encoders.stores, spec.perturbation)
         prepared = encode.encode(scenes, trees, ONE_PASS, table)
         prepared.probability_table, prepared.probability_row = probabilities
         prepared.predicted_categories = list(head.names)
@@ -68,14 +44,19 @@ def describe(
     else:
         if spec.predictor and not isinstance(spec.predictor, RegionHead):
             scenes = spec.predictor.complete(scenes, config, encoders)
-        trees = encode.parse_scenes(scenes, reading, encoders.stores, spec.perturbation)
-        prepared = encode.encode(scenes, trees, *_extract(scenes, spec, encoders, notes))
-    prepared.parser = reading.parser
-    prepared.evidence = reading.gather(scenes, trees, config, encoders, fitted)
+        visual: features.Features
+        if config.features == "mattnet":
+            files = mattnet.locate(spec.root, spec.dataset)
+            visual = mattnet.import_features(files, scenes, spec.regions == "det")
+        else:
+            visual = features.describe(config.features, config, scenes, encoders)
+        prepared, fitted = encode.encode(scenes, trees, config.features, visual), {}
+    prepared.parser = steps.parser
+    prepared.evidence = steps.gather(scenes, trees, config, encoders, fitted)
     return scenes, prepared
 
 
-def _note_predictions(chosen: Selection, scenes: Sequence[Scene], spec: Spec) -> None:
+def _note_predictions(chosen: Source, scenes: Sequence[Scene], spec: Spec) -> None:
     """How many categories were predicted, or how many of those are right."""
     before, after, truth = (
         np.array([name for scene in each for name in scene.regions.categories], object)
@@ -110,35 +91,37 @@ def _word_vectors(spec: Spec, words: list[str], notes: list[str]) -> np.ndarray:
 
 def build(spec: Spec) -> Prepared:
     chosen = select(spec, Encoders())
-    scenes, prepared = describe(chosen.scenes, spec, Encoders(), chosen.notes)
+    scenes, prepared = describe(chosen.scenes, spec, Encoders())
     _note_predictions(chosen, scenes, spec)
-    encode.add_truth(prepared, chosen.annotated)
-    if prepared.named.size and chosen.regions != "det":
-        encode.add_settled_contexts(prepared, chosen.annotated)
-    if chosen.overlaps:
-        prepared = replace(prepared, **chosen.overlaps._asdict())
+    truth = [scene.truth(e) for scene in chosen.annotated for e in scene.expressions]
+    prepared = replace(
+        prepared,
+        dataset=names.short(spec.dataset),
+        regions=chosen.regions,
+        perturbation=spec.perturbation,
+        official=chosen.official,
+        notes=chosen.notes,
+        repeated=chosen.repeated,
+        true_box=np.array([box for box, _ in truth]),
+        true_categories=[category for _, category in truth],
+        **candidates.overlaps(chosen.annotated, chosen.scenes) if chosen.regions == "det" else {},
+    )
+    spec.preprocessing.add_contexts(prepared, chosen.annotated)
     if spec.training:
+        words = prepared.symbols["word"]
         prepared.common_words = spec.preprocessing.further_words()
-        prepared.symbols["word"] += sorted(
-            set(prepared.common_words) - set(prepared.symbols["word"])
-        )
-        prepared.vectors = _word_vectors(spec, prepared.symbols["word"], chosen.notes)
-    prepared.repeated = chosen.repeated
-    prepared.dataset, prepared.regions = names.short(spec.dataset), chosen.regions
-    prepared.perturbation, prepared.official = spec.perturbation, chosen.official
-    prepared.notes = chosen.notes
+        words += sorted(set(prepared.common_words) - set(words))
+        prepared.vectors = _word_vectors(spec, words, prepared.notes)
     return prepared
-
-
-def _path(spec: Spec) -> Path:
-    kind = spec.perturbation or spec.regions
-    name = f"{Path(spec.dataset).stem}-{kind}-{sources.fingerprint(spec)[:10]}.h5"
-    return work_dir() / "prepared" / name
 
 
 def prepare(spec: Spec) -> Path:
     """The spec's prepared file, made if it is missing or damaged. Ranks share the encoding."""
-    if not is_usable(path := _path(spec)):
-        prepared = build(spec)
-        prepared.save(path := _path(spec))  # a fallback changes it
+    key = sources.fingerprints([spec]).get(spec)
+    if key is None:
+        raise InputError(f"Data is missing. Get it with: {sources.missing([spec])}")
+    name = f"{Path(spec.dataset).stem}-{spec.perturbation or spec.regions}-{key[:10]}.h5"
+    path = work_dir() / "prepared" / name
+    if not is_usable(path):
+        build(spec).save(path)
     return path

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
@@ -79,35 +78,26 @@ def with_proposals(scene: Scene, found: Regions) -> Scene:
     return replace(scene, regions=Regions(boxes, ("",) * len(boxes)))
 
 
-class Overlaps(NamedTuple):
-    """All that scoring on detections needs, so that it can do without pycocotools."""
-
-    box_iou: np.ndarray  # for each expression and detection
-    mask_both: np.ndarray  # the masks' intersection, likewise
-    mask_either: np.ndarray  # and their union
-    mask_area: np.ndarray  # for each expression: of the true mask, or -1 if it has none
-
-
-def overlaps(scenes: Sequence[Scene], found: Sequence[Regions]) -> Overlaps:
-    any_masks = any(regions.masks for regions in found)
-    iou, area, both, either = [], [], [], []
-    for scene, regions in zip(scenes, found, strict=True):
+def overlaps(annotated: Sequence[Scene], detected: Sequence[Scene]) -> dict[str, np.ndarray]:
+    """All that scoring on detections needs, as arrays of `Prepared`, so it needs no pycocotools."""
+    any_masks = any(scene.regions.masks for scene in detected)
+    iou, measured = [], []
+    for scene, regions in zip(annotated, (scene.regions for scene in detected), strict=True):
         size, candidates = (scene.width, scene.height), None
         for e in scene.expressions:
             iou.append(box_iou(scene.truth(e)[0][None], regions.boxes)[0])
             truth = scene.regions.masks[e.target] if any_masks and scene.regions.masks else None
-            measured = -1, np.zeros(len(regions), int), np.zeros(len(regions), int)
-            if truth:
-                with expecting("in one of COCO's forms", f"A mask of image {scene.id}"):
-                    given = regions.masks or (None,) * len(regions)
-                    candidates = candidates or [masks.run_lengths(mask, *size) for mask in given]
-                    measured = masks.overlaps(masks.run_lengths(truth, *size), candidates)
-            area.append(measured[0])
-            both.append(measured[1])
-            either.append(measured[2])
-    return Overlaps(
-        box_iou=np.concatenate(iou),
-        mask_both=np.concatenate(both),
-        mask_either=np.concatenate(either),
-        mask_area=np.array(area),
-    )
+            if not truth:
+                measured.append((-1, np.zeros(len(regions), int), np.zeros(len(regions), int)))
+                continue
+            with expecting("in one of COCO's forms", f"A mask of image {scene.id}"):
+                given = regions.masks or (None,) * len(regions)
+                candidates = candidates or [masks.run_lengths(mask, *size) for mask in given]
+                measured.append(masks.overlaps(masks.run_lengths(truth, *size), candidates))
+    area, both, either = zip(*measured, strict=True)
+    return {
+        "box_iou": np.concatenate(iou),
+        "mask_both": np.concatenate(both),
+        "mask_either": np.concatenate(either),
+        "mask_area": np.array(area),
+    }

@@ -106,25 +106,3 @@ def encode(
         if first := next(filter(None, prepared.feature_keys), None):
             prepared.feature_size = prepared.store.read([first])[0].shape[1]
     return prepared
-
-
-def add_truth(prepared: Prepared, annotated: Sequence[Scene]) -> None:
-    """Record each expression's annotated box and category, which the candidates may lack."""
-    targets = [scene.truth(e) for scene in annotated for e in scene.expressions]
-    prepared.true_box = np.array([box for box, _ in targets])
-    prepared.true_categories = [category for _, category in targets]
-
-
-def add_settled_contexts(prepared: Prepared, annotated: Sequence[Scene]) -> None:
-    """In people's expressions, the annotations settle a context noun that names a category of which
-    the image has just one, unless that is the referent's."""
-    names = np.array(prepared.named_categories, object)[prepared.named]
-    owner = np.arange(len(prepared.image)).repeat(prepared.node_count)
-    is_object = prepared.spelt("dependency") == "pobj"
-    for node in np.flatnonzero(is_object & (names != "") & (prepared.object[owner] < 0)):
-        categories = annotated[prepared.image[owner[node]]].regions.categories
-        if (
-            categories.count(names[node]) == 1
-            and names[node] != prepared.true_categories[owner[node]]
-        ):
-            prepared.context[node] = categories.index(names[node])

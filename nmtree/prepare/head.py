@@ -172,9 +172,8 @@ def add_word_looks(
     """Each word in the shared space. One that is said once, and of no photo, is not worth it."""
     words = prepared.symbols["word"]
     is_wanted = np.isin(words, prepared.vocabularies()["word"])
-    is_wanted[prepared.word[prepared.has_pixels()[prepared.image].repeat(prepared.node_count)]] = (
-        True
-    )
+    on_a_photo = prepared.has_pixels()[prepared.image].repeat(prepared.node_count)
+    is_wanted[prepared.word[on_a_photo]] = True
     is_wanted &= np.array(words) != UNKNOWN
     prepared.word_looks = np.zeros((len(words), config.shared_size), np.float16)
     if wanted := [words[n] for n in np.flatnonzero(is_wanted)]:

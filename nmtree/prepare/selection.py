@@ -1,12 +1,12 @@
 """The scenes of a spec as a model will meet them: which expressions, and which candidates."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from nmtree.data import names
 from nmtree.data.coco import Listing
 from nmtree.data.photos import PhotoFile
-from nmtree.data.records import Scene
+from nmtree.data.records import Scene, Source
 from nmtree.errors import InputError
 from nmtree.prepare import candidates, sources
 from nmtree.prepare.head import training_photos
@@ -14,17 +14,6 @@ from nmtree.prepare.spec import Spec
 from nmtree.vision.encoders import Encoders
 
 _MOST_COPIES = 3
-
-
-@dataclass
-class Selection:
-    scenes: list[Scene]
-    annotated: list[Scene]  # the same, with their true boxes and categories
-    regions: str
-    official: dict[str, int]
-    notes: list[str]
-    repeated: int = 0  # training expressions that are copies of others
-    overlaps: candidates.Overlaps | None = None  # of detections with the truth
 
 
 def _evaluation_only(scenes: list[Scene]) -> list[Scene]:
@@ -46,7 +35,7 @@ def _without_shared_images(scenes: list[Scene], spec: Spec, notes: list[str]) ->
     return kept if spec.config.disjoint_images else scenes
 
 
-def _mix_categories(chosen: Selection, most_copies: int) -> None:
+def _mix_categories(chosen: Source, most_copies: int) -> None:
     """A model learns from true categories, and on photos mostly from predicted ones.
 
     Where few images have a photo, those come up to `most_copies` times an epoch.
@@ -95,7 +84,7 @@ def _photographed(scenes: list[Scene], spec: Spec, notes: list[str]) -> list[Sce
     return kept
 
 
-def _choose_for_table(chosen: Selection, spec: Spec) -> None:
+def _choose_for_table(chosen: Source, spec: Spec) -> None:
     """A table that has one box a photo gives no choice, so the detector proposes the rest."""
     listed, setting = sources.dataset(spec).candidates, spec.config.candidates
     alone = all(len(scene.regions) <= 1 for scene in chosen.scenes)
@@ -106,7 +95,7 @@ def _choose_for_table(chosen: Selection, spec: Spec) -> None:
         chosen.notes.append(f"Candidates are {origin}.")
 
 
-def _note_single_candidates(chosen: Selection) -> None:
+def _note_single_candidates(chosen: Source) -> None:
     alone = [len(s.regions) == 1 for s in _evaluation_only(chosen.scenes) for _ in s.expressions]
     if any(alone):
         chosen.notes.append(
@@ -115,16 +104,19 @@ def _note_single_candidates(chosen: Selection) -> None:
         )
 
 
-def _detect(chosen: Selection, spec: Spec, encoders: Encoders) -> None:
+def _detect(chosen: Source, spec: Spec, encoders: Encoders) -> None:
     beside = sources.json_beside(spec.dataset) if sources.detection_file(spec) else None
     listing = Listing(beside) if beside and beside != Path(spec.config.detector) else None
-    categories = sources.dataset(spec).read().categories
     found, origin = candidates.detect(
-        chosen.scenes, spec.config, categories, encoders, spec.preprocessing.thresholds, listing
+        chosen.scenes,
+        spec.config,
+        chosen.categories,
+        encoders,
+        spec.preprocessing.thresholds,
+        listing,
     )
     if chosen.regions == "det":
         found = list(map(spec.preprocessing.candidates, found))
-        chosen.overlaps = candidates.overlaps(chosen.scenes, found)
         chosen.scenes = list(map(candidates.on_detections, chosen.scenes, found))
         chosen.notes.append(f"Detected candidates come from {origin}.")
     else:
@@ -132,9 +124,9 @@ def _detect(chosen: Selection, spec: Spec, encoders: Encoders) -> None:
         chosen.notes.append(f"Object candidates come from {origin}; the paper had 300 of an RPN.")
 
 
-def annotated(spec: Spec) -> Selection:
+def annotated(spec: Spec) -> Source:
     """The scenes with their true regions, for which no network is needed."""
-    spec, source = sources.with_mattnet(spec)[0], sources.dataset(spec).read()
+    source = sources.dataset(spec).read()
     scenes = source.scenes if spec.training else _evaluation_only(source.scenes)
     notes = list(source.notes)
     if not scenes:
@@ -146,11 +138,11 @@ def annotated(spec: Spec) -> Selection:
     if sources.uses_photos(spec):
         photographed = _photographed(scenes, spec, notes)
         scenes = scenes if spec.photos_are_optional else photographed
-    return Selection(scenes, scenes, spec.regions, source.official, notes)
+    return replace(source, scenes=scenes, annotated=scenes, regions=spec.regions, notes=notes)
 
 
-def select(spec: Spec, encoders: Encoders) -> Selection:
-    chosen, spec = annotated(spec), sources.with_mattnet(spec)[0]
+def select(spec: Spec, encoders: Encoders) -> Source:
+    chosen = annotated(spec)
     if names.is_file(spec.dataset):
         _choose_for_table(chosen, spec)
     if chosen.regions in ("det", "choices"):

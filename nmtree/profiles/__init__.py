@@ -10,12 +10,9 @@ from nmtree.data import names
 from nmtree.errors import InputError, unknown
 from nmtree.files import decode_text, read_bytes
 
-__all__: list[str] = []
-
-BUILT_IN = ("demo", "layout", "photos", "paper_layout", "paper")
+BUILT_IN = tuple(sorted(path.stem for path in Path(__file__).parent.glob("*.toml")))
 _SELECTORS = ("methods", "datasets", "tuning")
-_GROUPS = ("table", *names.JOINTS, "refcoco_held_out")  # the last for release 1.0's profiles
-_PATHS = {"vectors": (".txt", ".zip"), "detector": (".json",), "candidates": (".json",)}
+_OF_A_RUN = ("method", "variant", "trained_on", "prepared_with", "weights")
 
 
 @dataclass(frozen=True)
@@ -35,6 +32,7 @@ class Profile:
     one_seed: list[str] = field(default_factory=list)  # methods that `seeds` does not apply to
     settings: dict[str, Any] = field(default_factory=dict)
     overrides: list[dict[str, Any]] = field(default_factory=list)
+    runs: list[dict[str, Any]] = field(default_factory=list)  # further ones, such as ablations
 
     @property
     def is_built_in(self) -> bool:
@@ -56,34 +54,6 @@ class Profile:
         return values
 
 
-def _number_or_flag(text: str) -> bool | int | float:
-    if text in ("true", "false"):
-        return text == "true"
-    return int(text) if text.lstrip("+-").replace("_", "").isdigit() else float(text)
-
-
-def parse_settings(given: dict[str, Any] | list[str] | str) -> dict[str, Any]:
-    """Settings from a dict, or from text such as "epochs=3; candidates=detector"."""
-    if isinstance(given, dict):
-        return _anchored(config.checked(given, "settings"), Path.cwd())
-    values: dict[str, Any] = {}
-    for item in given if isinstance(given, list) else str(given).split(";"):
-        if item.strip():
-            name, _, text = (part.strip() for part in item.partition("="))
-            values[name] = text
-            if type(config.DEFAULTS.get(name, "")) is not str:
-                try:
-                    values[name] = _number_or_flag(text.lower())
-                except ValueError:
-                    raise InputError(f"settings: cannot read {item!r} as NAME=VALUE.") from None
-    return parse_settings(values)
-
-
-def _anchored(values: dict[str, Any], folder: Path) -> dict[str, Any]:
-    paths = [name for name, ends in _PATHS.items() if values.get(name, "").lower().endswith(ends)]
-    return values | {name: str(folder / Path(values[name]).expanduser()) for name in paths}
-
-
 def load(name: str | Path, _seen: tuple[Path, ...] = ()) -> Profile:
     """A built-in profile by name, or a user's by path."""
     path = Path(name).expanduser().absolute()
@@ -94,7 +64,11 @@ def load(name: str | Path, _seen: tuple[Path, ...] = ()) -> Profile:
     if path.resolve() in _seen:
         raise InputError(f"{path} extends itself.")
     try:
-        content = tomllib.loads(decode_text(read_bytes(path)))
+        content = tomllib.loads(
+            path.read_text("utf-8")
+            if path.parent == Path(__file__).parent
+            else decode_text(read_bytes(path))
+        )
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{path} is not valid TOML: {error}.") from error
 
@@ -125,6 +99,8 @@ def load(name: str | Path, _seen: tuple[Path, ...] = ()) -> Profile:
     ]
     values["settings"] = base.settings if parent else own.pop(0)
     values["overrides"] = base.overrides + own
+    if "runs" in content:
+        values["runs"] = [_run(item, path) for item in content["runs"]]
     return Profile(path.stem, path, **values)
 
 
@@ -138,12 +114,31 @@ def _override(item: object, path: Path) -> dict[str, Any]:
     ):
         raise InputError(f"{path}: an override is a table, and its methods and datasets are lists.")
     settings = {key: value for key, value in item.items() if key not in _SELECTORS}
-    result = item | _anchored(config.checked(settings, str(path)), path.parent)
+    result = item | config.checked(settings, str(path), path.parent)
     if "methods" in item:
         result["methods"] = [methods.canonical(method) for method in item["methods"]]
     if "datasets" in item:
         named = map(str, item["datasets"])
-        result["datasets"] = [d if d in _GROUPS else _dataset(d, path.parent) for d in named]
+        groups = "table", *names.JOINTS
+        result["datasets"] = [d if d in groups else _dataset(d, path.parent) for d in named]
     if not isinstance(item.get("tuning", False), bool):
         raise InputError(f"{path}: tuning is true or false, without quotes.")
     return result
+
+
+def _run(item: object, path: Path) -> dict[str, Any]:
+    """A further run, as the arguments of its job."""
+    if not isinstance(item, dict) or "method" not in item:
+        raise InputError(f"{path}: each of the runs is a table that names its method.")
+    if item.get("trained_on", names.JOINT) not in names.JOINTS:
+        raise InputError(f"{path}: {unknown('trained_on', item['trained_on'], names.JOINTS)}")
+    run = {key: item[key] for key in _OF_A_RUN if key in item}
+    settings = {key: value for key, value in item.items() if key not in run}
+    if "variant" in run:
+        methods.plain_name(run["variant"], f"{path}: a run's")
+    if not str(run.get("weights", "shipped")).startswith("shipped"):
+        run["weights"] = path.parent / Path(str(run["weights"])).expanduser()
+    return run | {
+        "method": methods.canonical(item["method"]),
+        "settings": config.checked(settings, str(path), path.parent),
+    }

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from pkgutil import resolve_name
 
 import pandas as pd
 
@@ -81,8 +80,7 @@ _PAPERS = {
 
 def table_names() -> list[str]:
     """The papers' tables, and then those that methods bring."""
-    ours = filter(methods.is_available, methods.OURS)
-    return [*_PAPERS, *(name for name in ours if methods.get(name).table)]
+    return [*_PAPERS, *filter(methods.is_available, methods.OURS)]
 
 
 def layout(name: str) -> Layout:
@@ -90,7 +88,9 @@ def layout(name: str) -> Layout:
         return _PAPERS[name]
     if name not in table_names():
         raise unknown("table", name, table_names())
-    return resolve_name(methods.get(name).table)
+    from nmtree.plus.table import LAYOUT
+
+    return LAYOUT
 
 
 def published(name: str) -> pd.DataFrame:
