@@ -7,7 +7,9 @@ import json
 import os
 import shlex
 import sys
+import tempfile
 import warnings
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -79,7 +81,7 @@ def _download(args: argparse.Namespace) -> None:
         args.names = [name for name in args.names if name != "models"]
         if not args.names:
             return
-    download(args.names, _root(args), args.photos, args.mirror, args.dry_run)
+    download(args.names, _root(args), args.photos, args.mirror, args.dry_run, args.photo_list)
 
 
 def _prepare(args: argparse.Namespace) -> None:
@@ -157,16 +159,32 @@ def _ground(args: argparse.Namespace) -> int:
     return run(args)
 
 
-def _calibrate(args: argparse.Namespace) -> None:
-    from nmtree.plus import calibration, confidence
+def _redraw(args: argparse.Namespace) -> None:
+    from nmtree import report
+    from nmtree.files import results_dir
 
-    confidence.save(calibration.calibrate(_root(args)), Path(args.export).expanduser())
+    folder = results_dir(args.results)
+    report.redraw(folder)
+    print(f"Redrawn from the saved predictions: {folder / 'README.md'}")
+
+
+def _calibrate(args: argparse.Namespace) -> None:
+    from nmtree.experiment import run_notebook
+
+    parameters = _parameters(args, "export", "photos") | {"data": str(_root(args))}
+    print(f"Wrote {args.export}. The steps: {run_notebook('calibrate', parameters)}")
 
 
 def _benchmark(args: argparse.Namespace) -> None:
-    from nmtree.benchmark import benchmark
+    from nmtree.config import parse_settings
+    from nmtree.experiment import run_notebook
 
-    figures = benchmark(args.data, args.steps, args.settings, not args.no_latency, args.scaling)
+    parameters = _parameters(args, "data", "steps") | {"settings": parse_settings(args.settings)}
+    parameters |= {"latency": not args.no_latency, "scaling": args.scaling}
+    with tempfile.TemporaryDirectory() as folder, redirect_stdout(sys.stderr):
+        output = Path(folder, "figures.json")
+        run_notebook("benchmark", parameters | {"output": str(output)})
+        figures = json.loads(output.read_text())
     lines = (f"{name}: {value}" for name, value in figures.items())
     print(json.dumps(figures, indent=1) if args.json else "\n".join(lines))
 
@@ -185,11 +203,11 @@ def _parser() -> argparse.ArgumentParser:
     def command(name: str, run: Any, summary: str) -> Any:
         sub = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         sub.set_defaults(run=run)
-        if name != "ground":
+        if name not in ("ground", "redraw"):
             sub.add_argument(
                 "--data", default="", metavar="DIR", help="the data root (NMTREE_DATA)"
             )
-        if name not in ("ground", "download", "calibrate"):
+        if name not in ("ground", "redraw", "download", "calibrate"):
             sub.add_argument(
                 "--set",
                 dest="settings",
@@ -210,6 +228,9 @@ def _parser() -> argparse.ArgumentParser:
     add("--weights", help=f"{weights}, to start from")
     add("--results", metavar="DIR", help="where each profile's folder goes (default: results)")
     add("--dry-run", action="store_true", help="list the runs, and the data and disk they need")
+
+    add = command("redraw", _redraw, "Remake the tables and the scorecard from saved predictions.")
+    add("--results", metavar="DIR", help="the folder with each profile's (default: results)")
 
     prepare = command("prepare", _prepare, "Parse a dataset and describe its regions.")
     train = command("train", _train, "Train and evaluate, anew or from given weights.")
@@ -235,6 +256,7 @@ def _parser() -> argparse.ArgumentParser:
     add = command("download", _download, "Fetch annotations, GloVe, photos and pretrained models.")
     add("names", nargs="+", metavar="NAME", help="datasets, glove, or models for `ground`")
     add("--photos", action="store_true", help="also the photos that they use")
+    add("--photo-list", metavar="FILE", help="only the photos in a results folder's photos.csv")
     add("--mirror", default="", metavar="URL", help="a folder that serves the same file names")
     add("--dry-run", action="store_true", help="only state the size")
 
@@ -262,6 +284,7 @@ def _parser() -> argparse.ArgumentParser:
 
     add = command("calibrate", _calibrate, "Fit the confidence and the thresholds of `ground`.")
     add("--export", metavar="FILE", required=True, help="where the .json file goes")
+    add("--photos", type=_positive, help="use only so many photos of each dataset")
 
     add = command("benchmark", _benchmark, "Measure training and inference at the paper's size.")
     add("--steps", type=_positive, default=8, help="training steps to time")
