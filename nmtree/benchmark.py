@@ -44,7 +44,10 @@ def flops(batch: Batch, config: ModelConfig, region_size: int) -> int:
     """
     e, h, a = config.embedding_size, config.hidden_size, config.attention_size
     nodes, parents, inner = len(batch.nodes), len(batch.non_leaves), len(batch.inner)
-    edges, distinct = nodes - len(batch), nodes if config.dropout else len(batch.distinct_nodes[0])
+    edges, distinct = (
+        nodes - len(batch),
+        nodes if config.dropout else len(np.unique(batch.data.node_key[batch.nodes])),
+    )
     up = 4 * e * h * distinct + h * h * (3 * parents + edges)
     down = 4 * e * h * distinct + h * h * 4 * parents
     attention = (2 * h + 1) * a * (nodes + edges) + (e + 2 * h) * 2 * inner

@@ -10,8 +10,7 @@ from torch import Tensor
 from nmtree.checkpoint import Checkpoint, check_finite
 from nmtree.data.records import RIGHT_IOU
 from nmtree.models.batch import Batch
-from nmtree.models.loss import answer_scores, argmax, decide
-from nmtree.models.output import MODULES, SINGLE
+from nmtree.models.output import MODULES, SINGLE, answer_scores, argmax, decide
 from nmtree.models.ragged import offsets
 from nmtree.prepared import Prepared
 from nmtree.runtime import default_device

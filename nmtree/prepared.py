@@ -19,7 +19,7 @@ from nmtree.config import ONE_PASS
 from nmtree.errors import InputError, check_format
 from nmtree.files import digest, expecting
 from nmtree.language import DEPENDENCY, Tree
-from nmtree.models.evidence import Evidence
+from nmtree.models.batch import Evidence
 from nmtree.models.ragged import offsets, spans, upload
 from nmtree.store import Store, pack, read_hdf5, unpack, write_hdf5
 
@@ -262,6 +262,12 @@ class Prepared:
     def symbol(self) -> np.ndarray:
         """Each node's row of `word_looks`, which has words outside the vocabulary too."""
         return (self.source or self).word
+
+    @cached_property
+    def node_key(self) -> np.ndarray:
+        """Equal for nodes that have the same word, tag and dependency label."""
+        ids = self.symbol if self.shared_size else self.word, self.tag, self.dependency
+        return np.ravel_multi_index(ids, [each.max() + 1 for each in ids])
 
     def category_probabilities(self, regions: np.ndarray, count: int) -> np.ndarray:
         """(R, count): one-hot where the category is known, and else as predicted."""

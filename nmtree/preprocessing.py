@@ -10,7 +10,7 @@ from nmtree.config import DataConfig
 from nmtree.data.records import Regions, Scene, Thresholds
 from nmtree.errors import InputError
 from nmtree.language import DEPENDENCY, Tree, parse_cached
-from nmtree.models.evidence import Evidence
+from nmtree.models.batch import Evidence
 from nmtree.models.ragged import offsets
 from nmtree.store import Store
 

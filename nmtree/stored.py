@@ -1,10 +1,10 @@
 """Opens the files of earlier releases. Nothing here trains, and nothing is written back."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import batched
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -15,18 +15,15 @@ from nmtree.data.records import Regions, Scene
 from nmtree.files import digest
 from nmtree.language import SUBJECT, Tree, normalise
 from nmtree.methods import PAPERS, Builder, Method
-from nmtree.models.batch import Batch
+from nmtree.models.batch import Batch, Evidence
 from nmtree.models.chain import Chain
-from nmtree.models.comp import Comp, Composed
-from nmtree.models.evidence import Evidence
 from nmtree.models.inputs import Sizes
-from nmtree.models.nmtree import BottomUp, NMTree
-from nmtree.models.output import Output
-from nmtree.models.pair_score import PairTerms
-from nmtree.models.ragged import Ragged, offsets, spans
+from nmtree.models.nmtree import Comp, NMTree
+from nmtree.models.output import COMP, SUM, Output
+from nmtree.models.ragged import offsets
 from nmtree.models.trace import Trace
 from nmtree.plus.method import finds
-from nmtree.plus.pairs import Pairs, contexts_of, pair_geometry, pairs_of, region_pairs
+from nmtree.plus.pairs import pair_geometry
 from nmtree.plus.reading import PHRASES
 from nmtree.preprocessing import Fitted, Preprocessing
 
@@ -145,24 +142,8 @@ _WITH_CROPS = Preprocessing(
 )
 
 
-class _ExactLevel(NamedTuple):
-    terms: PairTerms
-    both: Ragged  # the batch's `region_pairs`
-    relation: Tensor  # a vector for each node
-    geometry: Tensor  # and for each of the batch's pairs
-
-    def joint(self, log_beta: Tensor) -> Iterator[tuple[Pairs, Tensor]]:
-        """pair[i, j] + log beta[j], for a few nodes at a time."""
-        for pairs in pairs_of(self.terms.regions, self.both):
-            pair = pairs.of_row.dot(self.relation[pairs.rows], self.geometry)
-            yield pairs, pair + pairs.of_entry.by_column(log_beta[pairs.entries])
-
-
 class ExactComp(Comp):
-    """Adds logsumexp_j(pair[i, j] + log beta[j]) to Eq. 13, whose average region blurs.
-
-    pair[i, j] scores the relative geometry of two boxes against the node's words.
-    """
+    """Adds logsumexp_j(pair[i, j] + log beta[j]) to Eq. 13, whose average region blurs."""
 
     def __init__(self, region_size: int, config: ModelConfig) -> None:
         super().__init__(region_size, config)
@@ -170,27 +151,11 @@ class ExactComp(Comp):
         self.geometry = nn.Sequential(nn.Linear(10, size), nn.ReLU(), nn.Linear(size, size))
         self.relation = nn.Linear(config.embedding_size, size)
 
-    def prepare(self, batch: Batch, x: Tensor, e: Tensor, h: Tensor) -> list[Any]:
-        y, boxes = self.language(batch, e, h), batch.location[:, :4].to(e.dtype)
-        both = region_pairs(batch)
-        geometry = self.geometry(pair_geometry(both.by_row(boxes), both.by_column(boxes)))
-        terms = self.pair.terms(x, y, batch.inner_regions, batch.inner_counts)
-        relations = self.relation(y).split(batch.inner_counts)
-        return [
-            _ExactLevel(own, both, relation, geometry)
-            for own, relation in zip(terms, relations, strict=True)
-        ]
-
-    def forward(self, scores: Tensor, level: Any) -> Composed:
-        log_beta = level.terms.regions.log_softmax(scores)
-        beta = log_beta.exp()
-        exact = [pairs.of_entry.logsumexp(joint) for pairs, joint in level.joint(log_beta)]
-        return Composed(self.pair(beta, level.terms) + torch.cat(exact), beta)
-
-    def hand_down(self, belief: Tensor, beta: Tensor, level: Any) -> Tensor:
-        """From p(i), the nodes' own regions, to p(j) = sum_i p(j | i) p(i), their contexts."""
-        pieces = level.joint(beta.clamp_min(1e-38).log())
-        return torch.cat([contexts_of(belief, joint, pairs) for pairs, joint in pieces])
+    def pairs(self, boxes: Tensor, y: Tensor) -> Tensor:
+        """(K, K): the relative geometry of two boxes, scored against a node's words (E,)."""
+        count = len(boxes)
+        geometry = pair_geometry(boxes.repeat_interleave(count, 0), boxes.repeat(count, 1))
+        return (self.geometry(geometry) @ self.relation(y)).view(count, count)
 
 
 class Appearance(nn.Module):
@@ -225,43 +190,51 @@ class SwitchedTree(NMTree):
         self.appearance = None if config.appearance == "none" else Appearance(config.appearance)
 
     def forward(self, batch: Batch, trace: bool = False, flip: Tensor | None = None) -> Output:
-        phrases = self.appearance.at_nodes(batch) if self.appearance else None
-        result, terms = self.climb(batch, self.read(batch, flip), phrases), {}
+        inside = super().forward(batch, True, flip).internals
         if self.appearance:
-            terms["whole"] = self.appearance.at_root(batch)
-            result.answer = self.appearance.structure * result.answer + terms["whole"]
-        output = Output(result.answer)
-        if trace:
-            output.internals = result.internals(batch)
-            output.internals.appearance, output.internals.terms = phrases, terms
-            if isinstance(self.comp, ExactComp):
-                output.internals.belief = _top_down(self.comp, batch, result)
-        return output
+            inside.appearance = self.appearance.at_nodes(batch)
+            inside.terms["whole"] = self.appearance.at_root(batch)
+        joints = self._climb_again(batch, inside)
+        assert inside.scores is not None
+        answer = inside.scores[: len(batch.candidates.columns)]
+        if self.appearance:
+            answer = self.appearance.structure * answer + inside.terms["whole"]
+            inside.scores = torch.cat([answer, inside.scores[len(answer) :]])
+        if isinstance(self.comp, ExactComp):  # it holds p(j | i), which hands the answer down
+            beliefs = list(batch.candidates.softmax(answer).split(batch.candidates.counts.tolist()))
+            for parent in batch.parent[len(batch) :]:
+                above = beliefs[parent]
+                beliefs.append(above @ joints[parent].softmax(1) if parent in joints else above)
+            inside.belief = torch.cat(beliefs)
+        return Output(answer, internals=inside)
 
+    def _climb_again(self, batch: Batch, inside: Any) -> dict[int, Tensor]:
+        """Redo `inside.scores` and `inside.context` with the switches, one node at a time.
 
-def _top_down(comp: ExactComp, batch: Batch, result: BottomUp) -> Tensor:
-    """Which region each node stands for, given the whole expression.
-
-    Bottom-up, "a blue triangle" lights up every blue triangle. Exact Comp holds p(j | i), so the
-    root's distribution can be handed down through it to the one that the answer relies on.
-    """
-    levels = comp.prepare(batch, result.nodes.x, result.nodes.e, result.nodes.h)
-    choices = result.nodes.is_comp.split(batch.inner_counts)
-    handed = batch.candidates.softmax(result.answer)
-    beliefs = [handed]
-    pattern, starts = batch.node_regions, offsets(np.array([level.size for level in batch.levels]))
-    for depth in range(1, len(batch.levels)):
-        nodes = slice(starts[depth], starts[depth + 1])
-        of_parents = pattern.edges[batch.parent[nodes]] - pattern.edges[starts[depth - 1]]
-        handed = handed.index_select(0, batch.send(spans(of_parents, pattern.counts[nodes])))
-        beliefs.append(handed)
-        if depth in result.beta:
-            beta, level = result.beta[depth], levels[depth]
-            inner, leaves = handed[: len(beta)], handed[len(beta) :]
-            is_comp = level.terms.regions.by_row(choices[depth])
-            inner = torch.lerp(inner, comp.hand_down(inner, beta, level), is_comp)
-            handed = torch.cat([inner, leaves])
-    return torch.cat(beliefs)
+        Returns each exact Comp's pair[i, j] + log beta[j].
+        """
+        counts, modules = batch.node_regions.counts.tolist(), inside.module.tolist()
+        phrases = inside.appearance if self.appearance else torch.zeros_like(inside.single)
+        single, passed = inside.single.split(counts), list(phrases.split(counts))
+        children = list(torch.zeros_like(phrases).split(counts))
+        contexts, joints = children.copy(), {}
+        if self.comp:
+            y = self.comp.language(batch, inside.e, inside.h)
+            terms = self.comp.pair.terms(inside.x, y, batch.with_regions(batch.inner), [1] * len(y))
+        for node in reversed(range(len(counts))):  # children come after their parents
+            scores = children[node] if modules[node] == SUM else single[node] + children[node]
+            if self.comp and modules[node] == COMP:
+                row, log_beta = batch.inner.searchsorted(node), scores.log_softmax(0)
+                scores, contexts[node] = self.comp(scores, terms[row])
+                if isinstance(self.comp, ExactComp):
+                    boxes = terms[row].regions.by_column(batch.location[:, :4]).to(y.dtype)
+                    joints[node] = self.comp.pairs(boxes, y[row]) + log_beta
+                    scores = scores + joints[node].logsumexp(1)
+            passed[node] = passed[node] + scores
+            if (parent := batch.parent[node]) >= 0:
+                children[parent] = children[parent] + passed[node]
+        inside.scores, inside.context = torch.cat(passed), torch.cat(contexts)
+        return joints
 
 
 class ChainWithAppearance(Chain):

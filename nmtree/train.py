@@ -18,7 +18,7 @@ from nmtree.config import TrainConfig
 from nmtree.errors import InputError
 from nmtree.models.batch import Batch
 from nmtree.models.inputs import RegionEncoder
-from nmtree.models.loss import decide, losses
+from nmtree.models.output import decide, losses
 from nmtree.prepared import Prepared
 from nmtree.runtime import default_device, progress
 

@@ -6,13 +6,14 @@ import torch
 
 from nmtree import methods
 from nmtree.config import TrainConfig
-from nmtree.models.loss import losses
+from nmtree.models.output import losses
 from nmtree.models.synthetic import forest
 from nmtree.train import Stepper
 from test_models import CPU, build, gradients, whole
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 GPU = torch.device("cuda")
+TRAINED = [method for method in methods.BUILT_IN if method != "nmtree_plus"]
 
 
 @pytest.fixture(autouse=True)
@@ -43,7 +44,7 @@ def test_small_gradients_reach_an_lstm_under_autocast(method):
     assert (lstm.weight_ih_l0.grad != 0).all()
 
 
-@pytest.mark.parametrize("method", methods.BUILT_IN)
+@pytest.mark.parametrize("method", TRAINED)
 @pytest.mark.parametrize("optimizer", ["adam", "sgd"])
 def test_training_in_bfloat16_lowers_the_loss(method, optimizer):
     batch = whole(forest(np.random.default_rng(2), 8), GPU)

@@ -10,10 +10,11 @@ from torch.utils.flop_counter import FlopCounterMode
 from nmtree import methods
 from nmtree.benchmark import flops
 from nmtree.config import ModelConfig, TrainConfig
+from nmtree.models import nmtree as equations
 from nmtree.models import reference
 from nmtree.models.batch import Batch
 from nmtree.models.inputs import Sizes
-from nmtree.models.loss import decide, losses
+from nmtree.models.output import decide, losses
 from nmtree.models.ragged import Ragged
 from nmtree.models.synthetic import forest
 from nmtree.stored import CROPS, as_evidence
@@ -21,7 +22,7 @@ from nmtree.train import Stepper
 
 CPU = torch.device("cpu")
 METHODS = methods.BUILT_IN
-TREES = [method for method in METHODS if method.startswith("nmtree")]
+TREES = ["nmtree", "nmtree_no_comp", "nmtree_no_sum", "nmtree_rule"]
 CLOSE = {"rtol": 1e-8, "atol": 1e-9}
 
 
@@ -59,10 +60,10 @@ def gradients(model, scores):
 @pytest.fixture(params=["sparse", "gather"])
 def kernels(request, monkeypatch):
     """The CPU's kernels, and those that a GPU takes."""
-    monkeypatch.setattr(Ragged, "_sparse_kernels", lambda _: request.param == "sparse")
+    monkeypatch.setattr(Ragged, "_has_sparse_kernels", lambda _: request.param == "sparse")
 
 
-@pytest.mark.parametrize("method", [name for name in TREES if name != "nmtree_plus"])
+@pytest.mark.parametrize("method", TREES)
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("training", [False, True])
 def test_scores_and_gradients_equal_the_recursive_reading(method, seed, training, kernels):
@@ -78,7 +79,7 @@ def test_scores_and_gradients_equal_the_recursive_reading(method, seed, training
 
 @pytest.mark.parametrize("regions", [[6, 6], [3, 9]])
 def test_training_with_a_trace_or_without_gives_the_same(regions, kernels):
-    """Without one, the levels are fused. One batch serves both, and so does one graph twice."""
+    """One batch serves both, and so does one graph twice."""
     data = forest(np.random.default_rng(12), 2, np.array(regions), np.array([1, 12]))
     model, batch, found = build("nmtree").train(), whole(data), []
     for trace in (False, True):
@@ -87,6 +88,37 @@ def test_training_with_a_trace_or_without_gives_the_same(regions, kernels):
         scores.sum().backward(retain_graph=True)
         found.append((scores, gradients(model, scores)))
     torch.testing.assert_close(*found, **CLOSE)
+
+
+def two_steps(batch):
+    step = Stepper(build("nmtree").train(), TrainConfig(), CPU)
+    return [float(step(batch, 0.1)) for _ in range(2)]
+
+
+def test_an_edit_to_eq_12_is_what_trains(monkeypatch):
+    batch = whole(forest(np.random.default_rng(0), 3))
+    before = two_steps(batch)
+    monkeypatch.setattr(equations.Comp, "context", lambda _, s, regions: regions.softmax(0 * s))
+    assert np.abs(np.subtract(two_steps(batch), before)).min() > 1e-4
+
+
+def test_an_edit_to_the_tree_lstm_trains_with_its_own_gradient(monkeypatch):
+    def cell(iou, kept):
+        i, o, u = iou.chunk(3, dim=1)
+        return (c := i * u + kept), o.sin() + c
+
+    batch = whole(forest(np.random.default_rng(0), 3))
+    before = two_steps(batch)
+    monkeypatch.setattr(equations, "cell", cell)
+    assert np.abs(np.subtract(two_steps(batch), before)).min() > 1e-4
+
+    model = build("nmtree_no_sum")
+
+    def loss(bias):
+        output = torch.func.functional_call(model, {"lstm.up.w_iou.bias": bias}, batch)
+        return losses(output, batch).sum()
+
+    assert torch.autograd.gradcheck(loss, model.lstm.up.w_iou.bias.detach().requires_grad_())
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -179,11 +211,10 @@ def counted_operations(model, batch, monkeypatch):
 
         return counted
 
-    in_place = {torch.ops.aten.addmm_: lambda _, a, b, **__: 2 * a[0] * a[1] * b[1]}
-    dense = FlopCounterMode(display=False, custom_mapping=in_place)
+    dense = FlopCounterMode(display=False)
     with monkeypatch.context() as patch, dense:
-        patch.setattr(Ragged, "raw_dot", counting(Ragged.raw_dot))
-        patch.setattr(Ragged, "raw_mix", counting(Ragged.raw_mix))
+        patch.setattr(Ragged, "_dot", counting(Ragged._dot))
+        patch.setattr(Ragged, "_mix", counting(Ragged._mix))
         losses(model(batch), batch).sum().backward()
     return dense.get_total_flops() + sum(ragged)
 
@@ -275,7 +306,7 @@ def test_a_step_never_reads_from_the_device(method):
     assert step(whole(forest(np.random.default_rng(7), 3), meta), 1e-3).device == meta
 
 
-@pytest.mark.parametrize("method", ["nmtree", "nmtree_plus"])
+@pytest.mark.parametrize("method", ["nmtree", "cmn"])
 def test_bfloat16_stays_close(method, kernels):
     batch, found = whole(forest(np.random.default_rng(8), 8)), []
     for precision in ("float32", "bfloat16"):

@@ -11,8 +11,7 @@ from hypothesis import strategies as st
 import tiny_data
 from nmtree.config import DataConfig, ModelConfig
 from nmtree.data.records import Expression, Regions, Scene
-from nmtree.models.batch import Batch
-from nmtree.models.evidence import Evidence
+from nmtree.models.batch import Batch, Evidence
 from nmtree.models.inputs import Sizes
 from nmtree.plus import evidence, pairs, reference
 from nmtree.plus.geometry import Geometry

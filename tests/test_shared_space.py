@@ -13,12 +13,11 @@ from nmtree.config import ModelConfig, TrainConfig
 from nmtree.experiment import Study
 from nmtree.models import reference
 from nmtree.models.inputs import Sizes
-from nmtree.models.pair_score import PairScore
-from nmtree.models.scores import SingleScore
+from nmtree.models.nmtree import PairScore, SingleScore
 from nmtree.models.synthetic import forest
 from nmtree.train import Stepper
 from nmtree.vision import shared_space
-from test_models import CLOSE, CPU, gradients, rows_of, whole
+from test_models import CLOSE, CPU, rows_of, whole
 
 SHARED = 64
 
@@ -80,15 +79,6 @@ def test_the_scores_are_eq_8_and_9_with_block_matrices():
     wanted = reference.score(with_whole_matrices(pair, 2), both, y[:, None])
     (terms,) = pair.terms(x, y, regions, [7])
     torch.testing.assert_close(pair(beta.flatten(), terms), wanted.flatten(), **CLOSE)
-
-
-def test_the_fused_levels_give_the_same_gradients():
-    data, model = seeing("nmtree")
-    model, found = model.double().train(), []
-    for trace in (False, True):
-        torch.manual_seed(1)
-        found.append(gradients(model, model(whole(data), trace).scores))
-    torch.testing.assert_close(*found, **CLOSE)
 
 
 def test_a_word_is_nearest_to_the_region_that_has_its_vector():

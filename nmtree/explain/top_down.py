@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from nmtree.models.batch import Batch
-from nmtree.models.comp import Comp
+from nmtree.models.nmtree import Comp
 from nmtree.models.output import COMP, Internals
 
 _MOST_CONTEXTS = 16  # the likeliest of a Comp's; the others have next to no weight

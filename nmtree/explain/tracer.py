@@ -12,9 +12,8 @@ from nmtree.errors import InputError
 from nmtree.explain.top_down import beliefs
 from nmtree.language import Tree
 from nmtree.models.batch import Batch
-from nmtree.models.comp import Comp
-from nmtree.models.loss import answer_scores, decide
-from nmtree.models.output import MODULES, Internals, Output
+from nmtree.models.nmtree import Comp
+from nmtree.models.output import MODULES, Internals, Output, answer_scores, decide
 from nmtree.models.trace import SEQUENCE, TREE, Node, Trace
 from nmtree.prepared import Prepared
 from nmtree.runtime import default_device

@@ -5,11 +5,9 @@ from nmtree.language import Tree
 from nmtree.models.batch import Batch
 from nmtree.models.chain import Chain
 from nmtree.models.cmn import CMN
-from nmtree.models.comp import Comp
 from nmtree.models.inputs import Sizes
-from nmtree.models.loss import losses
-from nmtree.models.nmtree import NMTree
-from nmtree.models.output import Output
+from nmtree.models.nmtree import Comp, NMTree
+from nmtree.models.output import Output, losses
 from nmtree.models.ragged import Ragged
 from nmtree.models.trace import Trace
 

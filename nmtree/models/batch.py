@@ -1,9 +1,8 @@
 """What every model takes.
 
 Letters: I images, B expressions, N nodes, K regions (of one image, or R in all), D features.
-Nothing is padded. A batch's nodes are ordered by depth, leaves last, so that each
-level is a slice that talks only to the level above it. Level 0 holds the roots, in the order of
-the batch's expressions.
+Nothing is padded. A batch's nodes are ordered by depth, leaves last, so that each level is a slice
+that talks only to its neighbours. Level 0 holds the roots, in the order of the expressions.
 """
 
 from functools import cached_property
@@ -20,10 +19,31 @@ if TYPE_CHECKING:
     from nmtree.prepared import Prepared
 
 
+class Evidence(NamedTuple):
+    """What a method knows of a dataset's words and regions from elsewhere, such as a pretrained
+    network. Equal texts on one image may share their rows."""
+
+    values: np.ndarray  # (rows, C): for one text after another, the regions of its image
+    of_nodes: np.ndarray  # where each node's rows start; -1 if it has none
+    of_expressions: np.ndarray  # and those of each whole expression
+
+    def on(self, pattern: Ragged, starts: np.ndarray) -> np.ndarray:
+        """(P, C): for each row of `pattern`, the values that start there, or zeros."""
+        found = np.zeros((len(pattern.columns), self.values.shape[1]), np.float32)
+        has = starts >= 0
+        found[has.repeat(pattern.counts)] = self.values[spans(starts[has], pattern.counts[has])]
+        return found
+
+
 class Level(NamedTuple):
+    """The nodes of one depth."""
+
     size: int
     non_leaves: int  # they come first
-    parent: Tensor  # (size,) places in the level above
+    parents: int  # the non-leaves of the level above
+    parent: Tensor  # (size,): each node's parent, as a place in the level above
+    children: Tensor  # for each node of the level below: its parent, as a place in this one
+    child_entries: Tensor  # the same for each (node, region) of the level below
 
 
 class Batch:
@@ -32,24 +52,24 @@ class Batch:
     def __init__(self, data: "Prepared", expressions: np.ndarray, device: torch.device) -> None:
         self.data, self.device = data, device
         self.expressions = expressions[np.argsort(data.node_count[expressions] == 1, kind="stable")]
-        self.images, self._image = np.unique(data.image[self.expressions], return_inverse=True)
-        self._region_counts = data.region_count[self.images]
-        self._region_starts = offsets(self._region_counts)
-        self.regions = spans(data.region_start[self.images], self._region_counts)
+        self.images, image = np.unique(data.image[self.expressions], return_inverse=True)
+        counts = data.region_count[self.images]
+        self.regions = spans(data.region_start[self.images], counts)  # their numbers in `data`
+        of_images = Ragged(counts, np.arange(len(self.regions)), len(self.regions), device)
+        self.candidates = of_images.select(image)  # (B, K): the pattern of a model's scores
 
         lengths = data.node_count[self.expressions]
-        self._in_word_order = spans(data.node_start[self.expressions], lengths)
-        order = np.argsort(
-            2 * data.depth[self._in_word_order] + data.is_leaf[self._in_word_order], kind="stable"
-        )
+        words = spans(data.node_start[self.expressions], lengths)
+        order = np.lexsort((data.is_leaf[words], data.depth[words]))
+        self.nodes = words[order]  # their numbers in `data`
         self.place = np.argsort(order)  # of each word, expression by expression
-        self.nodes = self._in_word_order[order]  # their numbers in `data`
         self.words = Ragged(lengths, self.place, len(order), device)  # (B, N)
-        self.owner = self.words.rows[order]
-        above = self.words.edges[self.owner] + data.parent[self.nodes].clip(0)
-        self.parent = np.where(data.parent[self.nodes] < 0, -1, self.place[above])
-        self._level_sizes = np.bincount(data.depth[self.nodes])
-        self._level_starts = offsets(self._level_sizes)
+        self.owner = self.words.rows[order]  # each node's expression
+        self.depth = data.depth[self.nodes]
+        above = self.words.edges[self.owner] + data.parent[self.nodes]
+        self.parent = np.where(self.depth > 0, self.place[above], -1)
+        self.non_leaves = np.flatnonzero(~data.is_leaf[self.nodes])
+        self.inner = self.non_leaves[self.non_leaves >= len(self)]  # those that are Sum or Comp
 
     def __len__(self) -> int:
         return len(self.expressions)
@@ -70,25 +90,25 @@ class Batch:
         """(N,): each node's word, as text."""
         return self.data.spelling[self.nodes]
 
+    # Regions
+
     @cached_property
     def location(self) -> Tensor:
         return self.send(self.data.location[self.regions])
 
-    def categories(self, count: int) -> Tensor:
-        """(R, count): each region's probability of each category; one-hot where it is known."""
-        return self.send(self.data.category_probabilities(self.regions, count))
-
     def with_regions(self, nodes: np.ndarray) -> Ragged:
         """A row for each of `nodes`, over the regions of its image."""
-        image = self._image[self.owner[nodes]]
-        counts = self._region_counts[image]
-        columns = spans(self._region_starts[image], counts)
-        return Ragged(counts, columns, len(self.regions), self.device)
+        return self.candidates.select(self.owner[nodes])
 
     @cached_property
-    def candidates(self) -> Ragged:
-        """(B, K): the pattern of a model's scores."""
-        return self.with_regions(np.arange(len(self)))
+    def node_regions(self) -> Ragged:
+        """(N, K): the pattern of every node's scores."""
+        return self.candidates.select(self.owner)
+
+    def sum_over_nodes(self, values: Tensor) -> Tensor:
+        """From `node_regions` to `candidates`."""
+        entries = self.send(self.candidates.entries(self.owner))
+        return values.new_zeros(len(self.candidates.columns)).index_add(0, entries, values)
 
     @cached_property
     def is_choice(self) -> np.ndarray:
@@ -107,111 +127,6 @@ class Batch:
         columns = spans((pattern.edges[:-1] + first)[pattern.rows], counts)
         return Ragged(counts, columns, len(counts), self.device)
 
-    # Trees
-
-    @cached_property
-    def distinct_nodes(self) -> tuple[np.ndarray, np.ndarray]:
-        """One node for each distinct (word, tag, dependency), and every node's place among them."""
-        word = self.data.symbol if self.data.word_looks.size else self.data.word
-        ids = [values[self.nodes] for values in (word, self.data.tag, self.data.dependency)]
-        keys = np.ravel_multi_index(ids, [values.max() + 1 for values in ids])
-        return np.unique(keys, return_index=True, return_inverse=True)[1:]
-
-    @cached_property
-    def levels(self) -> list[Level]:
-        depth = self.data.depth[self.nodes]
-        non_leaves = np.bincount(depth, ~self.data.is_leaf[self.nodes]).astype(int).tolist()
-        sizes = self._level_sizes.tolist()
-        parents = self.send(self.parent - self._level_starts[depth - 1]).split(sizes)
-        return [Level(*level) for level in zip(sizes, non_leaves, parents, strict=True)]
-
-    @cached_property
-    def non_leaves(self) -> np.ndarray:
-        return np.flatnonzero(~self.data.is_leaf[self.nodes])
-
-    @cached_property
-    def inner(self) -> np.ndarray:
-        """The nodes that are Sum or Comp: neither leaf nor root."""
-        return self.non_leaves[self.non_leaves >= len(self)]
-
-    @cached_property
-    def inner_counts(self) -> list[int]:
-        """How many of `inner` each level has."""
-        return [0] + [level.non_leaves for level in self.levels[1:]]
-
-    @cached_property
-    def inner_regions(self) -> Ragged:
-        """A row for each of `inner`, over the regions of its image."""
-        return self.with_regions(self.inner)
-
-    def subtrees(self, nodes: np.ndarray) -> Ragged:
-        """A row for each of `nodes` (in rising order), over itself and everything below it."""
-        top, member = self._ancestry
-        counts = np.bincount(top, minlength=len(self.nodes))
-        columns = member[spans(offsets(counts)[nodes], counts[nodes])]
-        return Ragged(counts[nodes], columns, len(self.nodes), self.device)
-
-    @cached_property
-    def _ancestry(self) -> tuple[np.ndarray, np.ndarray]:
-        tops, members = [np.arange(len(self.nodes))], [np.arange(len(self.nodes))]
-        while (rising := self.parent[tops[-1]] >= 0).any():
-            tops.append(self.parent[tops[-1][rising]])
-            members.append(members[-1][rising])
-        top, member = np.concatenate(tops), np.concatenate(members)
-        order = np.argsort(top, kind="stable")
-        return top[order], member[order]
-
-    @cached_property
-    def node_regions(self) -> Ragged:
-        """(N, K): the pattern of every node's scores."""
-        return self.with_regions(np.arange(len(self.nodes)))
-
-    @cached_property
-    def level_entries(self) -> list[int]:
-        """How many entries of `node_regions` each level has."""
-        return np.diff(self.node_regions.edges[self._level_starts]).tolist()
-
-    @cached_property
-    def inner_entries(self) -> list[int]:
-        """How many entries of `inner_regions` each level has."""
-        return np.diff(self.inner_regions.edges[offsets(np.array(self.inner_counts))]).tolist()
-
-    @cached_property
-    def _upper(self) -> np.ndarray:
-        """The roots and the inner nodes."""
-        return np.concatenate([np.arange(len(self)), self.inner])
-
-    @cached_property
-    def upper_entries(self) -> list[int]:
-        """How many entries of `node_regions` the roots have, and then each level's inner nodes."""
-        return [self.level_entries[0], *self.inner_entries[1:-1]]
-
-    def entries(self, nodes: np.ndarray) -> Tensor:
-        """Where the rows of these nodes lie on `node_regions`."""
-        return self.send(spans(self.node_regions.edges[nodes], self.node_regions.counts[nodes]))
-
-    def upper(self, values: Tensor) -> Tensor:
-        """From `node_regions` to the entries of the roots, and then of each level's inner nodes."""
-        return values.index_select(0, self.entries(self._upper))
-
-    @cached_property
-    def upper_parents(self) -> tuple[Tensor, ...]:
-        """Level by level, for each (inner node, region): where (parent, region) is a level up."""
-        edges, above = self.node_regions.edges, self.data.depth[self.nodes[self.inner]] - 1
-        starts = edges[self.parent[self.inner]] - edges[self._level_starts[above]]
-        return self.send(spans(starts, self.inner_regions.counts)).split(self.inner_entries)
-
-    def sum_of_leaves(self, values: Tensor) -> Tensor:
-        """Like `upper`, but each node gets the sum of `values` over its leaf children."""
-        nodes, counts = self._upper, self.node_regions.counts
-        leaves = np.flatnonzero(self.data.is_leaf[self.nodes] & (self.parent >= 0))
-        starts = offsets(counts[nodes])[np.searchsorted(nodes, self.parent[leaves])]
-        own = values.index_select(0, self.entries(leaves))
-        total = values.new_zeros(sum(self.upper_entries))
-        return total.index_add_(0, self.send(spans(starts, counts[leaves])), own)
-
-    # A method's evidence
-
     def evidence(self, name: str) -> Tensor:
         """(P, C), on `node_regions`: a source's numbers for each node; zeros where it has none."""
         source = self.data.evidence[name]
@@ -222,28 +137,58 @@ class Batch:
         source = self.data.evidence[name]
         return self.send(source.on(self.candidates, source.of_expressions[self.expressions]))
 
-    def sum_over_nodes(self, values: Tensor) -> Tensor:
-        """From `node_regions` to `candidates`."""
-        entries = spans(self.candidates.edges[self.owner], self.node_regions.counts)
-        return values.new_zeros(self.level_entries[0]).index_add(0, self.send(entries), values)
+    # Trees
 
-    # Words in their order
+    def per_level(self, nodes: np.ndarray, weights: np.ndarray | None = None) -> list[int]:
+        """How many of `nodes` each level has, or the sum of their `weights`."""
+        return np.bincount(self.depth[nodes], weights, self.depth[-1] + 1).astype(int).tolist()
 
-    def sequences(self, role: int | None = None) -> "Sequences":
-        """Each expression's words, or only those of one role, laid out for an LSTM."""
-        keep = slice(None) if role is None else self.data.role[self._in_word_order] == role
-        return Sequences(self.place[keep], self.words.rows[keep], self)
+    @cached_property
+    def levels(self) -> list[Level]:
+        nodes, pattern = np.arange(len(self.nodes)), self.node_regions
+        sizes = self.per_level(nodes)
+        first_above = offsets(sizes)[self.depth - 1]
+        parents = self.send(self.parent - first_above).split([*sizes, 0])
+        entries = spans(pattern.edges[self.parent] - pattern.edges[first_above], pattern.counts)
+        parent_entries = self.send(entries).split([*self.per_level(nodes, pattern.counts), 0])
+        non_leaves = self.per_level(self.non_leaves)
+        return list(
+            map(
+                Level, sizes, non_leaves, [0, *non_leaves], parents, parents[1:], parent_entries[1:]
+            )
+        )
+
+    def by_level(self, values: Tensor) -> tuple[tuple[Tensor, ...], tuple[Tensor, ...]]:
+        """Values on `node_regions`, cut into those of each level's non-leaves, and of its leaves."""
+        part = 2 * self.depth + self.data.is_leaf[self.nodes]
+        parts = values.split(np.bincount(part, self.node_regions.counts).astype(int).tolist())
+        return parts[::2], parts[1::2]
+
+    @cached_property
+    def subtrees(self) -> Ragged:
+        """A row for each node, over itself and everything below it."""
+        tops, members = [np.arange(len(self.nodes))], [np.arange(len(self.nodes))]
+        for _ in range(self.depth[-1]):
+            rising = self.parent[tops[-1]] >= 0
+            tops.append(self.parent[tops[-1][rising]])
+            members.append(members[-1][rising])
+        top = np.concatenate(tops)
+        columns = np.concatenate(members)[np.argsort(top, kind="stable")]
+        return Ragged(np.bincount(top), columns, len(self.nodes), self.device)
 
 
 class Sequences:
-    """The packed order of an LSTM: step by step, longest sequences first."""
+    """Each expression's words, or those that `keep` (N,) marks, in the packed order of an LSTM:
+    step by step, longest sequences first."""
 
-    def __init__(self, nodes: np.ndarray, owner: np.ndarray, batch: Batch) -> None:
+    def __init__(self, batch: Batch, keep: np.ndarray | None = None) -> None:
+        nodes = batch.place if keep is None else batch.place[keep[batch.place]]
+        owner = batch.owner[nodes]
         lengths = np.bincount(owner, minlength=len(batch))
         step = spans(np.zeros_like(lengths), lengths)
         order = np.lexsort((-lengths[owner], step))
         self.nodes = batch.send(nodes[order])
-        self.position = batch.send(np.argsort(nodes[order]))  # of each node, if all are here
+        self.position = batch.send(np.argsort(nodes[order]))  # of each node, if all are kept
         self.owners = batch.send(owner[order][: np.count_nonzero(lengths)])
         self._sizes = torch.from_numpy(np.bincount(step))
 

@@ -3,10 +3,10 @@
 from torch import nn
 
 from nmtree.config import ModelConfig
-from nmtree.models.batch import Batch
-from nmtree.models.inputs import RegionEncoder, Sizes, Words, attention, run_lstm
+from nmtree.models.batch import Batch, Sequences
+from nmtree.models.inputs import RegionEncoder, Sizes, Words, run_lstm
+from nmtree.models.nmtree import SingleScore, attention
 from nmtree.models.output import Internals, Output
-from nmtree.models.scores import SingleScore
 
 
 class Chain(nn.Module):
@@ -22,7 +22,7 @@ class Chain(nn.Module):
         )
 
     def forward(self, batch: Batch, trace: bool = False) -> Output:
-        e, sequences = self.dropout(self.words.of(batch, batch.nodes)), batch.sequences()
+        e, sequences = self.dropout(self.words.of(batch, batch.nodes)), Sequences(batch)
         h = run_lstm(self.lstm, sequences.pack(e))[0].data
         logits = self.attend(h)[:, 0].index_select(0, sequences.position)  # (N,)
         alpha = batch.words.softmax(batch.words.by_column(logits))

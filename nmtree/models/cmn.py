@@ -6,10 +6,10 @@ from torch import Tensor, nn
 
 from nmtree.config import ModelConfig
 from nmtree.language import OBJECT, RELATION, SUBJECT
-from nmtree.models.batch import Batch
+from nmtree.models.batch import Batch, Sequences
 from nmtree.models.inputs import RegionEncoder, Sizes, Words, run_lstm
+from nmtree.models.nmtree import Score, SingleScore, ratio
 from nmtree.models.output import Internals, Output
-from nmtree.models.scores import RelationScore, SingleScore
 
 PARTS = ("subject", "relation", "object")
 
@@ -21,16 +21,45 @@ def _last_state(
 
     No state lies in the regions' basis, so the mean of those words' shared dimensions goes first.
     """
-    sequences, states = batch.sequences(role), e.new_zeros(len(batch), lstm.hidden_size)
+    is_read = batch.data.role[batch.nodes] == role if role is not None else batch.owner >= 0
+    sequences = Sequences(batch, is_read)
+    states = e.new_zeros(len(batch), lstm.hidden_size)
     if len(sequences.nodes):
         _, last = run_lstm(lstm, sequences.pack(e))
         states = states.index_copy(0, sequences.owners, last[0].to(e.dtype))
     if not shared:
         return states
-    is_read = batch.data.role[batch.nodes] == role if role is not None else batch.owner >= 0
     shares = is_read / np.bincount(batch.owner, is_read).clip(1)[batch.owner]
     looks = batch.words.mix(batch.words.by_column(batch.send(shares).to(e.dtype)), e[:, :shared])
     return torch.cat([looks, states], dim=1)
+
+
+class RelationScore(Score):
+    """CMN's relationship module (Eq. 15 to 18), through an 11 x 11 Gram matrix an expression."""
+
+    def __init__(self, size: int, scale: float) -> None:
+        super().__init__(10, size, scale)
+
+    def forward(self, spatial: Tensor, q: Tensor, batch: Batch) -> Tensor:
+        """Boxes (R, 5) and relations (B, E) to scores on `batch.subject_object`."""
+        entries, pairs = batch.candidates, batch.subject_object
+        with torch.autocast("cuda" if q.is_cuda else "cpu", enabled=False):  # the terms cancel
+            weight = torch.cat([self.embed.weight, self.embed.bias[:, None]], dim=1)  # (E, 11)
+            q = q.to(weight.dtype)
+            outer = (weight[:, :, None] * weight[:, None, :]).flatten(1)
+            gram = ((q * q) @ outer).view(-1, 11, 11)
+            linear = entries.by_row((self.w * q) @ weight)
+        x = entries.by_column(spatial)  # the subject is [x, 0, 0], and the object [0, x, 1]
+        x1 = nn.functional.pad(x, (0, 1), value=1.0)
+        from_subject = (entries.by_row(gram[:, :5]) * x[:, :, None]).sum(1)
+        from_object = (entries.by_row(gram[:, 5:, 5:]) * x1[:, :, None]).sum(1)
+        squared_norm = (
+            pairs.by_row((from_subject[:, :5] * x).sum(1))
+            + pairs.dot(2 * from_subject[:, 5:], x1)
+            + pairs.by_column((from_object * x1).sum(1))
+        )
+        subject, other = (linear[:, :5] * x).sum(1), (linear[:, 5:] * x1).sum(1)
+        return ratio(pairs.by_row(subject) + pairs.by_column(other), squared_norm)
 
 
 class _Attentions(nn.Module):
@@ -45,7 +74,7 @@ class _Attentions(nn.Module):
         self.beta = nn.Linear(4 * hidden, 3, bias=False)
 
     def forward(self, e: Tensor, batch: Batch) -> tuple[list[Tensor], list[Tensor]]:
-        sequences, words = batch.sequences(), batch.words
+        sequences, words = Sequences(batch), batch.words
         first = run_lstm(self.first, sequences.pack(e))[0]
         second = run_lstm(self.second, first)[0]
         h = self.dropout(torch.cat([first.data, second.data], dim=1))  # Eq. 4
@@ -87,7 +116,7 @@ class CMN(nn.Module):
         e = self.words.of(batch, batch.nodes)
         (q_subject, q_relation, q_object), attentions = self.language(e, batch)
         x, pairs = self.regions(batch), batch.subject_object
-        p = self.localize.fc(x)
+        p = self.localize.fc(x, self.localize.embed.weight)
         subject = self.localize.match(p, q_subject, batch.candidates)
         other = self.localize.match(p, q_object, batch.candidates)
         relation = self.relate(batch.location[:, :5].to(e.dtype), q_relation, batch)

@@ -1,4 +1,4 @@
-"""The parts that every model shares: the sizes of its inputs, its regions, and word attention."""
+"""The parts that every model shares: the sizes of its inputs, its regions and its words."""
 
 from typing import Any, NamedTuple
 
@@ -10,7 +10,6 @@ from torch.nn.utils.rnn import PackedSequence
 
 from nmtree.config import ModelConfig
 from nmtree.models.batch import Batch
-from nmtree.models.ragged import Ragged
 
 
 class Sizes(NamedTuple):
@@ -55,7 +54,7 @@ class RegionEncoder(nn.Module):
 
     def read_categories(self, batch: Batch) -> Tensor:
         """(R, categories), with label noise in training."""
-        categories = batch.categories(self.categories)
+        categories = batch.send(batch.data.category_probabilities(batch.regions, self.categories))
         if not (self.training and self.label_noise):
             return categories
         other = torch.randint(self.categories, (len(categories), 1), device=batch.device)
@@ -113,18 +112,6 @@ class Words(nn.Embedding):
             return learned
         looks = batch.send(batch.data.word_looks[batch.data.symbol[nodes]])
         return torch.cat([looks.to(learned.dtype), learned], dim=1)
-
-
-def attention(input_size: int, hidden_size: int) -> nn.Module:
-    """The fc under Eq. 7's softmax, with the hidden layer that Section 4.2 gives it."""
-    return nn.Sequential(
-        nn.Linear(input_size, hidden_size), nn.Tanh(), nn.Linear(hidden_size, 1, bias=False)
-    )
-
-
-def attend(logits: Tensor, e: Tensor, groups: Ragged) -> Tensor:
-    """Eq. 7: for each group of nodes, their embeddings (N, E) weighted by a softmax of `logits`."""
-    return groups.mix(groups.softmax(groups.by_column(logits)), e)
 
 
 def run_lstm(lstm: nn.LSTM, sequences: PackedSequence) -> tuple[PackedSequence, Tensor]:

@@ -1,143 +1,364 @@
-"""NMTree (Liu et al. 2019), Eq. 3 to 16, for all trees of a batch at once."""
+"""NMTree (Liu et al. 2019), for all trees of a batch at once, in the order of the paper.
 
-from dataclasses import dataclass
+This is the one path for training, evaluation and traces. Only the loss, Eq. 14, is elsewhere: in
+`output.py`. Letters: B expressions, N nodes, R regions, D region features, E the size of a node's
+embedding, H that of an LSTM's state. Scores are flat tensors on a `Ragged` pattern, which has a row
+for each node, over the regions of its image.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import linear, pad
 
 from nmtree.config import ModelConfig
-from nmtree.models.assembler import Assembler
-from nmtree.models.batch import Batch
-from nmtree.models.comp import Comp
-from nmtree.models.fused_levels import FusedLevels
-from nmtree.models.inputs import RegionEncoder, Sizes, Words, attend, attention
+from nmtree.models.batch import Batch, Level
+from nmtree.models.inputs import RegionEncoder, Sizes, Words
 from nmtree.models.output import SUM, Internals, Output
-from nmtree.models.scores import SingleScore
-from nmtree.models.tree_lstm import TreeLSTM
+from nmtree.models.ragged import Ragged, full_precision
+
+RULE_DEPENDENCIES = ("acl", "prep")  # what the paper's hand-crafted rule makes a Comp
+
+type State = tuple[Tensor, Tensor]  # c and h, each (nodes of a level, H)
 
 
-@dataclass
-class Nodes:
-    """What is known of every node before any score is passed up."""
-
-    x: Tensor  # (R, D)
-    e: Tensor  # (N, E)
-    h: Tensor  # (N, 2H)
-    y: Tensor  # (N, E)
-    single: Tensor  # on `batch.node_regions`
-    is_comp: Tensor  # for each of `batch.inner`
+# Eq. 3: the embedding of a node
 
 
-@dataclass
-class BottomUp:
-    """One pass from the leaves to the roots."""
+class TreeModel(nn.Module):
+    """The inputs of a model over trees: regions x (R, D), and embeddings e (N, E)."""
 
-    nodes: Nodes
-    answer: Tensor  # on `batch.candidates`
-    inner: dict[int, Tensor]  # by level: the scores that its inner nodes pass up
-    as_leaves: Tensor  # on `batch.node_regions`: what a node passes up if it is a leaf
-    beta: dict[int, Tensor]  # the contexts that its inner nodes have, or would have as Comp
-
-    def internals(self, batch: Batch) -> Internals:
-        module = self.nodes.is_comp.new_zeros(len(batch.nodes))
-        module[batch.inner] = SUM + self.nodes.is_comp.detach()
-        scores, context = [self.answer], [torch.zeros_like(self.answer)]
-        for depth, level in enumerate(self.as_leaves.split(batch.level_entries)[1:], 1):
-            inner = self.inner.get(depth, level[:0])
-            leaves = level[len(inner) :]
-            scores += [inner, leaves]
-            context += [self.beta.get(depth, torch.zeros_like(inner)), torch.zeros_like(leaves)]
-        return Internals(
-            x=self.nodes.x,
-            e=self.nodes.e,
-            h=self.nodes.h,
-            y=self.nodes.y,
-            module=module,
-            single=self.nodes.single,
-            scores=torch.cat(scores),
-            context=torch.cat(context) * batch.node_regions.by_row(module > SUM),
-        )
-
-
-class NMTree(nn.Module):
-    """`policy` is the assembler's: "learned", or for an ablation "sum", "comp" or "rule"."""
-
-    def __init__(
-        self, sizes: Sizes, config: ModelConfig, policy: str = "learned", comp: type[Comp] = Comp
-    ) -> None:
+    def __init__(self, sizes: Sizes, config: ModelConfig) -> None:
         super().__init__()
-        size, hidden = config.embedding_size, 2 * config.hidden_size
         self.regions = RegionEncoder(sizes, config)
         self.words = Words(sizes, config)
         self.tags = nn.Embedding(sizes.tags, config.tag_size)
         self.dependencies = nn.Embedding(sizes.dependencies, config.tag_size)
         self.dropout = nn.Dropout(config.dropout)
+
+    def embed(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """Eq. 3: e = [word; tag; dependency label].
+
+        Returns the distinct embeddings, and each node's row (N,) among them, so that a layer over
+        e runs once for all nodes that are alike.
+        """
+        data, nodes, rows = batch.data, batch.nodes, np.arange(len(batch.nodes))
+        if not (self.training and self.dropout.p):  # after dropout no two are alike
+            _, first, rows = np.unique(data.node_key[nodes], return_index=True, return_inverse=True)
+            nodes = nodes[first]
+        words = self.words.of(batch, nodes)
+        tags = self.tags(batch.send(data.tag[nodes]))
+        dependencies = self.dependencies(batch.send(data.dependency[nodes]))
+        return self.dropout(torch.cat([words, tags, dependencies], dim=1)), batch.send(rows)
+
+
+# Eq. 4 and 5: the bidirectional Child-Sum Tree-LSTM, which the appendix spells out as Eq. 17 to 24
+
+
+def cell(iou: Tensor, kept: Tensor | float) -> State:
+    """From the gates' inputs (n, 3H), and what the forget gates kept of earlier cells (n, H)."""
+    i, o, u = iou.chunk(3, dim=1)  # Eq. 19 to 21
+    c = i.sigmoid() * u.contiguous().tanh() + kept  # Eq. 23
+    return c, o.sigmoid() * c.tanh()  # Eq. 24
+
+
+class Gates(nn.Module):
+    """One direction's parameters: W and b on the embedding, U on the hidden state."""
+
+    def __init__(self, input_size: int, hidden_size: int) -> None:
+        super().__init__()
+        self.w_iou = nn.Linear(input_size, 3 * hidden_size)
+        self.w_f = nn.Linear(input_size, hidden_size)
+        self.u_iou = nn.Linear(hidden_size, 3 * hidden_size, bias=False)
+        self.u_f = nn.Linear(hidden_size, hidden_size, bias=False)
+
+    def inputs(self, e: Tensor, rows: Tensor, batch: Batch) -> list[tuple[Tensor, Tensor]]:
+        """For each level, W e + b: of i, o and u (n, 3H), and of f (n, H)."""
+        sizes = [level.size for level in batch.levels]
+        iou, f = (w(e).index_select(0, rows).split(sizes) for w in (self.w_iou, self.w_f))
+        return list(zip(iou, f, strict=True))
+
+    def from_children(self, iou: Tensor, f: Tensor, level: Level, below: State | None) -> State:
+        """Eq. 4: a level's states, from its `inputs` and the states of the level below."""
+        if below is None:
+            return cell(iou, 0)
+        c, h = below
+        h_sum = h.new_zeros(level.non_leaves, h.shape[1]).index_add_(0, level.children, h)  # Eq. 18
+        iou = iou + pad(self.u_iou(h_sum), (0, 0, 0, level.size - level.non_leaves))
+        forget = (f.index_select(0, level.children) + self.u_f(h)).sigmoid()  # Eq. 22
+        return cell(iou, torch.zeros_like(f).index_add_(0, level.children, forget * c))
+
+    def from_parent(self, iou: Tensor, f: Tensor, level: Level, above: State | None) -> State:
+        """The same from the level above, with its parent as a node's only child."""
+        if above is None:
+            return cell(iou, 0)
+        c, h = above
+        h = h[: level.parents]
+        iou = iou + self.u_iou(h).index_select(0, level.parent)
+        forget = (f + self.u_f(h).index_select(0, level.parent)).sigmoid()  # Eq. 22
+        return cell(iou, forget * c.index_select(0, level.parent))
+
+
+class TreeLSTM(nn.Module):
+    def __init__(self, input_size: int, hidden_size: int) -> None:
+        super().__init__()
+        self.up = Gates(input_size, hidden_size)
+        self.down = Gates(input_size, hidden_size)
+
+    def forward(self, e: Tensor, rows: Tensor, batch: Batch) -> Tensor:
+        """Eq. 5: h = [h up; h down], (N, 2H). Node n's embedding is `e[rows[n]]`."""
+        up, state = [], None
+        for inputs, level in zip(
+            self.up.inputs(e, rows, batch)[::-1], batch.levels[::-1], strict=True
+        ):
+            state = self.up.from_children(*inputs, level, state)
+            up.append(state[1])
+        down, state = [], None
+        for inputs, level in zip(self.down.inputs(e, rows, batch), batch.levels, strict=True):
+            state = self.down.from_parent(*inputs, level, state)
+            down.append(state[1])
+        return torch.cat([torch.cat(up[::-1]), torch.cat(down)], dim=1)
+
+
+# Eq. 6: Sum or Comp, for each node that is neither leaf nor root
+
+
+class Assembler(nn.Module):
+    """`policy` is "learned", or for an ablation "sum", "comp" or "rule"."""
+
+    def __init__(self, policy: str, input_size: int, temperature: float) -> None:
+        super().__init__()
+        self.policy, self.temperature = policy, temperature
+        if policy == "learned":
+            self.fc = nn.Linear(input_size, 2)
+
+    def forward(self, e: Tensor, h: Tensor, batch: Batch) -> Tensor:
+        """From e (N, E) and h (N, 2H) to 1 for Comp and 0 for Sum, for each of `batch.inner`."""
+        if self.policy == "rule":
+            labels = batch.data.label[batch.nodes[batch.inner]]
+            return batch.send(np.isin(labels, RULE_DEPENDENCIES)).to(e.dtype)
+        if self.policy != "learned":
+            return e.new_full((len(batch.inner),), float(self.policy == "comp"))
+        logits = self.fc(torch.cat([e, h], dim=1)).index_select(0, batch.send(batch.inner))  # Eq. 6
+        return choose(logits.to(e.dtype), self.temperature, self.training)
+
+
+# Eq. 7: the language vector of a node, y = sum of alpha_i e_i, with alpha = softmax(fc(h))
+
+
+def attention(input_size: int, hidden_size: int) -> nn.Module:
+    """The fc under the softmax, with the hidden layer that Section 4.2 gives it."""
+    return nn.Sequential(
+        nn.Linear(input_size, hidden_size), nn.Tanh(), nn.Linear(hidden_size, 1, bias=False)
+    )
+
+
+def attend(logits: Tensor, e: Tensor, groups: Ragged) -> Tensor:
+    """Eq. 7: from fc(h) (N,) and e (N, E) to y (rows, E), for groups of nodes such as subtrees."""
+    return groups.mix(groups.softmax(groups.by_column(logits)), e)
+
+
+# Eq. 8 and 9: how well a region, or a pair of regions, fits a language vector
+
+# With these, the frozen dimensions start with about the learned ones' share of the norm.
+_FIRST_SHARED_EMBED, _FIRST_SHARED_OUT = 0.2, 0.15
+
+
+def ratio(projection: Tensor, squared_norm: Tensor) -> Tensor:
+    return projection * squared_norm.clamp_min(1e-12).rsqrt()
+
+
+class Score(nn.Module):
+    """Eq. 8: S(x, y) = fc(L2norm(fc(x) * y)).
+
+    With p = fc(x), and w as the outer fc, that equals (p . wy) / sqrt(p^2 . y^2), which needs no
+    tensor of nodes x regions x E. The outer bias is left out, since no softmax sees it. The first
+    `shared` dimensions of x and y have one basis, and there each fc is one number.
+    """
+
+    def __init__(self, input_size: int, size: int, scale: float, shared: int = 0) -> None:
+        super().__init__()
+        self.embed = nn.Linear(input_size - shared, size - shared)
+        self.out = nn.Linear(size - shared, 1, bias=False)
+        self.scale, self.shared = scale, shared
+        if shared:
+            self.shared_embed = nn.Parameter(torch.tensor(_FIRST_SHARED_EMBED))
+            self.shared_out = nn.Parameter(torch.tensor(_FIRST_SHARED_OUT))
+
+    @property
+    def w(self) -> Tensor:
+        """(1, E)."""
+        if not self.shared:
+            return self.scale * self.out.weight
+        return self.scale * torch.cat([self.shared_out.expand(1, self.shared), self.out.weight], 1)
+
+    def fc(self, x: Tensor, weight: Tensor) -> Tensor:
+        """p (R, E), of regions (R, D)."""
+        if not self.shared:
+            return full_precision(linear(x, weight, self.embed.bias))
+        learned = linear(x[:, self.shared :], weight, self.embed.bias)
+        return torch.cat([self.shared_embed * x[:, : self.shared].detach(), learned], dim=1)
+
+
+class SingleScore(Score):
+    def forward(self, x: Tensor, y: Tensor, regions: Ragged) -> Tensor:
+        """Eq. 8: from x (R, D) and y (rows, E) to scores on `regions`."""
+        return self.match(self.fc(x, self.embed.weight), y, regions)
+
+    def match(self, p: Tensor, y: Tensor, regions: Ragged) -> Tensor:
+        return ratio(regions.dot(self.w * y, p), regions.dot(y * y, p * p))
+
+
+class PairTerms(NamedTuple):
+    """The parts of Eq. 9 that do not depend on the context, for the nodes of one level."""
+
+    regions: Ragged
+    p: Tensor  # (R, E)
+    q: Tensor  # (R, E)
+    wy: Tensor  # (rows, E)
+    yy: Tensor  # (rows, E)
+    p_wy: Tensor  # on `regions`
+    pp_yy: Tensor  # on `regions`
+
+
+class PairScore(Score):
+    """Eq. 9: S(x1, x2, y) = fc(L2norm(fc([x1; x2]) * y)).
+
+    With fc([x1; x2]) = p(x1) + q(x2), that equals ((p + q) . wy) / sqrt((p + q)^2 . y^2). Only q
+    waits for the levels below, so the terms without it are computed for all levels at once.
+    """
+
+    def terms(self, x: Tensor, y: Tensor, regions: Ragged, counts: list[int]) -> list[PairTerms]:
+        """From x (R, D) and y (rows, E), for levels of `counts` rows each."""
+        first, second = self.embed.weight.chunk(2, dim=1)
+        p = self.fc(x, first)
+        q = pad(linear(x[:, self.shared :], second), (self.shared, 0))
+        wy, yy = self.w * y, y * y
+        parts = regions.parts(counts)
+        entries = [len(part.columns) for part in parts]
+        p_wy = regions.dot(wy, p).split(entries)
+        pp_yy = regions.dot(yy, p * p).split(entries)
+        levels = zip(parts, wy.split(counts), yy.split(counts), p_wy, pp_yy, strict=True)
+        return [PairTerms(part, p, q, *rest) for part, *rest in levels]
+
+    def forward(self, beta: Tensor, terms: PairTerms) -> Tensor:
+        """Each region as x1, with x2 the average of the regions under the weights `beta`."""
+        regions = terms.regions
+        q = regions.mix(beta, terms.q)  # (rows, E): q is linear, so this is q of the average
+        q_yy = q * terms.yy
+        projection = terms.p_wy + regions.by_row((q * terms.wy).sum(1))
+        squares = terms.pp_yy + regions.by_row((q * q_yy).sum(1))
+        return ratio(projection, squares.add(regions.dot(q_yy, terms.p), alpha=2))
+
+
+# Eq. 10 to 13: the modules. Single and Sum are a line each, in `NMTree.climb`
+
+
+class Comp(nn.Module):
+    """To change it, override `context` or `forward`, and pass the class as `NMTree(comp=...)`."""
+
+    def __init__(self, region_size: int, config: ModelConfig) -> None:
+        super().__init__()
+        self.attend = attention(2 * config.hidden_size, config.attention_size)
+        shared = config.shared_size  # which only the first of the two regions brings
+        size = 2 * region_size - shared
+        self.pair = PairScore(size, config.embedding_size, config.score_scale, shared)
+
+    def language(self, batch: Batch, e: Tensor, h: Tensor) -> Tensor:
+        """Eq. 7's y_p for each of `batch.inner`, from e (N, E) and h (N, 2H)."""
+        roots = len(batch)  # no root is under a Comp, so none needs this attention
+        logits = pad(self.attend(h[roots:])[:, 0], (roots, 0))
+        return attend(logits, e, batch.subtrees.select(batch.inner))
+
+    def prepare(self, batch: Batch, x: Tensor, e: Tensor, h: Tensor) -> list[PairTerms]:
+        """For each level, all that does not depend on the children."""
+        y = self.language(batch, e, h)
+        return self.pair.terms(x, y, batch.with_regions(batch.inner), batch.per_level(batch.inner))
+
+    def context(self, scores: Tensor, regions: Ragged) -> Tensor:
+        """Eq. 12: beta = softmax(scores). Both lie on `regions`, which has a row for each node."""
+        return regions.softmax(scores)
+
+    def forward(self, scores: Tensor, terms: PairTerms) -> tuple[Tensor, Tensor]:
+        """From a level's Single scores plus its children's, to what it passes up, and beta."""
+        beta = self.context(scores, terms.regions)
+        return self.pair(beta, terms), beta  # Eq. 13
+
+
+class NMTree(TreeModel):
+    """`policy` is the assembler's: "learned", or for an ablation "sum", "comp" or "rule"."""
+
+    def __init__(
+        self, sizes: Sizes, config: ModelConfig, policy: str = "learned", comp: type[Comp] = Comp
+    ) -> None:
+        super().__init__(sizes, config)
+        size, hidden = config.embedding_size, 2 * config.hidden_size
         self.lstm = TreeLSTM(size, config.hidden_size)
         self.assembler = Assembler(policy, size + hidden, config.temperature)
         self.attend_single = attention(hidden, config.attention_size)
         self.single = SingleScore(self.regions.size, size, config.score_scale, config.shared_size)
         self.comp = None if policy == "sum" else comp(self.regions.size, config)
 
-    def embed(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        """Eq. 3: embeddings, and each node's row among them. Like nodes share a row."""
-        nodes, rows = batch.distinct_nodes
-        if self.training and self.dropout.p:  # then no two are alike
-            nodes = rows = np.arange(len(rows))
-        data, chosen = batch.data, batch.nodes[nodes]
-        words = self.words.of(batch, chosen)
-        tags = self.tags(batch.send(data.tag[chosen]))
-        dependencies = self.dependencies(batch.send(data.dependency[chosen]))
-        return self.dropout(torch.cat([words, tags, dependencies], dim=1)), batch.send(rows)
-
     def forward(self, batch: Batch, trace: bool = False, flip: Tensor | None = None) -> Output:
         """`flip` (N,) marks nodes that take the other of Sum and Comp than the one assembled."""
-        nodes = self.read(batch, flip)
-        if self.training and not trace and type(self.comp) is Comp and len(batch.inner):
-            return Output(self._climb_fused(batch, nodes, self.comp))
-        result = self.climb(batch, nodes)
-        output = Output(result.answer)
-        if trace:
-            output.internals = result.internals(batch)
-        return output
-
-    def read(self, batch: Batch, flip: Tensor | None = None) -> Nodes:
-        """Eq. 3 to 8."""
-        x, (distinct, rows) = self.regions(batch), self.embed(batch)
-        e, h = distinct.index_select(0, rows), self.lstm(distinct, rows, batch)  # Eq. 5
-        is_comp = self.assembler(distinct, rows, h, batch)  # Eq. 6
+        x = self.regions(batch)  # (R, D)
+        distinct, rows = self.embed(batch)  # Eq. 3
+        e = distinct.index_select(0, rows)  # (N, E)
+        h = self.lstm(distinct, rows, batch)  # Eq. 5: (N, 2H)
+        is_comp = self.assembler(e, h, batch)  # Eq. 6
         if flip is not None:
             is_comp = (1 - is_comp).where(flip[batch.inner], is_comp)
-        subtrees = batch.subtrees(np.arange(len(e)))
-        y = attend(self.attend_single(h)[:, 0], e, subtrees)  # Eq. 7
-        return Nodes(x, e, h, y, self.single(x, y, batch.node_regions), is_comp)  # Eq. 8
+        y = attend(self.attend_single(h)[:, 0], e, batch.subtrees)  # Eq. 7: (N, E)
+        single = self.single(x, y, batch.node_regions)  # Eq. 8
+        terms = self.comp.prepare(batch, x, e, h) if self.comp else []  # Eq. 9
+        passed, contexts = self.climb(batch, single, is_comp, terms)  # Eq. 10 to 13
+        output = Output(passed[0])
+        if trace:
+            module = e.new_zeros(len(e))
+            module[batch.inner] = SUM + is_comp.detach()
+            context = torch.zeros_like(single)
+            if contexts:
+                context[batch.node_regions.entries(batch.inner)] = torch.cat(contexts)
+            context = context * batch.node_regions.by_row(module > SUM)
+            output.internals = Internals(x, e, h, y, module, single, torch.cat(passed), context)
+        return output
 
-    def climb(self, batch: Batch, nodes: Nodes, bias: Tensor | None = None) -> BottomUp:
-        """Eq. 10 to 13. A subclass may give a `bias`, which each node adds to what it passes up."""
-        # Leaves wait for nothing, so only the inner nodes go level by level, the deepest first.
-        as_leaves = nodes.single if bias is None else nodes.single + bias
-        sizes = batch.upper_entries
-        own = batch.upper(nodes.single).split(sizes)
-        from_leaves = batch.sum_of_leaves(as_leaves).split(sizes)
-        biases = () if bias is None else batch.upper(bias).split(sizes)
-        choices = batch.inner_regions.by_row(nodes.is_comp).split(batch.inner_entries)
-        prepared = self.comp.prepare(batch, nodes.x, nodes.e, nodes.h) if self.comp else []
-        passed: dict[int, Tensor] = {}
-        beta: dict[int, Tensor] = {}
-        for depth in reversed(range(len(own))):
-            scores = from_leaves[depth]  # Eq. 11, Sum
-            if depth + 1 in passed:
-                scores = scores.index_add(0, batch.upper_parents[depth + 1], passed[depth + 1])
+    def climb(
+        self, batch: Batch, single: Tensor, is_comp: Tensor, terms: list[PairTerms]
+    ) -> tuple[list[Tensor], list[Tensor]]:
+        """From the deepest level up. Returns what each level passes up, and its inner nodes' beta."""
+        own, leaves = batch.by_level(single)  # Eq. 10: a leaf passes up its Single score
+        choices = is_comp.split(batch.per_level(batch.inner))
+        passed, contexts = [leaves[-1]], []
+        for depth in reversed(range(len(batch.levels) - 1)):
+            to_parents = batch.levels[depth].child_entries
+            scores = torch.zeros_like(own[depth]).index_add_(
+                0, to_parents, passed[0]
+            )  # Eq. 11: Sum
             if depth == 0:
-                scores = own[depth] + scores  # Eq. 10, Single
+                scores = own[depth] + scores  # Eq. 10: the root is a Single
             elif self.comp:
-                composed, beta[depth] = self.comp(own[depth] + scores, prepared[depth])
-                scores = torch.lerp(scores, composed, choices[depth])
-            passed[depth] = scores + biases[depth] if biases else scores
-        return BottomUp(nodes, passed.pop(0), passed, as_leaves, beta)
+                composed, beta = self.comp(own[depth] + scores, terms[depth])  # Eq. 12 and 13
+                scores = torch.lerp(scores, composed, terms[depth].regions.by_row(choices[depth]))
+                contexts.insert(0, beta)
+            passed.insert(0, torch.cat([scores, leaves[depth]]))
+        return passed, contexts
 
-    def _climb_fused(self, batch: Batch, nodes: Nodes, comp: Comp) -> Tensor:
-        """The answer of `climb`, for less overhead in training."""
-        scores = batch.upper(nodes.single), batch.sum_of_leaves(nodes.single)
-        pair = *comp.pair.project(nodes.x), comp.pair.w, comp.language(batch, nodes.e, nodes.h)
-        return FusedLevels.apply(batch, *scores, nodes.is_comp, *pair)
+
+# Eq. 15 and 16: training through the assembler's choice, by the straight-through Gumbel-Softmax
+
+
+def gumbel_noise(like: Tensor) -> Tensor:
+    return -torch.empty_like(like).exponential_().clamp_min(1e-20).log()
+
+
+def choose(logits: Tensor, temperature: float, training: bool) -> Tensor:
+    """From logits (n, 2) to (n,): 1 for Comp and 0 for Sum."""
+    if not training:
+        return logits.argmax(1).to(logits.dtype)
+    logits = logits + gumbel_noise(logits)
+    hard = logits.argmax(1)  # Eq. 15, for the value
+    soft = (logits / temperature).softmax(1)[:, 1]  # Eq. 16, for the gradient
+    return hard + (soft - soft.detach())

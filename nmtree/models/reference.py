@@ -12,8 +12,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from nmtree.models.assembler import RULE_DEPENDENCIES, gumbel_noise
 from nmtree.models.batch import Batch
+from nmtree.models.nmtree import RULE_DEPENDENCIES, gumbel_noise
 
 type State = tuple[Tensor, Tensor]
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from nmtree.language import Tree
-from nmtree.models.evidence import Evidence
+from nmtree.models.batch import Evidence
 from nmtree.models.trace import Trace
 from nmtree.plus.looks import Looks
 from nmtree.plus.sources.close_up import Asked, CloseUp, described_nouns

@@ -11,7 +11,7 @@ from nmtree.config import DataConfig
 from nmtree.data.names import KINDS_OF_SMALL
 from nmtree.data.records import Expression, Scene
 from nmtree.language import Tree
-from nmtree.models.evidence import Evidence
+from nmtree.models.batch import Evidence
 from nmtree.plus.queries import queries, whole_query
 from nmtree.plus.sources import SOURCES
 from nmtree.plus.sources.close_up import Asked, CloseUp, at_first_look

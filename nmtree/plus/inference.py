@@ -12,7 +12,7 @@ from nmtree.data.records import Expression, Regions, Scene
 from nmtree.errors import InputError
 from nmtree.explain.tracer import Tracer
 from nmtree.language import Tree
-from nmtree.models.evidence import Evidence
+from nmtree.models.batch import Evidence
 from nmtree.models.trace import Trace
 from nmtree.plus import closer, confidence, open_vocabulary, parts, rules
 from nmtree.plus.examiner import signs_of

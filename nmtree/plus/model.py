@@ -19,9 +19,9 @@ from torch import Tensor, nn
 
 from nmtree.config import ModelConfig
 from nmtree.data.names import KINDS_OF_SMALL
-from nmtree.models.assembler import choose
 from nmtree.models.batch import Batch
 from nmtree.models.inputs import RegionEncoder, Sizes
+from nmtree.models.nmtree import choose
 from nmtree.models.output import Output
 from nmtree.plus import side_loss
 from nmtree.plus.appearance import Appearance, by_source, without_photo_features

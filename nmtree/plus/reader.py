@@ -8,7 +8,8 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
 
 from nmtree.config import ModelConfig
-from nmtree.models.inputs import attend, attention, run_lstm
+from nmtree.models.inputs import run_lstm
+from nmtree.models.nmtree import attend, attention
 from nmtree.plus.phrases import Phrases
 
 _WORD_DROPOUT = 0.03  # so that the vector of an unknown word is trained too

@@ -11,7 +11,7 @@ from nmtree import language
 from nmtree.config import DataConfig
 from nmtree.data.records import Regions, Scene, Thresholds, box_iou, share_inside
 from nmtree.language import Tree
-from nmtree.models.evidence import Evidence
+from nmtree.models.batch import Evidence
 from nmtree.plus import grammar, recognition
 from nmtree.plus.evidence import close_ups, gather, searched
 from nmtree.plus.queries import named_categories

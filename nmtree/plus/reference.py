@@ -14,8 +14,8 @@ from torch import Tensor
 from torch.nn.functional import linear, logsigmoid, softplus
 
 from nmtree.data.names import KINDS_OF_SMALL
-from nmtree.models.assembler import gumbel_noise
 from nmtree.models.batch import Batch
+from nmtree.models.nmtree import gumbel_noise
 from nmtree.plus import geometry, modules
 from nmtree.plus import model as batched
 from nmtree.plus.appearance import TRUST_UNIT

@@ -46,7 +46,7 @@ def _top_down(comp: Relate, state: Pass, answer: Tensor) -> Tensor:
 def internals_of(comp: Relate, state: Pass, answer: Tensor) -> Internals:
     """By node. A phrase's head has its scores; its other words add none of their own."""
     phrases, batch = state.phrases, state.phrases.batch
-    at_heads = batch.entries(phrases.heads)
+    at_heads = batch.send(batch.node_regions.entries(phrases.heads))
 
     def by_node(values: Tensor) -> Tensor:
         return values.new_zeros(len(batch.node_regions.columns)).index_copy(0, at_heads, values)

@@ -13,7 +13,7 @@ from nmtree.config import DataConfig
 from nmtree.data.nouns import plural, synonyms
 from nmtree.data.records import Scene
 from nmtree.language import Tree
-from nmtree.models.evidence import Evidence
+from nmtree.models.batch import Evidence
 from nmtree.plus import crops
 from nmtree.plus.phrases import LINK_HEADS, NOUN_HEADS
 from nmtree.plus.queries import is_negated, named_categories, queries, whole_query
