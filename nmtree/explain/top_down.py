@@ -23,7 +23,9 @@ def beliefs(comp: Comp, inside: Internals, answer: Tensor, batch: Batch) -> Tens
     inner, tried = batch.inner.tolist(), []
     beta, regions = context.view(len(e), -1)[inner].topk(min(len(x), _MOST_CONTEXTS), dim=1)
     if inner:
-        (terms,) = comp.pair.terms(x, comp.language(batch, e, h), batch.inner_regions, [len(inner)])
+        (terms,) = comp.pair.terms(
+            x, comp.language(batch, e, h), batch.with_regions(batch.inner), [len(inner)]
+        )
         for region in regions.T:
             alone = torch.nn.functional.one_hot(region, len(x)).to(x.dtype)
             tried.append(comp.pair(alone.flatten(), terms).view(len(inner), -1))

@@ -159,7 +159,7 @@ class Batch:
         )
 
     def by_level(self, values: Tensor) -> tuple[tuple[Tensor, ...], tuple[Tensor, ...]]:
-        """Values on `node_regions`, cut into those of each level's non-leaves, and of its leaves."""
+        """Values on `node_regions`, cut into those of each level's non-leaves and leaves."""
         part = 2 * self.depth + self.data.is_leaf[self.nodes]
         parts = values.split(np.bincount(part, self.node_regions.counts).astype(int).tolist())
         return parts[::2], parts[1::2]

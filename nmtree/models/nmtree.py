@@ -328,7 +328,7 @@ class NMTree(TreeModel):
     def climb(
         self, batch: Batch, single: Tensor, is_comp: Tensor, terms: list[PairTerms]
     ) -> tuple[list[Tensor], list[Tensor]]:
-        """From the deepest level up. Returns what each level passes up, and its inner nodes' beta."""
+        """From the deepest level up. Returns what each level passes up, and its nodes' beta."""
         own, leaves = batch.by_level(single)  # Eq. 10: a leaf passes up its Single score
         choices = is_comp.split(batch.per_level(batch.inner))
         passed, contexts = [leaves[-1]], []
