@@ -60,6 +60,30 @@ def test_each_flip_button_has_its_node(page):
     ]
 
 
+def test_a_flip_keeps_the_buttons_and_the_regions_numbers(page, shapes_study):
+    choose(page.run, "NMTree,")
+    buttons, changes = page.nodes.children, []
+    page.nodes.observe(changes.append, "children")  # any change would take the keyboard's focus
+    (run,) = shapes_study.select(["nmtree"], ["nested_shapes"], 1).runs()
+    inner = [n for n, node in enumerate(run.example(0).trace.nodes) if node.module != "Single"]
+    for count, button in enumerate(buttons, 1):
+        button.value = True
+        assert f"regions: #{run.example(0, inner[:count]).answer}," in page.view.value
+    assert len(buttons) == len(inner) > 0 and not changes
+
+
+def test_the_papers_models_show_their_own_reasoning_and_never_say_found(page):
+    choose(page.run, "NMTree,")
+    choose(page.beside, "CMN,")
+    for text in (page.text.value, "the dog"):
+        page.text.value = text
+        shown = page.view.value
+        assert shown.count("assumes that the thing is there") == 2 and ">Found" not in shown
+        assert "Attention over the words" in shown and "Top-down view" not in shown
+    page.top_down.value = True
+    assert page.view.value.count("Top-down view (ours") == 1
+
+
 def test_a_photo_goes_to_the_model_for_photos_and_can_come_again(page, tmp_path):
     path = tiny_data.save(tmp_path / "my <b>.png", tiny_data.photo(1))
     for _ in range(2):

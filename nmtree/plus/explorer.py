@@ -12,19 +12,19 @@ from pathlib import Path
 from typing import Any
 
 import ipywidgets as widgets
-import pandas as pd
+import numpy as np
 from PIL import Image
 
 from nmtree import methods
 from nmtree.data import names
-from nmtree.data.records import Scene, check_expression
+from nmtree.data.records import check_expression
 from nmtree.errors import InputError
 from nmtree.experiment import Study
 from nmtree.explain.example import picture
 from nmtree.explain.view import View
 from nmtree.files import project_dir
 from nmtree.plus import inference
-from nmtree.plus.ground import load_checkpoint, scene_of
+from nmtree.plus.ground import _grounding, load_checkpoint, scene_of
 from nmtree.plus.page import as_html, plain, spans_of_words
 from nmtree.plus.photos import check_not_an_address, read_photo
 
@@ -49,8 +49,9 @@ class State:
     example: _Key | None = None
     photo: Image.Image | None = None  # it takes the example's place
     photo_name: str = ""
-    text: str | None = None  # None for the example's own
+    text: str = ""
     flips: frozenset[int] = frozenset()
+    top_down: bool = False
 
 
 def _located(typed: str) -> Path:
@@ -66,259 +67,239 @@ def _located(typed: str) -> Path:
     )
 
 
+def _row(*children: widgets.Widget) -> widgets.Box:
+    return widgets.Box(children, layout={"flex_flow": "row wrap"})
+
+
 class _Explorer(widgets.VBox):
     def __init__(self, study: Study) -> None:
         runs = sorted(study.runs(), key=lambda run: run.method != "nmtree_plus")
-        trained = (run for run in runs if run.method != "siglip")
-        self._runs = {run.folder.name: run for run in trained}
-        self._predictions = functools.cache(self._read_predictions)
+        self._runs = {r.folder.name: r for r in runs if r.method != "siglip"}
+        self._labels = {n: f"{r.label}, {r.dataset}, seed {r.seed}" for n, r in self._runs.items()}
+        for name, method in methods.SHIPPED.items():
+            self._labels[name] = f"shipped: {methods.label(method)} for photos"
+        self._examples = functools.cache(self._read_examples)
+        self._flip_button = functools.cache(self._new_flip_button)  # a new one would lose the focus
         self._drawing = False
-        models = [
-            (f"{r.label}, {r.dataset}, seed {r.seed}", name) for name, r in self._runs.items()
-        ]
-        models += [
-            (f"shipped: {methods.label(m)} for photos", n) for n, m in methods.SHIPPED.items()
-        ]
 
-        def wide(ems: int) -> dict[str, Any]:
-            return {"layout": widgets.Layout(width=f"{ems}em", max_width="95%")}
-
-        self.run = widgets.Dropdown(options=models, description="Model", **wide(28))
+        models = [(label, name) for name, label in self._labels.items()]
+        half, whole = {"width": "28em"}, {"width": "40em"}
+        self.run = widgets.Dropdown(options=models, description="Model", layout=half)
         self.beside = widgets.Dropdown(
-            options=[(_NO_MODEL, _NO_MODEL), *models], description="Beside", **wide(28)
+            options=[(_NO_MODEL, _NO_MODEL), *models], description="Beside", layout=half
         )
-        self.example = widgets.Dropdown(description="Example", **wide(40))
-        self.previous, self.next = (
-            widgets.Button(description=t, **wide(7)) for t in ("Previous", "Next")
-        )
-        self.split = widgets.Dropdown(description="Split", **wide(16))
-        self.errors = widgets.Checkbox(description="Only errors", indent=False, **wide(9))
-        self.count, self.status, self.view = widgets.HTML(), widgets.HTML(), widgets.HTML()
+        self.example = widgets.Dropdown(description="Example", layout=whole)
+        self.previous = widgets.Button(description="Previous")
+        self.next = widgets.Button(description="Next")
+        self.split = widgets.Dropdown(description="Split")
+        self.errors = widgets.Checkbox(description="Only errors")
         self.path = widgets.Text(
-            description="Photo", placeholder="a path", continuous_update=False, **wide(40)
+            description="Photo", placeholder="a path", continuous_update=False, layout=whole
         )
-        self.upload = widgets.FileUpload(accept="image/*", description="Upload", **wide(10))
-        self.text = widgets.Text(description="Expression", continuous_update=False, **wide(54))
-        self.nodes = widgets.Box(layout=widgets.Layout(flex_flow="row wrap"))
-        rows = [
-            [self.run, self.beside],
-            [self.example, self.previous, self.next],
-            [self.split, self.errors, self.count],
-            [self.path, self.upload, widgets.HTML(f"<small>{_UPLOAD_LIMIT}</small>")],
+        self.upload = widgets.FileUpload(accept="image/*", description="Upload")
+        self.text = widgets.Text(description="Expression", continuous_update=False, layout=whole)
+        self.top_down = widgets.Checkbox(description="Top-down view (ours)")
+        self.nodes = _row()
+        self.count, self.status, self.view = widgets.HTML(), widgets.HTML(), widgets.HTML()
+        controls = [
+            _row(self.run, self.beside),
+            _row(self.example, self.previous, self.next),
+            _row(self.split, self.errors, self.count),
+            _row(self.path, self.upload, widgets.HTML(f"<small>{_UPLOAD_LIMIT}</small>")),
+            _row(self.text, self.top_down),
         ]
-        lines = [widgets.Box(row, layout=widgets.Layout(flex_flow="row wrap")) for row in rows]
-        super().__init__([*lines, self.text, self.nodes, self.status, self.view])
+        super().__init__([*controls, self.nodes, self.status, self.view])
 
-        changes: dict[Any, Callable[[Any], State]] = {
-            self.run: self._with_run,
-            self.beside: lambda name: replace(self.state, beside=name),
-            self.example: self._at,
-            self.split: lambda split: self._filtered(split=split),
-            self.errors: lambda only: self._filtered(only_errors=only),
-            self.path: lambda path: self._with_photo(path and _located(path), path),
-            self.upload: lambda files: self._with_photo(
-                io.BytesIO(files[-1]["content"]), files[-1]["name"]
-            ),
-            self.text: lambda text: replace(self.state, text=text, flips=frozenset()),
-        }
-        for widget, change in changes.items():
-            widget.observe(
-                lambda event, change=change: self._go(lambda: change(event.new)), "value"
-            )
-        self.previous.on_click(lambda _: self._go(lambda: self._moved(-1)))
-        self.next.on_click(lambda _: self._go(lambda: self._moved(1)))
-        self.state = State(models[0][1])
-        self._go(lambda: self._with_run(self.state.run))
+        self._on(self.run, self._with_run)
+        self._on(self.beside, lambda name: replace(self.state, beside=name))
+        self._on(self.example, lambda key: self._listed(replace(self.state, example=key)))
+        self._on(self.split, lambda split: self._filtered(split=split))
+        self._on(self.errors, lambda only: self._filtered(only_errors=only))
+        self._on(self.path, lambda path: self._with_photo(path and _located(path), path))
+        self._on(self.upload, self._with_upload)
+        self._on(self.text, lambda text: replace(self.state, text=text, flips=frozenset()))
+        self._on(self.top_down, lambda wanted: replace(self.state, top_down=wanted))
+        self.previous.on_click(lambda _: self._go(self._moved, -1))
+        self.next.on_click(lambda _: self._go(self._moved, 1))
+        self.state = State(self.run.value)
+        self._go(self._with_run, self.run.value)
+
+    def _on(self, widget: widgets.Widget, change: Callable[[Any], State]) -> None:
+        widget.observe(lambda event: self._go(change, event.new), "value")
+
+    def _new_flip_button(self, node: int) -> widgets.ToggleButton:
+        button = widgets.ToggleButton(tooltip="Flip between Sum and Comp", layout={"width": "auto"})
+        self._on(button, lambda _: replace(self.state, flips=self.state.flips ^ {node}))
+        return button
 
     # The examples
 
-    def _read_predictions(self, name: str) -> pd.DataFrame:
+    def _read_examples(self, name: str) -> dict[_Key | None, Any]:
+        """A run's rows of `predictions()`, on its first kind of regions."""
+        if name not in self._runs:
+            return {}
         rows = self._runs[name].predictions()
         rows = rows[rows.regions == rows.groupby("dataset").regions.transform("first")]
-        return rows.assign(key=list(zip(rows.dataset, rows.image, rows.expression_id, strict=True)))
+        return {(row.dataset, row.image, row.expression_id): row for row in rows.itertuples()}
 
-    def _rows(self, state: State) -> pd.DataFrame:
-        """Those that the filters leave."""
-        if not state.examples_of:
-            return pd.DataFrame(columns=["key", "split", "expression", "example"])
-        rows = self._predictions(state.examples_of)
-        rows = rows if state.split == _ALL_SPLITS else rows[rows.split == state.split]
-        return rows[~rows.correct] if state.only_errors else rows
+    def _keys(self, state: State) -> list[_Key | None]:
+        """Of those that the filters leave."""
+        return [
+            key
+            for key, row in self._examples(state.examples_of).items()
+            if state.split in (_ALL_SPLITS, row.split) and not (state.only_errors and row.correct)
+        ]
 
-    def _place(self, state: State) -> int | None:
-        keys = self._rows(state).key.tolist()
-        return keys.index(state.example) if state.example in keys else None
+    def _splits(self, name: str) -> list[str]:
+        return [_ALL_SPLITS, *dict.fromkeys(row.split for row in self._examples(name).values())]
+
+    def _knows_photos(self, name: str) -> bool:
+        run = self._runs.get(name)
+        return run is None or (run.dataset not in names.GENERATED and run.features != "layout")
 
     # From one state to the next
 
-    def _at(self, example: _Key | None, state: State | None = None) -> State:
-        state = state or self.state
-        run = state.examples_of or state.run
-        return replace(
-            state, run=run, example=example, photo=None, photo_name="", text=None, flips=frozenset()
-        )
-
     def _listed(self, state: State) -> State:
         """At its example if the filters leave it, and otherwise at their first."""
-        keys = self._rows(state).key.tolist()
-        return self._at(state.example if state.example in keys else next(iter(keys), None), state)
+        keys = self._keys(state) or [None]
+        key = state.example if state.example in keys else keys[0]
+        row = self._examples(state.examples_of).get(key)
+        text = row.expression if row else ""
+        run = state.examples_of or state.run
+        return replace(
+            state, run=run, example=key, photo=None, photo_name="", text=text, flips=frozenset()
+        )
 
     def _filtered(self, **change: Any) -> State:
         state = replace(self.state, **change)
         return state if state.photo else self._listed(state)
 
     def _moved(self, by: int) -> State:
-        keys, place = self._rows(self.state).key.tolist(), self._place(self.state)
-        return self._at(keys[0 if place is None else (place + by) % len(keys)] if keys else None)
+        state, keys = self.state, self._keys(self.state)
+        if state.example in keys:
+            state = replace(state, example=keys[(keys.index(state.example) + by) % len(keys)])
+        return self._listed(state)
 
     def _with_run(self, name: str) -> State:
         state = replace(self.state, run=name, flips=frozenset())
         if name in methods.SHIPPED:
             return state
-        rows = self._predictions(name)
-        split = state.split if state.split in set(rows.split) else _ALL_SPLITS
+        split = state.split if state.split in self._splits(name) else _ALL_SPLITS
         state = replace(state, examples_of=name, split=split)
-        return state if state.photo or state.example in set(rows.key) else self._listed(state)
-
-    def _knows_photos(self, name: str) -> bool:
-        run = self._runs.get(name)
-        return run is None or (run.dataset not in names.GENERATED and run.features != "layout")
+        return (
+            state if state.photo or state.example in self._examples(name) else self._listed(state)
+        )
 
     def _with_photo(self, source: Any, name: str) -> State:
+        state = self.state
         if not name:
-            return self._listed(self.state)
-        photo, state = read_photo(source, name), self.state
-        model, text = state.run if self._knows_photos(state.run) else SHIPPED, state.text or ""
-        return replace(state, run=model, photo=photo, photo_name=name, text=text, flips=frozenset())
+            return self._listed(state)
+        row = self._examples(state.examples_of).get(state.example)
+        return replace(
+            state,
+            run=state.run if self._knows_photos(state.run) else SHIPPED,
+            photo=read_photo(source, name),
+            photo_name=name,
+            text="" if row and row.expression == state.text else state.text,  # keep a typed one
+            flips=frozenset(),
+        )
 
-    def _go(self, change: Callable[[], State]) -> None:
+    def _with_upload(self, files: list[dict[str, Any]]) -> State:
+        return self._with_photo(io.BytesIO(files[-1]["content"]), files[-1]["name"])
+
+    def _go(self, change: Callable[[Any], State], value: Any) -> None:
         if self._drawing:  # the state is setting a widget
             return
         self._drawing = True
+        self.status.value = "Working\u2026"
+        before = self.state
         try:
-            self._say("Working\u2026")
-            try:
-                self.state = change()
-            except InputError:  # the state stays, and so does its answer
-                self._draw_controls(self.state, keep_path=True)
-                raise
-            self._draw_controls(self.state)
-            self.view.value, self.nodes.children = "", ()
-            self._draw_answers(self.state)
+            self.state = change(value)
+            self.path.value = self.path.value if self.path.value == self.state.photo_name else ""
+            self.status.value = plain(self._draw_answers(self.state))
         except InputError as error:
-            self._say(str(error))
+            self.status.value = plain(str(error))
+            if self.state is not before:  # a refused change leaves the state, and its answer
+                self.view.value, self.nodes.children = "", ()
         finally:
+            self._draw_controls(self.state)
             self._drawing = False
 
     # Drawing a state
 
-    def _say(self, text: str) -> None:
-        self.status.value = str(plain(text))
-
-    def _own_row(self, state: State, run: str) -> Any:
-        rows = self._predictions(run) if run in self._runs and not state.photo else None
-        found = (
-            [] if rows is None else [row for row in rows.itertuples() if row.key == state.example]
-        )
-        return found[0] if found else None
-
-    def _text_of(self, state: State) -> str:
-        row = self._own_row(state, state.examples_of)
-        return state.text if state.text is not None else row.expression if row else ""
-
-    def _draw_controls(self, state: State, keep_path: bool = False) -> None:
-        rows, place = self._rows(state), None if state.photo else self._place(state)
-        first = max(0, (place or 0) - _LISTED // 2)
-        near = enumerate(rows.iloc[first : first + _LISTED].itertuples(), first + 1)
-        self.example.options = [(f"{number}: {row.expression}", row.key) for number, row in near]
-        self.example.index = None if place is None else place - first
-        splits = self._predictions(state.examples_of).split.unique() if state.examples_of else []
-        self.split.options = [_ALL_SPLITS, *splits]
-        self.run.value, self.split.value, self.text.value = (
-            state.run,
-            state.split,
-            self._text_of(state),
-        )
-        kind = "errors" if state.only_errors else "examples"
-        self.count.value = (
-            f"{len(rows):,} {kind}" if place is None else f"{place + 1:,} of {len(rows):,} {kind}"
-        )
-        self.upload.value = ()  # so that the same file can come again
+    def _draw_controls(self, state: State) -> None:
+        rows, keys = self._examples(state.examples_of), self._keys(state)
+        is_listed = state.example in keys and not state.photo
+        place = keys.index(state.example) if is_listed else 0
+        first = max(0, place - _LISTED // 2)
+        near = enumerate(keys[first : first + _LISTED], first + 1)
+        self.example.options = [(f"{number}: {rows[key].expression}", key) for number, key in near]
+        self.example.index = place - first if is_listed else None
+        count = f"{len(keys):,} {'errors' if state.only_errors else 'examples'}"
+        self.count.value = f"{place + 1:,} of {count}" if is_listed else count
+        self.split.options = self._splits(state.examples_of)
+        self.split.value = state.split
         self.split.disabled = self.errors.disabled = state.photo is not None  # they filter examples
-        if self.path.value != state.photo_name and not keep_path:
-            self.path.value = ""
+        self.run.value = state.run
+        self.text.value = state.text
+        self.upload.value = ()  # so that the same file can come again
 
     def _view(self, state: State, name: str, flips: list[int]) -> View:
-        run, text = self._runs.get(name), check_expression(self._text_of(state))
-        if run and (row := self._own_row(state, name)) and text == row.expression:
+        run, text = self._runs.get(name), check_expression(state.text)
+        row = None if state.photo else self._examples(name).get(state.example)
+        if run and row and text == row.expression:
             return run.example(row.example, flips).view()
         checkpoint = run.checkpoint if run else load_checkpoint(name)
-        scene: Scene
         if state.photo:
             scene = scene_of(state.photo)
             scene = replace(scene, regions=inference.detect(checkpoint, scene))
         else:
-            scene = self._runs[state.examples_of].scene(
-                self._own_row(state, state.examples_of).example
-            )
+            row = self._examples(state.examples_of)[state.example]
+            scene = self._runs[state.examples_of].scene(row.example)
         replied = inference.reply(checkpoint, scene, text, given=not state.photo, flip=flips)
         if replied is None:
             raise InputError("No region was found in this picture.")
-        regions, answer = replied[0].scene.regions, replied[1]
-        return View(
-            text,
-            picture(scene),
-            regions.boxes,
-            answer.labels,
-            answer.trace,
-            answer.indices,
-            answer.warning,
-            # It is calibrated on photos, and on the model's own assembly.
-            confidence=answer.confidence if state.photo and not flips else None,
-            confidences=answer.confidences,
-            proposed=regions.proposed,
-        )
+        view = _grounding(*replied, picture(scene), None)._view()
+        # The confidence is calibrated on photos, and on the model's own assembly.
+        return view if state.photo and not flips else replace(view, confidence=None)
 
-    def _flip_button(self, state: State, number: int, view: View) -> widgets.ToggleButton:
-        """It has the word's place in the sentence, since a word may come several times."""
-        assert view.trace is not None
-        node, (_, end) = view.trace.nodes[number], spans_of_words(view).get(number, (0, 0))
-        place = len(view.title[view.expression_at : end].split()) or number + 1
-        button = widgets.ToggleButton(
-            value=number in state.flips,
-            description=f"word {place}, {node.word}: {node.module}",
-            tooltip="Flip between Sum and Comp",
-            button_style="warning" if number in state.flips else "",
-            layout=widgets.Layout(width="auto"),
-        )
-        flipped = replace(state, flips=state.flips ^ {number})
-        button.observe(lambda _: self._go(lambda: flipped), "value")
-        return button
+    def _draw_flip_buttons(self, state: State, view: View) -> None:
+        """Each has its word's place in the sentence, since a word may come several times."""
+        nodes = view.trace.nodes if view.trace and view.trace.method != "nmtree_no_comp" else []
+        spans, buttons = spans_of_words(view), []
+        for number, node in enumerate(nodes):
+            if node.module in ("Sum", "Comp"):
+                _, end = spans.get(number, (0, 0))
+                place = len(view.title[view.expression_at : end].split()) or number + 1
+                button = self._flip_button(number)
+                button.description = f"word {place}, {node.word}: {node.module}"
+                button.value = number in state.flips
+                button.button_style = "warning" if button.value else ""
+                buttons.append(button)
+        self.nodes.children = buttons
 
-    def _draw_answers(self, state: State) -> None:
+    def _draw_answers(self, state: State) -> str:
+        """Returns the line of status."""
         if not state.photo and state.example is None:
             raise InputError(
                 "No example fits these filters." if state.examples_of else "Give a photo."
             )
-        if state.photo and not self._text_of(state).strip():
-            scene = scene_of(state.photo)
-            self.view.value = as_html(View(state.photo_name, state.photo, scene.regions.boxes, ()))
-            return self._say("Type an expression, and press Enter.")
+        if state.photo and not state.text.strip():
+            self.view.value = as_html(View(state.photo_name, state.photo, np.zeros((0, 4)), ()))
+            self.nodes.children = ()
+            return "Type an expression, and press Enter."
         views = {state.run: self._view(state, state.run, sorted(state.flips))}
         if state.beside not in (_NO_MODEL, state.run):
             views[state.beside] = self._view(state, state.beside, [])
-        labels = {name: label for label, name in self.run.options}
-        columns = (_COLUMN.format(plain(labels[n]), as_html(view)) for n, view in views.items())
-        self.view.value = f'<div style="display: flex; gap: 2em">{"".join(columns)}</div>'
-        trace = views[state.run].trace
-        nodes = trace.nodes if trace and trace.method != "nmtree_no_comp" else []
-        inner = [n for n, node in enumerate(nodes) if node.module in ("Sum", "Comp")]
-        self.nodes.children = [self._flip_button(state, n, views[state.run]) for n in inner]
-        if not state.photo:
-            return self._say("")
-        blind = [labels[name] for name in views if not self._knows_photos(name)]
-        warnings = [f". Warning: {label} has never seen a photo's pixels" for label in blind]
-        return self._say(f"On {state.photo_name}{''.join(warnings)}")
+        self._draw_flip_buttons(state, views[state.run])
+        columns, status = "", f"On {state.photo_name}"
+        for name, view in views.items():
+            page = as_html(replace(view, top_down=state.top_down or view.top_down))
+            columns += _COLUMN.format(plain(self._labels[name]), page)
+            if not self._knows_photos(name):
+                status += f". Warning: {self._labels[name]} has never seen a photo's pixels"
+        self.view.value = f'<div style="display: flex; gap: 2em">{columns}</div>'
+        return status if state.photo else ""
 
 
 def explore(study: Study) -> widgets.Widget:
