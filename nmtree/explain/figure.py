@@ -11,6 +11,7 @@ import textwrap
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.transforms import Bbox
 
 from nmtree.explain import panels, papers
 from nmtree.explain.panels import TEXT_SIZE
@@ -25,28 +26,21 @@ _MOST_NODES = 60
 
 def _cells(steps: list[Step], columns: int) -> np.ndarray:
     """(N, 2): each step's column, and its row, which is as near its parent's as it can be."""
-    depths = np.array([step.depth for step in steps])
+    depths = np.array([step.depth for step in steps], int)
     counts = np.bincount(depths)
-    cells, top = np.zeros((len(steps), 2)), 0
-    for first in range(0, len(counts), columns):
-        bottom = top + counts[first : first + columns].max()
-        for column in range(columns):
-            level, free = np.flatnonzero(depths == first + column), top
-            parents = [steps[n].parent for n in level]
-            for rank, parent in enumerate(parents):
-                among_siblings = rank - parents.index(parent) - (parents.count(parent) - 1) / 2
-                wanted = cells[parent, 1] + among_siblings if parent >= 0 else (bottom - 1) / 2
-                row = np.clip(wanted, free, bottom - len(level) + rank)
-                cells[level[rank]] = columns - 1 - column if first // columns % 2 else column, row
-                free = row + 1
-        top = bottom
+    cells, top, bottom = np.zeros((len(steps), 2)), 0, 0
+    for depth, count in enumerate(counts):
+        band, column = divmod(depth, columns)
+        if column == 0:
+            top, bottom = bottom, bottom + counts[depth : depth + columns].max()
+        level, row = np.flatnonzero(depths == depth), top - 1
+        parents = [steps[n].parent for n in level]
+        for rank, parent in enumerate(parents):
+            among_siblings = rank - parents.index(parent) - (parents.count(parent) - 1) / 2
+            wanted = cells[parent, 1] + among_siblings if depth else (bottom - 1) / 2
+            row = np.clip(wanted, row + 1, bottom - count + rank)
+            cells[level[rank]] = columns - 1 - column if band % 2 else column, row
     return cells
-
-
-def _fitted(view: View, width: float, height: float) -> np.ndarray:
-    """The picture's size in so much room."""
-    size = np.array(view.image.size)
-    return size * min((width, height) / size)
 
 
 def _wrapped(text: str, inches: float, most: int) -> list[str]:
@@ -54,10 +48,8 @@ def _wrapped(text: str, inches: float, most: int) -> list[str]:
 
 
 def _axes(sheet: Axes, centre: np.ndarray, size: np.ndarray) -> Axes:
-    page = sheet.figure.bbox.size / sheet.figure.dpi
-    left, top = (centre - size / 2) / page
-    width, height = size / page
-    return sheet.figure.add_axes((left, 1 - top - height, width, height))
+    place = Bbox([centre - size / 2, centre + size / 2]).transformed(sheet.transLimits)
+    return sheet.figure.add_axes((*place.min, *abs(place.size)))
 
 
 def _notes(view: View) -> list[str]:
@@ -84,16 +76,22 @@ def as_figure(view: View) -> Figure:
     narrowest = _LETTER * np.clip(letters, 9, 14)
     bands = math.ceil(levels / (_ROOM // narrowest))
     columns = math.ceil(levels / bands)
-    cells = _cells(steps, columns) if steps else np.zeros((0, 2))
+    cells = _cells(steps, columns)
     rows = 1 + cells[:, 1].max(initial=0)
-    size = _fitted(view, min(0.76 * _ROOM / columns, 1.4), np.clip(3.4 / rows - 0.33, 0.4, 1.2))
+    size = panels.fitted(
+        view, min(0.76 * _ROOM / columns, 1.4), np.clip(3.4 / rows - 0.33, 0.4, 1.2)
+    )
     width = np.clip(size[0] + 0.25, narrowest, _ROOM / columns)
     labels = [_wrapped(step.phrase, width, 3) for step in steps]
     label = _LINE * max(map(len, labels), default=0)
     cell = np.array([width, label + size[1] + 1.4 * _LINE])
     centres = cells * cell + (_MARGIN + width / 2, top + label + size[1] / 2)
 
-    corner = _fitted(view, 2.2, 1.7 if rows < 4 else 1.3) if steps else _fitted(view, 4.5, 3.6)
+    corner = (
+        panels.fitted(view, 2.2, 1.7 if rows < 4 else 1.3)
+        if steps
+        else panels.fitted(view, 4.5, 3.6)
+    )
     notes = [line for note in _notes(view) for line in _wrapped(note, _ROOM - corner[0], 8)]
     bottoms = top + (cells[:, 1] + 1) * cell[1]
     over_corner = centres[:, 0] + width / 2 > _ROOM - corner[0]

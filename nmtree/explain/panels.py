@@ -6,6 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.patches import Rectangle
 from matplotlib.patheffects import withStroke
+from matplotlib.transforms import Bbox
 from PIL import Image
 from scipy.ndimage import distance_transform_edt
 
@@ -15,11 +16,15 @@ from nmtree.explain.view import Step, View
 TEXT_SIZE = 8  # points; nothing is smaller
 
 
+def fitted(view: View, width: float, height: float) -> np.ndarray:
+    """The picture's size in so much room."""
+    size = np.array(view.image.size)
+    return size * min((width, height) / size)
+
+
 def picture(view: View, side: int, masks: bool = False) -> Image.Image:
     """The picture, with this longer side. A line goes round each mask, and covers none of it."""
-    scale = side / max(view.image.size)
-    width, height = (max(1, round(length * scale)) for length in view.image.size)
-    image = view.image.resize((width, height), reducing_gap=2)
+    image = view.image.resize(fitted(view, side, side).round().astype(int).clip(1).tolist())
     for mask, colour, gap in ((view.true_mask, GREEN, 0.017), (view.answer_mask, BLUE, 0.004)):
         if masks and mask is not None:
             outside = ~np.asarray(Image.fromarray(mask).resize(image.size))
@@ -42,22 +47,21 @@ def arrow_ends(view: View, step: Step) -> np.ndarray | None:
     pairs the two: bottom-up, the context is an average (Eq. 12)."""
     if step.context is None or not view.is_top_down:
         return None
-    start, end = view.boxes[[step.context.argmax(), step.region]].reshape(2, 2, 2).mean(1)
+    start, end = view.boxes[[np.argmax(step.context), step.region]].reshape(2, 2, 2).mean(1)
     return start + np.outer([0.1, 0.75], end - start)
 
 
-def placed_tags(view: View, texts: dict[int, str], point: float) -> list[tuple[str, np.ndarray]]:
-    """Each region's text with its x, y, width and height, at the first corner of the region's box
-    where it covers no other. `point` is a typographic point, in the photo's pixels."""
-    placed: list[tuple[str, np.ndarray]] = []
+def placed_tags(view: View, texts: dict[int, str], point: float) -> dict[str, Bbox]:
+    """Each region's text, at the first corner of the region's box where it covers no other.
+    `point` is a typographic point, in the photo's pixels."""
+    placed: dict[str, Bbox] = {}
     for region, text in texts.items():
         size = np.array([5.6 * len(text) + 4, 11]) * point
-        x, y, width, height = around(view, view.boxes[region])
-        for corner in product((x, x + width - size[0]), (y - size[1], y + height, y)):
-            at = np.clip(corner, 0, np.maximum(view.image.size - size, 0))
-            covered = ((at < o[:2] + o[2:]).all() and (at + size > o[:2]).all() for _, o in placed)
-            if not any(covered):
-                placed.append((text, np.concatenate([at, size])))
+        x1, y1, x2, y2 = view.boxes[region]
+        for corner in product((x1, x2 - size[0]), (y1 - size[1], y2, y1)):
+            place = Bbox.from_bounds(*np.clip(corner, 0, view.image.size - size), *size)
+            if not any(map(place.overlaps, placed.values())):
+                placed[text] = place
                 break
     return placed
 
@@ -73,27 +77,22 @@ def frame(
 ) -> None:
     """A thin line, edged in white. A dashed one lies further out, so that both show on one box."""
     x, y, *size = around(view, box, 1 + dashed)
-    outline = Rectangle((x, y), *size, fill=False, color=colour, linewidth=width, clip_on=False)
-    outline.set_linestyle("--" if dashed else "-")
-    outline.set_path_effects([withStroke(linewidth=width + 0.8, foreground="white")])
-    axes.add_artist(outline)
-
-
-def score_map(axes: Axes, view: View, scores: np.ndarray, edge: str = GREY) -> None:
-    """Each region keeps its colour in proportion to its probability; the rest is washed out."""
-    pixels = np.asarray(picture(view, 300), np.float32) / 255
-    scale = pixels.shape[1] / view.image.width
-    light = np.zeros_like(pixels[..., :1])
-    for region in np.argsort(scores):  # where boxes overlap, the likelier one shows
-        x1, y1, x2, y2 = (view.boxes[region] * scale).round().astype(int).clip(0)
-        light[y1:y2, x1:x2] = scores[region] / scores.max()
-    washed = 0.72 + 0.26 * pixels.mean(2, keepdims=True)
-    show(axes, view, (washed + (pixels - washed) * light).clip(0, 1), edge)
+    halo = [withStroke(linewidth=width + 0.8, foreground="white")]
+    look = {"color": colour, "linewidth": width, "linestyle": "--" if dashed else "-"}
+    axes.add_artist(Rectangle((x, y), *size, fill=False, clip_on=False, path_effects=halo, **look))
 
 
 def node(axes: Axes, view: View, step: Step, colour: str) -> None:
-    """A step's score map, with its region framed and, below, that region's probability."""
-    score_map(axes, view, step.scores, colour)
+    """A step's score map: each region keeps its colour in proportion to its probability, and the
+    rest is washed out. The step's region is framed, and its probability is written below."""
+    pixels = np.asarray(picture(view, 300)) / 255
+    boxes = (view.boxes * pixels.shape[1] / view.image.width).round().astype(int).clip(0)
+    light = np.zeros_like(pixels)
+    for region in step.scores.argsort():  # where boxes overlap, the likelier one shows
+        x1, y1, x2, y2 = boxes[region]
+        light[y1:y2, x1:x2] = step.scores[region] / step.scores.max()
+    washed = 0.72 + 0.26 * pixels.mean(2, keepdims=True)
+    show(axes, view, (washed + (pixels - washed) * light).clip(0, 1), colour)
     for region in view.framed(step):
         frame(axes, view, view.boxes[region], RED, width=0.7)
     ends = arrow_ends(view, step)
@@ -118,6 +117,5 @@ def answer(axes: Axes, view: View) -> None:
     if len(regions) > 1:
         point = view.image.width * axes.figure.dpi / (72 * axes.bbox.width)
         plate = {"facecolor": BLACK, "alpha": 0.7, "pad": 1, "linewidth": 0}
-        for text, place in placed_tags(view, {n: view.tags[n] for n in regions}, point):
-            x, y = place[:2] + place[2:] / 2
-            axes.text(x, y, text, size=TEXT_SIZE, c="white", ha="center", va="center", bbox=plate)
+        for text, place in placed_tags(view, {n: view.tags[n] for n in regions}, point).items():
+            axes.text(*place.min, text, size=TEXT_SIZE, color="white", va="top", bbox=plate)

@@ -35,8 +35,9 @@ def _grid(
 
 
 def _word_attentions(axes: Axes, view: View) -> None:
-    words = [node.word[:15] for node in _trace(view).nodes]
-    weights = np.array(list(view.attentions.values()))
+    nodes = _trace(view).nodes
+    words = [node.word[:15] for node in nodes]
+    weights = np.transpose([list(node.attention.values()) for node in nodes])
     axes.imshow(weights, cmap="Greys", vmin=0, aspect="auto")
     axes.set(title=f"attention (black is {weights.max():.0%})", box_aspect=0.08 * len(weights))
     axes.set_xticks(range(len(words)), words, rotation=90, size=TEXT_SIZE)
@@ -94,14 +95,12 @@ def inside_comp(views: Sequence[View]) -> Figure:
     """NMTree's Figures 6 and 8: the picture, its first Comp's context, and that Comp's output."""
     figure, rows = _grid(views, [1.85, 1.85, 1.85, 1.35], 2.5)
     for (photo, context, output, part), view in zip(rows, views, strict=True):
-        comps = [step for step in view.steps if step.context is not None]
-        if not comps:
+        comp = next((step for step in view.steps if step.context), None)
+        if comp is None:
             raise InputError(f"The example {view.title!r} has no Comp node.")
-        comp = min(comps, key=lambda step: step.nodes[0])
-        assert comp.context is not None
         panels.answer(photo, view)
         photo.set_title("image")
-        panels.node(context, view, Step("", comp.context, int(comp.context.argmax())), BLUE)
+        panels.node(context, view, Step("", np.array(comp.context), np.argmax(comp.context)), BLUE)
         context.set_title("context (Eq. 12)")
         panels.node(output, view, comp, RED)
         output.set_title("output (Eq. 13)")

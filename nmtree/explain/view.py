@@ -3,6 +3,7 @@
 A region is called by its place among the boxes, so "#3" is the same box under any model or flip.
 """
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -25,11 +26,11 @@ class Step:
     phrase: str
     scores: np.ndarray  # a probability for each region
     region: int  # the framed one: its best, or top-down the one that it stands for
-    module: str = ""
+    module: str | None = None
     nodes: Sequence[int] = ()  # its words
     depth: int = 0
     parent: int = -1  # among the steps
-    context: np.ndarray | None = None  # a Comp's: a probability for each region
+    context: Sequence[float] | None = None  # a Comp's: a probability for each region
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,56 +61,38 @@ class View:
     @cached_property
     def steps(self) -> list[Step]:
         """From the root down, each before its children."""
-        trace = self.trace
+        trace, steps = self.trace, []
         if trace is None:
             return []
         if trace.structure == SEQUENCE:
-            return [Step(n, np.array(own), int(np.argmax(own))) for n, own in trace.maps.items()]
-        nodes, words = trace.nodes, {}
-        heads = {-1: -1}  # the node at which each word is shown
-        for number in range(len(nodes)):
-            head = number
-            while trace.is_folded(head):
-                head = nodes[head].parent
-            heads[number] = head
-            words[head] = [*words.get(head, ()), number]
-        steps: list[Step] = []
-
-        def children(head: int) -> list[int]:
-            return [n for n in sorted(words) if heads[nodes[n].parent] == head]
-
-        def add(head: int, parent: int, depth: int) -> None:
-            node, below = nodes[head], children(head)
+            return [Step(name, np.array(own), np.argmax(own)) for name, own in trace.maps.items()]
+        nodes = trace.nodes
+        parents = np.array([node.parent for node in nodes])
+        waiting = [(parents.argmin(), -1, 0)]
+        while waiting:
+            head, parent, depth = waiting.pop()
+            node, words, children = nodes[head], [head], []
+            for word in words:  # which grows by the words that are folded into it
+                for child in np.flatnonzero(parents == word):
+                    (words if trace.is_folded(child) else children).append(child)
+            words.sort()
+            children.sort()
             scores = trace.shown_scores(node, self.top_down, self.categories)
-            framed, context = scores, node.context
-            if self.is_top_down:
-                framed = np.array(node.belief)
-                if context and below:
-                    context = nodes[below[0]].belief
-            step = Step(
-                phrase=" ".join(nodes[n].word for n in words[head]),
-                scores=scores,
-                region=int(framed.argmax()),
-                module=node.module or "",
-                nodes=words[head],
-                depth=depth,
-                parent=parent,
-                context=np.array(context) if context else None,
-            )
-            place = len(steps)
-            steps.append(step)
-            for child in below:
-                add(child, place, depth + 1)
-
-        add(children(-1)[0], -1, 0)
+            context = node.context
+            if self.is_top_down and context and children:
+                context = nodes[children[0]].belief
+            waiting += [(child, len(steps), depth + 1) for child in reversed(children)]
+            phrase = " ".join(nodes[n].word for n in words)
+            region = np.argmax(node.belief if self.is_top_down else scores)
+            steps.append(Step(phrase, scores, region, node.module, words, depth, parent, context))
         return steps
 
     @property
-    def attentions(self) -> dict[str, list[float]]:
-        """Chain's one attention over the words, or CMN's three."""
+    def attentions(self) -> dict[str, list[tuple[str, float]]]:
+        """Chain's one attention, or CMN's three: each word with its weight."""
         nodes = self.trace.nodes if self.trace and self.trace.structure == SEQUENCE else []
         parts = nodes[0].attention if nodes else ()
-        return {part: [node.attention[part] for node in nodes] for part in parts}
+        return {part: [(node.word, node.attention[part]) for node in nodes] for part in parts}
 
     @cached_property
     def candidates(self) -> list[int]:
@@ -146,7 +129,7 @@ class View:
         found = "; ".join(self.name(region, step.scores) for region in self.framed(step))
         if step.context is None:
             return found
-        return f"{found} (context: {self.name(int(step.context.argmax()), step.context)})"
+        return f"{found} (context: {self.name(np.argmax(step.context), step.context)})"
 
     @property
     def verdict(self) -> str:
@@ -187,24 +170,17 @@ class View:
         phrases = ["  " * step.depth + step.phrase for step in self.steps]
         width = min(40, max(map(len, phrases), default=0))
         lines = [self.verdict]
-        named = set(self.candidates)
         for phrase, step in zip(phrases, self.steps, strict=True):
             lines.append(f"  {phrase:<{width}}  {step.module or 'alone':<6}  {self.finding(step)}")
-            named.add(step.region)
-            if step.context is not None:
-                named.add(int(step.context.argmax()))
-        if self.trace:
-            for part, weights in self.attentions.items():
-                pairs = zip(self.trace.nodes, weights, strict=True)
-                heeded = (f"{node.word} {weight:.0%}" for node, weight in pairs if weight >= 0.01)
-                lines.append(f"  {part} attends to: {', '.join(heeded)}")
-            if self.trace.object is not None:
-                named.add(self.trace.object)
-        for region in sorted(named):
-            corners = ",".join(f"{value:.0f}" for value in self.boxes[region])
-            lines.append(f"  #{region} is at {corners}")
+        for part, weights in self.attentions.items():
+            heeded = (f"{word} {weight:.0%}" for word, weight in weights if weight >= 0.01)
+            lines.append(f"  {part} attends to: {', '.join(heeded)}")
+        lines += self.remarks
+        said = " ".join(lines)
+        for region, box in enumerate(self.boxes):
+            if re.search(rf"#{region}\b", said):
+                lines.append(f"  #{region} is at {','.join(f'{value:.0f}' for value in box)}")
         # An expression's control characters must not reach the terminal.
         return "\n".join(
-            "".join(mark if mark.isprintable() else "?" for mark in line)
-            for line in [*lines, *self.remarks]
+            "".join(mark if mark.isprintable() else "?" for mark in line) for line in lines
         )

@@ -43,8 +43,7 @@ def _jpeg(view: View, side: int) -> bytes:
 
 def _still(view: View) -> bytes:
     """The answer as a plain picture, which even a notebook that is not trusted shows."""
-    size, buffer = np.array(view.image.size), io.BytesIO()
-    figure = Figure(tuple(4 * size / size.max() + 0.1))
+    figure, buffer = Figure(tuple(panels.fitted(view, 4, 4) + 0.1)), io.BytesIO()
     panels.answer(figure.add_axes((0, 0, 1, 1)), view)
     figure.savefig(buffer, format="jpeg", dpi=110)
     return buffer.getvalue()
