@@ -51,7 +51,7 @@ def attentions(views: Sequence[View]) -> Figure:
     count = 1 + any(view.truth is not None for view in views)
     plot_width = np.clip(0.7 + 0.125 * words, 3.2, 30)
     photo_width = max((6.9 - plot_width) / count, 1.4)
-    figure, rows = _grid(views, [*[photo_width] * count, plot_width], 2.9)
+    figure, rows = _grid(views, [*[photo_width] * count, plot_width], 2.8)
     for (*truths, photo, plot), view in zip(rows, views, strict=True):
         trace = _trace(view)
         pixels = panels.picture(view, 600, masks=True)
@@ -71,7 +71,7 @@ def attentions(views: Sequence[View]) -> Figure:
             _word_attentions(plot, view)
         else:
             plot.set_axis_off()
-        said = textwrap.fill(" ".join([view.verdict, *view.remarks]), 115, max_lines=6)
+        said = "\n".join(textwrap.fill(line, 115) for line in [view.verdict, *view.remarks])
         plot.figure.supxlabel(said, size=TEXT_SIZE, x=0.01, ha="left")
     return figure
 
