@@ -45,10 +45,10 @@ def plot_comp_shares(counts: pd.DataFrame, words: int = 20) -> Figure:
     rows = math.ceil(datasets / columns)
     figure = Figure(figsize=(3.4 * columns, (0.22 * words + 1.4) * rows), layout="constrained")
     for number, (dataset, own) in enumerate(counts.groupby("dataset", sort=False), 1):
-        own = own.assign(comp=own.nodes * (own.module == "Comp"))
-        sums = own.pivot_table(["nodes", "comp"], "word", "counting", "sum")
-        total = sums.nodes[own.counting.iloc[0]].nlargest(words)[::-1]
-        shares = (100 * sums.comp / sums.nodes).reindex(total.index, columns=countings)
+        nodes = own.pivot_table("nodes", "word", "counting", "sum")
+        comp = own[own.module == "Comp"].pivot_table("nodes", "word", "counting", "sum")
+        total = nodes[own.counting.iloc[0]].nlargest(words)[::-1]
+        shares = 100 * comp.div(nodes, fill_value=0).reindex(total.index, columns=countings)
         shares.index = [f"{word[:15]} ({count:,.0f})" for word, count in total.items()]
         axes = figure.add_subplot(rows, columns, number)
         shares.plot.barh(ax=axes, width=0.8, color=[RED, BLACK, "silver"], legend=False)
