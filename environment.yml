@@ -23,6 +23,7 @@ dependencies:
   - pillow=12.3.0
   - pycocotools=2.0.11
   - scikit-image=0.26.0
+  - contourpy=1.4.0
   - matplotlib-base=3.11.2
   - seaborn=0.13.2
   - wordcloud=1.9.6

@@ -20,7 +20,7 @@ def __getattr__(name: str) -> Any:  # torch takes seconds to import, so it waits
 
             return ground
         case "examine":
-            from nmtree.plus.probes import examine
+            from nmtree.plus.exam import examine
 
             return examine
         case "Grounding":

@@ -75,7 +75,7 @@ def _download(args: argparse.Namespace) -> None:
     from nmtree.data.download import download
 
     if "models" in args.names:
-        from nmtree.plus.fetch import fetch_models
+        from nmtree.plus.ground import fetch_models
 
         fetch_models(args.dry_run)
         args.names = [name for name in args.names if name != "models"]

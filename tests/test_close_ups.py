@@ -9,11 +9,11 @@ import nmtree
 import tiny_data
 from nmtree.config import DataConfig
 from nmtree.data.records import Regions, Scene
-from nmtree.plus import crops, open_vocabulary, recognition, rules
+from nmtree.plus import candidates, close_up, open_vocabulary, recognition
+from nmtree.plus.close_up import MOST_RIVALS, described_nouns
 from nmtree.plus.geometry import depth_cues
-from nmtree.plus.looks import Looks
 from nmtree.plus.photos import Loaded
-from nmtree.plus.sources.close_up import MOST_RIVALS, described_nouns
+from nmtree.plus.question import Question
 from nmtree.plus.stores import MemoryStore
 from nmtree.vision.encoders import Encoders
 
@@ -24,13 +24,13 @@ LARGE = [[0, 0, 40, 60], [50, 0, 90, 60]]
 @pytest.fixture
 def cropped(monkeypatch):
     """The regions whose crops were asked for."""
-    asked, real = set(), crops.vectors
+    asked, real = set(), close_up.crops
 
     def vectors(name, wanted, encoders):
         asked.update(region for _, region in wanted)
         return real(name, wanted, encoders)
 
-    monkeypatch.setattr(crops, "vectors", vectors)
+    monkeypatch.setattr(close_up, "crops", vectors)
     return asked
 
 
@@ -71,9 +71,8 @@ def test_the_open_detector_overrules_a_doubtful_category(hub, monkeypatch, cropp
     """It sees an umbrella in the second box, and nothing in the third, which gets a crop."""
     boxes = np.array([[0, 0, 48, 64], [0, 0, 48, 16], [60, 8, 90, 30]], np.float32)
     scene = Scene("", 96, 64, Regions(boxes, ("",) * 3), picture=Loaded(tiny_data.photo(2)))
-    shift, scale = np.full(2, -6.0), np.full(2, 5.0)
-    found = open_vocabulary.Proposals(scene.relative_boxes[:2], shift, scale, np.eye(2))
-    monkeypatch.setattr(open_vocabulary.Proposals, "of", lambda _: found)
+    found = scene.relative_boxes[:2], 5 * np.eye(2) - 6
+    monkeypatch.setattr(open_vocabulary, "scored", lambda *_: found)
     fitted = {recognition.QUERIES: np.eye(2), "name_vectors": np.zeros((2, 16))}
     fitted["mean"] = np.zeros(32)
     config = DataConfig(region_encoder=hub["region_encoder"], open_detector=hub["open_detector"])
@@ -97,14 +96,14 @@ DETECTED = Regions(
     ],
 )
 def test_doubtful_boxes_are_rivals_but_are_not_counted(text, weights):
-    kept = rules.believed(DETECTED, tree_of(text))
+    kept = candidates.kept_detections(Scene("", 96, 64, DETECTED), tree_of(text)).regions
     assert kept.boxes.tolist() == DETECTED.boxes[list(weights)].tolist() and not kept.proposed
-    assert rules.weights(kept, tree_of(text)) == pytest.approx(list(weights.values()))
+    assert candidates.weights(kept, tree_of(text)) == pytest.approx(list(weights.values()))
 
 
 @pytest.mark.parametrize("text", ["the cat", "the dog next to the cat"])
 def test_a_noun_without_a_sure_box_gets_the_doubtful_ones_as_proposals(text):
-    kept = rules.believed(DETECTED, tree_of(text))
+    kept = candidates.kept_detections(Scene("", 96, 64, DETECTED), tree_of(text)).regions
     assert kept.categories == ("cup", "dog", "cat") and kept.proposed == (2,)
 
 
@@ -113,7 +112,7 @@ def test_a_small_things_doubted_colour_is_read_from_its_crop(
     plus_weights, cropped, monkeypatch, boxes, looks_closer
 ):
     monkeypatch.setattr(
-        Looks, "cosines", lambda _, views, texts: np.arange(len(texts), dtype=float)
+        Question, "cosines", lambda _, views, texts: np.arange(len(texts), dtype=float)
     )
     given = {"boxes": boxes, "labels": ["dog", "car"], "weights": plus_weights}
     nmtree.ground(tiny_data.photo(1), "the brown dog", **given)

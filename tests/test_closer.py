@@ -1,16 +1,23 @@
 """Parts inside their owners, and panoramas in windows."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from PIL import Image
-from test_confidence import refuting, tree_of
+from test_confidence import refuting
 
 import nmtree
 from nmtree.data.records import Regions
-from nmtree.plus import inference, kin, parts, rules
-from nmtree.plus.parts import Part
+from nmtree.plus import candidates, compound, features
+from nmtree.plus.compound import Part
 from nmtree.plus.reading import merged
 from nmtree.vision import detectors, panorama
+from nmtree.vision.encoders import Encoders
+
+
+def detecting(monkeypatch, regions):
+    monkeypatch.setattr(Encoders, "detections", lambda *_: [regions])
 
 
 @pytest.mark.parametrize(
@@ -30,7 +37,7 @@ from nmtree.vision import detectors, panorama
     ],
 )
 def test_what_asks_for_a_part(text, part):
-    assert parts.part_of(text, tree_of(text)) == part
+    assert compound.part_of(text) == part
 
 
 def test_a_part_lies_inside_its_owner(plus_weights, monkeypatch):
@@ -38,8 +45,8 @@ def test_a_part_lies_inside_its_owner(plus_weights, monkeypatch):
     owners = Regions(np.array([[0, 0, 30, 60], [40, 0, 90, 60]], np.float32), ("person", "horse"))
     faces = np.array([[50, 5, 70, 25], [0, 0, 30, 60], [10, 5, 20, 15]], np.float32)
     logits = np.array([[3.0, 2.0, 0.0]], np.float32)  # the horse's is surest, then the whole boy
-    monkeypatch.setattr(inference, "detect", lambda *_: owners)
-    monkeypatch.setattr(rules, "proposed", lambda *_: (faces, logits))
+    detecting(monkeypatch, owners)
+    monkeypatch.setattr(candidates, "proposed", lambda *_: (faces, logits))
     photo = Image.new("RGB", (90, 60), "white")
     boy, g = nmtree.ground(photo, ["the boy", "the boy's face"], weights=plus_weights)
     assert g.box == (10, 5, 20, 15) and g.labels[g.index] == "face" and g.text == "the boy's face"
@@ -75,8 +82,8 @@ def test_what_an_owner_may_lack_needs_more_evidence(plus_weights, monkeypatch):
     refuting(monkeypatch)
     owner = Regions(np.array([[0, 0, 30, 60]], np.float32), ("person",))
     faint = np.array([[10, 5, 20, 15]], np.float32), np.array([[-4.0]], np.float32)
-    monkeypatch.setattr(inference, "detect", lambda *_: owner)
-    monkeypatch.setattr(rules, "proposed", lambda *_: faint)
+    detecting(monkeypatch, owner)
+    monkeypatch.setattr(candidates, "proposed", lambda *_: faint)
     photo = Image.new("RGB", (90, 60), "white")
     head, hat = nmtree.ground(photo, ["the boy's head", "the boy's hat"], weights=plus_weights)
     assert head.found and not hat.found
@@ -87,32 +94,27 @@ def test_a_persons_face_is_rather_at_the_top_of_their_box(plus_weights, monkeypa
     refuting(monkeypatch)
     faces = np.array([[15, 0, 25, 10], [0, 30, 10, 40]], np.float32)
     found = Regions(np.array([[0, 0, 40, 60]], np.float32), (owner,))
-    monkeypatch.setattr(inference, "detect", lambda *_: found)
-    monkeypatch.setattr(rules, "proposed", lambda *_: (faces, np.array([[-2, -1]], np.float32)))
+    detecting(monkeypatch, found)
+    monkeypatch.setattr(
+        candidates, "proposed", lambda *_: (faces, np.array([[-2, -1]], np.float32))
+    )
     g = nmtree.ground(Image.new("RGB", (90, 60)), f"the {owner}'s face", weights=plus_weights)
     assert g.box == tuple(faces[face])
 
 
-def test_a_man_who_is_none_on_a_closer_look(plus_weights, monkeypatch):
+def test_the_man_is_not_found_only_if_nobody_looks_like_one(plus_weights, monkeypatch):
     """The stand-in networks read how much of a man someone is off this list."""
-    leads, boxes = [9.0, 9.0], [[0, 0, 30, 60], [40, 0, 90, 60]]
-    monkeypatch.setattr(kin, "_lead", lambda *_: -1)
-    monkeypatch.setattr(kin, "kin_signs", lambda _, region, kinds: {"close_lead": leads[region]})
-
-    def the_man():
-        photo = Image.new("RGB", (90, 60), "white")
-        given = {"boxes": boxes, "labels": ["person"] * 2}
-        return nmtree.ground(photo, "the man", **given, weights=plus_weights)
-
-    first = the_man()
-    assert first.found and first.warning is None
-    leads[first.index] = -9.0
-    assert the_man().indices == (1 - first.index,)
-    leads[:] = -9.0, -9.0
-    assert "no man" in the_man().warning and not the_man().found
-    leads[:] = -0.5, -0.5
-    assert the_man().indices == first.indices and "may be no man" in the_man().warning
-    assert the_man().confidence == pytest.approx(first.confidence / 2)
+    leads = [9.0, -9.0]
+    monkeypatch.setattr(features, "_lead", lambda *_: -1)
+    monkeypatch.setattr(features, "person_type", lambda _, n, types: {"close_lead": leads[n]})
+    given = {"boxes": [[0, 0, 30, 60], [40, 0, 90, 60]], "labels": ["person"] * 2}
+    ask = partial(nmtree.ground, Image.new("RGB", (90, 60)), **given, weights=plus_weights)
+    sure = ask("the man")
+    assert sure.found and sure.warning is None and ask("the men").indices == (0,)
+    leads[0] = -0.5
+    assert ask("the man").found and ask("the man").confidence < sure.confidence
+    leads[0] = -9.0
+    assert "no man" in ask("the man").warning and not ask("the man").found
 
 
 def test_merged_detections_keep_the_ids_that_mattnets_features_are_found_by():

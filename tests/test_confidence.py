@@ -16,19 +16,17 @@ from nmtree import report
 from nmtree.cli import main
 from nmtree.data.catalog import read_family
 from nmtree.language import normalise, pipeline
-from nmtree.plus import calibration, confidence, exam, rules
-from nmtree.plus.confidence import Logistic
+from nmtree.plus import candidates, compound, decision, exam
+from nmtree.plus.compound import tree_of
+from nmtree.plus.features import Claim, Features
 from nmtree.plus.grammar import parse_phrases
 from nmtree.plus.phrases import ordinal
-from nmtree.plus.stores import MemoryStore
 from nmtree.plus.unread import unused_words
+from nmtree.plus.words import listed_kind
 from test_ground import BOXES, PHOTO
 
+CLAIMS = "head", "context", "colour", "person"
 CUPS = [[8 * n, 5, 8 * n + 6, 40] for n in range(12)]
-
-
-def tree_of(text):
-    return parse_phrases([text], MemoryStore)[0]
 
 
 @pytest.fixture
@@ -36,11 +34,10 @@ def ground(plus_weights, hub):
     return partial(nmtree.ground, PHOTO, weights=plus_weights, detector=hub["detector"])
 
 
-def refuting(monkeypatch, *checks):
+def refuting(monkeypatch, *false):
     """The tiny networks see nothing, so the test says which claims are false."""
-    models = confidence.shipped()
-    forced = {name: Logistic(bias=-9 if name in checks else 9) for name in calibration._TOLERANCES}
-    monkeypatch.setattr(confidence, "shipped", lambda: models | forced)
+    models = decision.shipped() | {name: {"bias": -9 if name in false else 9} for name in CLAIMS}
+    monkeypatch.setattr(decision, "shipped", lambda: models)
 
 
 MEANING = ["man", "dog", "cups", "hat", "red", "left", "holding", "sitting", "near", "not", "three"]
@@ -53,7 +50,8 @@ GLUE = ["the", "a", "and", "or", ",", ".", "that", "is", "are", "'s", "of", "on"
 def test_a_word_is_in_the_tree_or_is_named(words):
     tree = tree_of(text := " ".join(words))
     accounted = [*tree.words, *unused_words(text, tree)]
-    assert all(accounted.count(word) == words.count(word) for word in MEANING)
+    assert set(MEANING) & set(words) <= set(accounted)  # a noun that is named again is there once
+    assert all(accounted.count(w) == words.count(w) for w in MEANING if listed_kind(w))
 
 
 @pytest.mark.slow
@@ -75,33 +73,49 @@ def test_so_it_is_in_all_of_refcoco(real_root):
 
 
 @pytest.mark.parametrize(
-    ("text", "wanted", "joint"),
+    ("text", "wanted"),
     [
-        ("the dog and the baby", ["the dog", "the baby"], "and"),
-        ("dog, bowl, bottle", ["the dog", "the bowl", "the bottle"], "and"),
-        ("dog . bowl .", ["the dog", "the bowl"], "and"),
-        ("piano, guitar", ["the piano", "the guitar"], "and"),
-        ("a cup, a fork, and a red bowl", ["a cup", "the fork", "the red bowl"], "and"),
-        ("the dog on the left and two cats", ["the dog on the left", "the two cats"], "and"),
-        ("dog or horse", ["the dog", "the horse"], "or"),
-        ("everyone but the boy and the dog", ["everyone", "the boy", "the dog"], "except"),
-        ("my dog & my cat", ["my dog", "the cat"], "and"),
-        ("all cars except the left one", ["all cars except the left one"], "and"),
-        ("the orange and white cat", ["the orange and white cat"], "and"),
-        ("the man. A dog is next to him", ["the man. A dog is next to him"], "and"),
-        ("man, red tie", ["man, red tie"], "and"),
-        ("man, red shirt", ["man, red shirt"], "and"),
-        ("blue shirt and jeans", ["blue shirt and jeans"], "and"),
-        ("the black and white dog", ["the black and white dog"], "and"),
-        ("the cup between the dog and the cat", ["the cup between the dog and the cat"], "and"),
+        ("the dog and the baby", "the dog + the baby"),
+        ("dog, bowl, bottle", "the dog + the bowl + the bottle"),
+        ("dog . bowl .", "the dog + the bowl"),
+        ("piano, guitar", "the piano + the guitar"),
+        ("a cup, a fork, and a red bowl", "a cup + the fork + the red bowl"),
+        ("the dog on the left and two cats", "the dog on the left + the two cats"),
+        ("dog or horse", "the dog / the horse"),
+        ("dog, cat or horse", "the dog / the cat / the horse"),
+        ("the dog and the cat or the horse", "the dog + the cat / the horse"),
+        ("the dog or the cat and the horse", "the dog / the cat + the horse"),
+        ("my dog & my cat", "my dog + the cat"),
     ],
 )
-def test_what_is_a_list(text, wanted, joint):
-    assert rules.listed(text, tree_of(text)) == (wanted, joint)
+def test_what_is_a_list(text, wanted):
+    assert " + ".join(map(" / ".join, compound.listed(text))) == wanted
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "all cars except the left one",
+        "the orange and white cat",
+        "the man. A dog is next to him",
+        "man, red tie",
+        "man, red shirt",
+        "blue shirt and jeans",
+        "the black and white dog",
+        "the cup between the dog and the cat",
+    ],
+)
+def test_what_is_no_list(text):
+    assert compound.listed(text) == [[text]] and not compound.excepted(text)
+
+
+def test_what_is_excepted():
+    text = "everyone but the boy and the dog"
+    assert compound.excepted(text) == ("everyone", "the boy and the dog")
 
 
 def test_a_list_gives_each_thing_and_names_the_missing(ground, monkeypatch):
-    refuting(monkeypatch, "category")
+    refuting(monkeypatch, "head")
     ask = partial(ground, boxes=BOXES, labels=["dog", "person", "car"])
     both = ask("the car and the dog")
     assert both.indices == (2, 0) and both.text == "the car and the dog"
@@ -109,6 +123,10 @@ def test_a_list_gives_each_thing_and_names_the_missing(ground, monkeypatch):
     assert both.scores == pytest.approx([0.5, 0, 0.5], abs=0.01) and "Found 2" in both.to_html()
     one = ask("bus, car")
     assert one.indices == (2,) and "no bus" in one.warning
+    assert one.explain().startswith("Partly found") and "Partly found" in one.to_html()
+    unclear = ask("the dog and the bus or the car")
+    assert unclear.indices == (0, 2) and unclear.explain().startswith("Ambiguous list")
+    assert "(the bus or the car)" in unclear.warning and unclear.confidence <= 0.5
     assert ask("bus or car").indices == ask("car or bus").indices == (2,)
     assert not ask("bus or cat").found
     others = ground("all cars except the car on the left", boxes=BOXES, labels=["car"] * 3)
@@ -159,12 +177,12 @@ def test_words_that_did_not_count_are_named(ground, text, named):
 
 
 def test_a_box_that_was_proposed_for_an_absent_thing_does_not_bear_its_name(ground, monkeypatch):
-    monkeypatch.setattr(rules, "_SAME_OBJECT", 2.0)
+    monkeypatch.setattr(candidates, "_SAME_OBJECT", 2.0)
     refuting(monkeypatch)
     there = ground("the piano")
     assert there.index in there.proposed and there.labels[there.index] == "piano"
     assert "proposed for" in there.explain()
-    refuting(monkeypatch, "thing")
+    refuting(monkeypatch, "head")
     absent = ground("the piano")
     assert not absent.found and absent.confidences == () and "piano" not in absent.labels
 
@@ -193,18 +211,44 @@ def test_every_output_has_the_confidence(ground, plus_weights, hub, tmp_path, ca
     assert box["score"] == box["attributes"]["confidence"] == round(found.confidence, 4)
 
 
-def test_the_fit_finds_the_weights_that_made_the_data(tmp_path):
-    rng = np.random.default_rng(0)
-    signs = rng.normal(3, 2, 4000)
-    sample = [({"sign": x, "constant": 1}, rng.random() < expit(1.5 * x - 4)) for x in signs]
-    model = calibration.fit_logistic("test", sample)
-    assert (model.weights, model.bias) == (
-        {"sign": pytest.approx(1.5, 0.1)},
-        pytest.approx(-4, 0.1),
-    )
-    model = calibration._with_threshold(model, sample, 0.01, 0.05)
-    alarms = [model(values) < model.threshold for values, is_true in sample if is_true]
-    assert np.mean(alarms) == pytest.approx(0.05, abs=0.002)
+@given(st.lists(st.floats(-6, 6), max_size=4), st.lists(st.floats(-6, 6), max_size=4))
+def test_the_answer_is_the_likeliest(claims, members):
+    """So "not found" is never said in the belief that the thing is there."""
+    models = dict.fromkeys(["head", "member", "box", "set"], {"bias": 0, "x": 1})
+    made = [Claim("head", node, "", {"x": x}) for node, x in enumerate(claims)]
+    regions = {region: {"x": x} for region, x in enumerate(members)}
+    features = Features(7, "box", {"given": 1}, [], made, regions, {}, 0)
+    meant, confidence, doubted = decision.decide(features, models)
+    there = np.prod(expit(claims))
+    if not meant:
+        assert confidence == pytest.approx(1 - there) and confidence > 0.5
+        assert expit(doubted[0].values["x"]) == expit(min(claims))
+    else:
+        likely = [n for n, x in enumerate(members) if expit(x) > 0.5]
+        assert there >= 0.5 and confidence < there
+        assert list(meant) == (likely or [np.argmax(expit(members)) if members else 7])
+
+
+@pytest.mark.parametrize("text", ["a persion on the left", "some kind of car", "a view of a car"])
+def test_a_slip_or_a_noun_that_names_no_thing_is_never_missing(ground, monkeypatch, text):
+    refuting(monkeypatch, "head")
+    assert ground(text, boxes=BOXES, labels=["dog", "person", "car"]).found
+
+
+def test_a_noun_that_is_named_again_is_the_same_thing(ground):
+    texts = ["Look for a car. This car is on the right.", "a car is on the right"]
+    again, once = ground(texts, boxes=BOXES, labels=["car"] * 3)
+    assert again.scores == pytest.approx(once.scores) and again.warning is None
+
+
+def test_a_model_that_cannot_judge_presence_says_so(photos_study, hub, tmp_path, capsys):
+    photo = str(tiny_data.save(tmp_path / "1.png", PHOTO))
+    for method, judges in (("nmtree", False), ("nmtree_plus", True)):
+        weights = str(photos_study.select([method]).checkpoints()[0])
+        found = nmtree.ground(photo, "the left one", boxes=BOXES, weights=weights)
+        assert found.judges_presence == judges == found.explain().startswith("Found")
+        main(["ground", photo, "the left one", "--weights", weights, "--detector", hub["detector"]])
+        assert ("presence is assumed" in capsys.readouterr().out) != judges
 
 
 @pytest.mark.slow
@@ -219,7 +263,7 @@ def test_no_photo_is_both_fitted_and_tested_on(real_root):
 
 def test_the_exam_counts_a_right_box_that_is_not_found_as_a_miss(photos_study, monkeypatch):
     (run,) = photos_study.select(["nmtree_plus"]).runs()
-    refuting(monkeypatch, *calibration._TOLERANCES)
+    refuting(monkeypatch, *CLAIMS)
     answers = run.probe(photos=3)
     present = answers[answers.kind == "present category"]
     assert len(present) and not present.found.any() and not present.right.any()

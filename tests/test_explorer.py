@@ -7,15 +7,14 @@ import pytest
 import tiny_data
 from nmtree import report
 from nmtree.checkpoint import Checkpoint
-from nmtree.plus import explorer, inference
+from nmtree.plus import explorer
 
 
 @pytest.fixture
 def page(shapes_study, plus_weights, hub, monkeypatch):
     """A tiny model for photos stands in for the shipped one."""
-    detect = inference.detect
     monkeypatch.setattr(explorer, "load_checkpoint", lambda _: Checkpoint.load(plus_weights))
-    monkeypatch.setattr(inference, "detect", lambda c, scene: detect(c, scene, hub["detector"]))
+    monkeypatch.setattr(explorer.DataConfig, "detector", hub["detector"])
     return report.explore(shapes_study.select(datasets=["nested_shapes"], seeds=1))
 
 

@@ -21,6 +21,7 @@ from nmtree import InputError
 from nmtree.cli import main
 from nmtree.plus import coco
 from nmtree.plus.photos import read_photo
+from nmtree.vision.masks import decode, run_lengths
 from test_ground import BOXES, PHOTO, TEXT
 
 
@@ -94,6 +95,13 @@ def test_a_whole_coco_dataset(shell):
         assert found.cats[annotation["category_id"]]["name"] == "dog"
         assert found.annToMask(annotation).sum() == annotation["area"]
         assert annotation["expression"] == "the left one"
+        assert isinstance(annotation["segmentation"], list) and not annotation["iscrowd"]
+
+
+@pytest.mark.parametrize("share", [0, 0.02, 0.5, 0.9, 1])
+def test_polygons_cover_just_the_mask_with_its_holes_and_pieces(share):
+    mask = np.random.default_rng(0).random((20, 30)) < share
+    assert np.array_equal(decode(run_lengths(coco.polygons(mask), 30, 20)), mask)
 
 
 def test_supervision_loads_the_dataset(shell):

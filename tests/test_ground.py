@@ -12,8 +12,7 @@ import tiny_data
 import tiny_models
 from nmtree.checkpoint import Checkpoint, locate
 from nmtree.cli import main
-from nmtree.plus import batch, closer, rules
-from nmtree.plus.evidence import close_ups
+from nmtree.plus import batch, candidates, close_up, question
 from nmtree.vision import one_pass
 
 BOXES = [[2, 5, 28, 40], [34, 5, 60, 40], [66, 5, 92, 40]]
@@ -54,13 +53,11 @@ def test_a_photo_is_encoded_once(ground, monkeypatch):
 def test_it_answers_as_the_evaluation_does(ground, photos_study, regions, monkeypatch):
     """But for the regions that an expression's own nouns add, and for who picks the rivals."""
 
-    def look(looks, tree, *_):
-        config, fitted = looks.checkpoint.data_config, looks.checkpoint.predictor.arrays
-        first = looks.prepared.evidence
-        return close_ups([looks.scene], [tree], first, config, looks.encoders, fitted)
+    def rivals(asked):
+        return close_up.at_first_look(asked.scene, asked.tree, asked.prepared.evidence, 0)
 
-    monkeypatch.setattr(closer, "look", look)
-    monkeypatch.setattr(rules, "for_nouns", lambda scene, *_: (scene.regions, {}))
+    monkeypatch.setattr(question, "_rivals", rivals)
+    monkeypatch.setattr(candidates, "with_proposals", lambda scene, *_: (scene, {}))
     (run,) = photos_study.select(["nmtree_plus"]).runs()
     rows = run.predictions().query(f"dataset == 'refcoco' and regions == '{regions}'")
     for row in rows[::4].itertuples():

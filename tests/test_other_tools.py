@@ -8,7 +8,7 @@ import pytest
 import tiny_data
 from nmtree import InputError
 from nmtree.experiment import Study
-from nmtree.plus import rules
+from nmtree.plus import decision
 from test_ground import BOXES
 
 HEADER = "image,expression,x,y,w,h,split\n"
@@ -71,7 +71,7 @@ def test_a_turned_box_becomes_the_upright_one_around_it(files, degrees, box):
 def test_rows_without_a_target_are_scored_by_found(
     files, plus_weights, hub, work, monkeypatch, is_found, candidates
 ):
-    monkeypatch.setattr(rules, "_why_not_found", lambda *_: None if is_found else "it is absent")
+    monkeypatch.setattr(decision, "decide", lambda *_: ({0: 1} if is_found else {}, 1, []))
     path, _ = files(ROWS + "a.png,the car,,,,,test\na.png,the bus,0,0,0,0,test\n")
     settings = {"epochs": 0, "candidates": candidates, "detector": hub["detector"]}
     study = Study(dataset=path, weights=plus_weights, seeds=1, settings=settings)

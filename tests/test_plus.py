@@ -8,12 +8,14 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import plus_reference as reference
 import tiny_data
 from nmtree.config import DataConfig, ModelConfig
 from nmtree.data.records import Expression, Regions, Scene
 from nmtree.models.batch import Batch, Evidence
 from nmtree.models.inputs import Sizes
-from nmtree.plus import evidence, pairs, reference
+from nmtree.plus import evidence, pairs
+from nmtree.plus.evidence import SOURCES, Source
 from nmtree.plus.geometry import Geometry
 from nmtree.plus.grammar import parse_phrases
 from nmtree.plus.model import NMTreePlus
@@ -22,8 +24,6 @@ from nmtree.plus.photos import Loaded
 from nmtree.plus.phrases import FOUND, LINK_HEADS, NOUN_HEADS
 from nmtree.plus.queries import is_negated, named_categories, phrase_texts
 from nmtree.plus.reading import TREES_ALONE
-from nmtree.plus.sources import SOURCES
-from nmtree.plus.sources.source import Source
 from nmtree.plus.stores import MemoryStore
 from nmtree.prepare.build import describe
 from nmtree.prepare.spec import Spec
@@ -90,6 +90,10 @@ def outline(text):
         ("the St. Bernard on the left", "bernard[st, on left]"),
         ("the man with a hat. He is on the left.", "man[with[hat], is on left]"),
         ("The man has a hat. Where is he?", "man[has[hat]]"),
+        ("Look for a woman. This woman is on the right.", "woman[is on right]"),
+        ("Find a woman. That tall lady is on the right.", "woman[tall, is on right]"),
+        ("A man is next to a dog. The dog is on the left.", "man[is next to[dog[is on left]]]"),
+        ("a man. The other man is on the left", "man[man[other, is on left]]"),
         ("the man w/o a backpack", "man[without[backpack]]"),
         ("the man without an umbrella, backpack or tie", "man[without[umbrella, backpack, tie]]"),
         ("the bench that a man and a woman are sitting on", "bench[are sitting on[man, woman]]"),
@@ -119,7 +123,7 @@ def test_questions_and_commands_change_nothing(form):
 @pytest.mark.parametrize(("link", "category"), [("in", ""), ("holding an", "orange")])
 def test_orange_is_a_colour_or_a_fruit(link, category):
     (tree,) = parse_phrases([f"the woman {link} orange"], MemoryStore)
-    assert named_categories(tree)[-1] == category
+    assert named_categories(tree)[len(tree.words) - 1] == category
 
 
 @pytest.mark.parametrize(
@@ -228,17 +232,9 @@ def test_the_ablations_equal_the_plain_reading(settings):
     torch.testing.assert_close(model(whole(data)).scores, plain, **CLOSE)
 
 
-def test_a_new_source_is_one_class_and_leaves_stored_weights_as_they_were(monkeypatch):
-    class Height(Source):
-        name, views = "height", 2
-
-        def network(self, config):
-            return ""
-
-        def scores(self, searches, config, encoders, fitted):
-            for scene, texts in searches:
-                yield np.tile(scene.relative_boxes[:, 1::2], (len(texts), 1, 1))
-
+def test_a_new_source_is_one_record_and_leaves_stored_weights_as_they_were(monkeypatch, hub):
+    height = Source("height", lambda s: np.tile(s.boxes[:, 1::2], (len(s.texts), 1, 1)), views=2)
+    config = DataConfig(region_encoder=hub["region_encoder"], open_detector=hub["open_detector"])
     data, model = scenes_and_model(["the cup"], counts=[2], appearance="phrases", counting=False)
     before = model(whole(data)).scores
     boxes = np.array([[0, 0, 9, 32], [9, 16, 20, 64]], np.float32)
@@ -247,12 +243,12 @@ def test_a_new_source_is_one_class_and_leaves_stored_weights_as_they_were(monkey
         Scene("", 96, 64, Regions(boxes, ("", "")), said, photo),
         parse_phrases(["the cup"]),
     )
-    monkeypatch.setattr(evidence, "SOURCES", (Height(),))
-    data.evidence |= evidence.gather([scene], trees, DataConfig(), Encoders(MemoryStore), {})
+    monkeypatch.setattr(evidence, "SOURCES", (height,))
+    data.evidence |= evidence.gather([scene], trees, config, Encoders(MemoryStore), {})
     assert whole(data).evidence("height").tolist() == [[0, 0.5], [0.25, 1]]
 
     for module in ("appearance", "model"):
-        monkeypatch.setattr(f"nmtree.plus.{module}.SOURCES", (*SOURCES, Height()))
+        monkeypatch.setattr(f"nmtree.plus.{module}.SOURCES", (*SOURCES, height))
     wider = NMTreePlus(Sizes(2, 2, 2, model.category_count, 0), model.config).double().eval()
     wider.load_state_dict(model.state_dict())
     torch.testing.assert_close(wider(whole(data)).scores, before)

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from nmtree import methods, metrics
 from nmtree.checkpoint import Checkpoint
 from nmtree.config import ModelConfig
+from nmtree.data import names
 from nmtree.errors import InputError
 from nmtree.evaluate import BOX, TRUE_BOX
 from nmtree.experiment.plan import Job
@@ -186,9 +187,13 @@ class Run:
 
         The questions are generated from the annotations of that many evaluation photos.
         """
-        from nmtree.plus.probes import probe
+        from nmtree.plus.exam import probe
 
-        return probe(self, photos)
+        if self.job is None or self.job.dataset not in names.ON_COCO:
+            raise InputError("Probes need a run on the RefCOCO photos, from `Study.runs()`.")
+        spec = self.job.training
+        assert spec.root
+        return probe(self.checkpoint, spec.root, photos, spec.config.detector)
 
     def images_with_pictures(self) -> set[str]:
         """Those of `predictions().image` whose photo is there."""

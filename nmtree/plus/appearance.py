@@ -9,9 +9,8 @@ from torch import Tensor, nn
 from nmtree.models.batch import Batch
 from nmtree.models.inputs import Sizes
 from nmtree.models.ragged import Ragged
+from nmtree.plus.evidence import CLOSE_UP, SOURCES
 from nmtree.plus.modules import constant_layer
-from nmtree.plus.sources import SOURCES
-from nmtree.plus.sources.close_up import CloseUp
 
 TRUST_UNIT = 2.0  # z is divided by it, so that the trust moves slower than the other scores
 
@@ -44,7 +43,7 @@ class Appearance(nn.Module):
 
     def __init__(self, size: int, closer_look: bool) -> None:
         super().__init__()
-        self.unread = () if closer_look else (CloseUp.name,)
+        self.unread = () if closer_look else (CLOSE_UP,)
         self._counts = [source.views if source.views > 1 else 0 for source in SOURCES]
         self.views = nn.Parameter(torch.zeros(sum(self._counts)))
         self.trust = constant_layer(size, *(source.first_trust for source in SOURCES))

@@ -10,7 +10,7 @@ from nmtree.models.batch import Batch
 from nmtree.models.inputs import Sizes
 from nmtree.models.output import Output
 from nmtree.plus.appearance import Appearance, by_source, without_photo_features
-from nmtree.plus.sources.similarity import Similarity
+from nmtree.plus.evidence import SIMILARITY
 
 _WORD_UNIT = 4.0  # embeddings start at order one, and the trust should move slowly
 
@@ -52,4 +52,4 @@ class SimilarityAlone(nn.Module):
         super().__init__()
 
     def forward(self, batch: Batch, trace: bool = False) -> Output:
-        return Output(batch.whole_evidence(Similarity.name).mean(1))
+        return Output(batch.whole_evidence(SIMILARITY).mean(1))

@@ -13,58 +13,37 @@ from PIL import Image
 
 from nmtree import __version__
 from nmtree.checkpoint import locate
-from nmtree.config import DataConfig
 from nmtree.data.records import check_expression
 from nmtree.errors import InputError
 from nmtree.files import csv_text, digest, file_digest, stamp, write_text
-from nmtree.plus import coco, confidence
+from nmtree.plus import coco, decision
 from nmtree.plus.coco import Row
 from nmtree.plus.folders import shown
-from nmtree.plus.ground import ground, load_checkpoint, read_ahead
-from nmtree.plus.inference import spec_of
+from nmtree.plus.ground import ground, networks, read_ahead
 from nmtree.plus.photos import read_photo
 from nmtree.plus.result import Grounding
-from nmtree.prepare.sources import pretrained_models
 from nmtree.runtime import progress
 from nmtree.vision.hub import revision
 from nmtree.vision.masks import encode
 
-_COLUMNS = [
-    "image",
-    "expression",
-    "found",
-    "x1",
-    "y1",
-    "x2",
-    "y2",
-    "label",
-    "probability",
-    "warning",
-    "confidence",
-]
+_COLUMNS = "image,expression,found,x1,y1,x2,y2,label,probability,warning,confidence"
 
 
 def _rows(photo: Path, result: Grounding) -> Iterator[Row]:
     """One for each region meant; if there is none, one without a box."""
-    shared = {
-        "image": shown(photo),
-        "expression": result.text,
-        "found": result.found,
-        "warning": result.warning,
-    }
+    shared = {"image": shown(photo), "expression": result.text, "found": result.found}
+    shared["warning"] = result.warning
     if not result.found:
         yield shared | {"confidence": round(result.confidence, 4)}
     for place, index in enumerate(result.indices):
-        row = shared | dict(
-            zip(_COLUMNS[3:7], result.boxes[index].astype(float).round(2).tolist(), strict=True)
+        row = shared | {"label": result.labels[index]}
+        row["x1"], row["y1"], row["x2"], row["y2"] = (
+            round(n, 2) for n in result.boxes[index].tolist()
         )
-        row |= {"label": result.labels[index], "probability": round(float(result.scores[index]), 4)}
+        row["probability"] = round(float(result.scores[index]), 4)
         row["confidence"] = round(result.confidences[place], 4)
         if result.masks:
-            row |= {
-                "segmentation": encode(result.masks[place]),
-                "area": int(result.masks[place].sum()),
-            }
+            row["segmentation"] = encode(result.masks[place])
         yield row
 
 
@@ -92,12 +71,10 @@ class _Journal:
 
 def _question(texts: list[str], options: dict[str, Any]) -> str:
     """Changes when any weights do that the answers depend on."""
-    networks = pretrained_models(spec_of(load_checkpoint(options["weights"])))
-    networks.append(options.get("detector", DataConfig.detector))
-    if options["masks"]:
-        networks.append(options.get("segmenter", DataConfig.segmenter))
-    weights = file_digest(locate(options["weights"])), file_digest(confidence.SHIPPED)
-    return digest(__version__, texts, options, weights, [*map(revision, networks)])
+    segmenter = options["segmenter"] if options["masks"] else None
+    revisions = [*map(revision, networks(options["weights"], options["detector"], segmenter))]
+    weights = file_digest(locate(options["weights"])), file_digest(decision.SHIPPED)
+    return digest(__version__, texts, options, weights, revisions)
 
 
 def _read(photo: Path) -> Image.Image | InputError:
@@ -159,7 +136,7 @@ def ground_all(
         print("nmtree: no photo could be read, so nothing is written.", file=sys.stderr)
         return skipped
     if form == "csv":
-        content = csv_text(pd.DataFrame(rows, columns=_COLUMNS))
+        content = csv_text(pd.DataFrame(rows, columns=_COLUMNS.split(",")))
     elif form == "coco-results":
         content = json.dumps(coco.results(rows, ids))
     else:

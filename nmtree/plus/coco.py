@@ -7,8 +7,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+from contourpy import contour_generator
+
 from nmtree.errors import InputError
 from nmtree.plus.folders import shown
+from nmtree.vision.masks import decode
 
 type Row = dict[str, Any]
 
@@ -80,6 +84,21 @@ def results(rows: list[Row], ids: dict[str, int]) -> list[Row]:
     ]
 
 
+def polygons(mask: np.ndarray) -> list[list[float]]:
+    """One for each piece, since tools expect no run lengths where `iscrowd` is 0.
+
+    A polygon has no holes, so it goes from its start around each hole and back.
+    """
+    outlines = contour_generator(z=np.pad(mask, 1), fill_type="OuterOffset").filled(0.5, 1.5)
+    found = []
+    for points, starts in zip(*outlines, strict=True):
+        rings = np.split(points, starts[1:-1])
+        path = np.concatenate([np.vstack([ring, points[:1]]) for ring in rings]) - 0.5
+        is_corner = np.diff(path, 2, axis=0).any(1)
+        found.append(path[[True, *is_corner, False]].ravel().tolist())
+    return found
+
+
 def dataset(rows: list[Row], file_names: dict[str, str]) -> Row:
     """Every photo that was read, with or without a box. Ids count from 1, within this file."""
     images: dict[str, Row] = {}
@@ -92,11 +111,12 @@ def dataset(rows: list[Row], file_names: dict[str, str]) -> Row:
     for number, row in enumerate((row for row in rows if row["found"]), 1):
         own = _annotation(row, images[row["image"]]["id"])
         own |= {"id": number, "category_id": categories[row["label"]], "iscrowd": 0}
-        own["area"] = row.get("area", round(own["bbox"][2] * own["bbox"][3], 2))
+        own["area"] = round(own["bbox"][2] * own["bbox"][3], 2)
+        if "segmentation" in row:
+            mask = decode(row["segmentation"])
+            own |= {"segmentation": polygons(mask), "area": int(mask.sum())}
         own["score"] = row["confidence"]
-        own["attributes"] = {
-            name: row[name] for name in ("expression", "confidence")
-        }  # where CVAT looks
+        own["attributes"] = {name: row[name] for name in ("expression", "confidence")}  # for CVAT
         annotations.append({"segmentation": []} | own)
     return {
         "info": {"description": "Model-labelled by nmtree ground"},

@@ -7,6 +7,7 @@ import re
 import sys
 from pathlib import Path
 
+from nmtree.config import DataConfig
 from nmtree.errors import InputError
 from nmtree.files import check_not_an_input
 from nmtree.plus.folders import holds_photos, is_photo_name, photos_in
@@ -67,7 +68,8 @@ def _photos_and_texts(args: argparse.Namespace) -> tuple[list[Path], list[str]]:
 
 def run(args: argparse.Namespace) -> int:
     options = {"masks": args.masks, "weights": args.weights}
-    options |= {name: value for name in ("detector", "segmenter") if (value := getattr(args, name))}
+    options["detector"] = args.detector or DataConfig.detector
+    options["segmenter"] = args.segmenter or DataConfig.segmenter
     paths, texts = _photos_and_texts(args)
     photos, output = photos_in(paths), args.output and Path(args.output).expanduser()
     if output:
@@ -93,7 +95,8 @@ def run(args: argparse.Namespace) -> int:
             corners = ",".join(f"{value:.0f}" for value in result.boxes[index])
             line = f"{corners}  {result.labels[index]}  p={result.scores[index]:.2f}"
             ending = f"confidence={confidence:.2f}" if result.found else "(not found: a best guess)"
-            print(f"{line}  {ending}")
+            assumed = "" if result.judges_presence else "  (best region; presence is assumed)"
+            print(f"{line}  {ending}{assumed}")
     if not args.json or not result.found:  # beside the answer, which programs read
         print(result.warning if args.json else result.explain(), file=sys.stderr)
     return 0

@@ -1,22 +1,34 @@
-"""The questions that `ground` is calibrated on, and those that it is measured on.
+"""The questions that `ground` is calibrated on and measured on, and the marking of its answers.
 
-The two share no photo, and the shipped weights learned from neither.
+The two sets share no photo, and the shipped weights learned from neither.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from random import Random
+from typing import Any, NamedTuple
 
+import numpy as np
+import pandas as pd
+
+from nmtree.checkpoint import Checkpoint
+from nmtree.config import DataConfig
 from nmtree.data import names
 from nmtree.data.catalog import Dataset, read_family
-from nmtree.data.records import Scene
+from nmtree.data.records import RIGHT_IOU, Scene, box_iou
 from nmtree.data.relations import expressions_of
 from nmtree.errors import InputError
 from nmtree.files import digest, expecting
 from nmtree.plus import coco_small, questions
+from nmtree.plus.candidates import detect, only_sure
+from nmtree.plus.ground import load_checkpoint
+from nmtree.plus.inference import ON_DISK, Grounder
+from nmtree.plus.question import ask
 from nmtree.plus.questions import Probe
+from nmtree.plus.stores import OpenStore
+from nmtree.runtime import progress
 
 FIT, TEST = "fit", "test"
 REFCOCO, COCO, REFCOCOS, V_COCO = "RefCOCO photos", "COCO val2017", "RefCOCOS", "V-COCO"
@@ -24,12 +36,13 @@ REFCOCO, COCO, REFCOCOS, V_COCO = "RefCOCO photos", "COCO val2017", "RefCOCOS", 
 PEOPLES, GENERATED = "people's expressions", "generated relations"
 WRITTEN, ACTIONS = "model-written expressions", "actions"
 WITH_ONE_ANSWER = (PEOPLES, GENERATED, WRITTEN, ACTIONS)
+COLUMNS = """kind regions image expression present found correct data right confidence probability
+without_rules is_a_candidate"""
 _MOST_REFCOCO_PHOTOS = 125
 _EXPRESSIONS = 5  # on each photo
 
 
-@dataclass(frozen=True)
-class Sheet:
+class Sheet(NamedTuple):
     """A photo with its questions, each beside the regions to ask it on: det, gt or gt_boxes."""
 
     data: str
@@ -63,11 +76,12 @@ def _of_refcoco(root: Path, part: str) -> Iterator[Sheet]:
     ]
     categories = [name for scene in scenes for name in sorted(set(scene.regions.categories))]
     for scene in sorted(scenes, key=lambda scene: digest(scene.id))[:_MOST_REFCOCO_PHOTOS]:
-        said = _drawn(scene, PEOPLES, _EXPRESSIONS)
+        said = _drawn(scene, PEOPLES, _EXPRESSIONS * (2 if part == FIT else 1))
         generated = [p for p in questions.for_presence(scene, categories) if not p.present]
+        generated += questions.of_another_photo(scene, scenes)
         asked = [("det", probe) for probe in (*said, *generated, questions.garbled(said[0]))]
-        for regions, some in (("gt", said[:2]), ("gt_boxes", said[-2:])):
-            asked += [(regions, probe) for probe in (*some, *generated[:1])]
+        for regions, some in (("gt", said[:2]), ("gt_boxes", said[:_EXPRESSIONS][-2:])):
+            asked += [(regions, probe) for probe in (*some, *generated[:1], *generated[-1:])]
         yield Sheet(REFCOCO, scene, asked + _plurals(scene, "gt", "gt_boxes"))
 
 
@@ -116,18 +130,92 @@ def _of_a_table(path: Path, data: str, kind: str) -> Iterator[Sheet]:
         yield Sheet(data, scene, [("det", probe) for probe in _drawn(scene, kind)])
 
 
-def sheets(root: Path, part: str) -> list[Sheet]:
-    """`part` is FIT, which needs RefCOCO and val2017, or TEST, which takes what the root has."""
-    of_coco, of_refcoco = list(_of_coco(root, part)), list(_of_refcoco(root, part))
-    if not of_refcoco:
+def sheets(root: Path, part: str, photos: int = 0) -> list[Sheet]:
+    """Those that the root has for FIT or TEST; with `photos`, a fixed draw from each dataset."""
+    if not (of_refcoco := list(_of_refcoco(root, part))):
         raise InputError(f"Get RefCOCO's photos: nmtree download refcoco --photos --data {root}")
+    found = [_of_coco(root, part), of_refcoco]
     if part == TEST:
-        steps = _of_a_table(root / "refcocos" / "expressions.csv", REFCOCOS, PEOPLES)
-        actions = _of_a_table(root / "coco" / "actions.csv", V_COCO, ACTIONS)
-        return [*of_coco, *of_refcoco, *steps, *actions]
-    if not of_coco:
-        command = names.download_command((names.SMALL,), root, photos=True)
-        raise InputError(
-            f"This needs photos and captions of COCO val2017. Get them with: {command}"
-        )
-    return [*of_coco, *of_refcoco]
+        found.append(_of_a_table(root / "refcocos" / "expressions.csv", REFCOCOS, PEOPLES))
+        found.append(_of_a_table(root / "coco" / "actions.csv", V_COCO, ACTIONS))
+    drawn = (sorted(own, key=lambda sheet: digest(sheet.scene.id)) for own in found)
+    return [sheet for own in drawn for sheet in own[: photos or None]]
+
+
+def posed(
+    checkpoint: Checkpoint, sheet: Sheet, detector: str = DataConfig.detector
+) -> Iterator[tuple[str, Grounder, Scene, Probe]]:
+    """Each question, after the kind of its regions, and the photo as `ground` meets it."""
+    scene = sheet.scene
+    seen = {"det": detect(checkpoint, scene, detector, ON_DISK), "gt": scene}
+    seen["gt_boxes"] = scene.without_categories()
+    Grounder(checkpoint, False, ON_DISK).encode(scene, [probe.text for _, probe in sheet.asked])
+    for regions, probe in sheet.asked:
+        yield regions, Grounder(checkpoint, regions != "det", ON_DISK), seen[regions], probe
+
+
+def hits(boxes: np.ndarray, scene: Scene, probe: Probe) -> np.ndarray:
+    """(boxes, regions meant): whether a box is that region."""
+    return box_iou(boxes, scene.regions.boxes[list(probe.regions or ())]) >= RIGHT_IOU
+
+
+def is_right(found: np.ndarray, probe: Probe) -> bool | None:
+    """From the `hits` of the boxes that were answered. None if the annotations cannot tell."""
+    if not (len(found) and probe.regions):
+        return None if len(found) and probe.present else len(found) == 0 and not probe.present
+    if probe.kind not in questions.PLURALS:  # "the cup" is any of them
+        return len(found) == 1 and bool(found.any())
+    return len(found) == len(probe.regions) and bool(found.any(0).all() and found.any(1).all())
+
+
+def _rows(checkpoint: Checkpoint, sheet: Sheet, detector: str) -> Iterator[dict[str, Any]]:
+    for regions, grounder, scene, probe in posed(checkpoint, sheet, detector):
+        answer = grounder.answer(scene, probe.text)
+        found = hits(answer.boxes, sheet.scene, probe)
+        row: dict[str, Any] = {"data": sheet.data, "kind": probe.kind, "regions": regions}
+        row |= {"image": scene.id, "expression": probe.text, "present": probe.present}
+        row |= {"found": answer.found, "is_a_candidate": found.any()}
+        row["right"] = is_right(found[list(answer.indices)], probe)
+        row["correct"] = bool(row["right"])
+        if answer.trace:
+            row |= {"confidence": answer.confidence, "probability": answer.scores.max()}
+            if probe.regions and probe.kind not in questions.PLURALS:
+                row["correct"] = found[answer.trace.index].any()
+        if probe.kind in WITH_ONE_ANSWER:
+            row["without_rules"] = False
+            if boxes := len((plain := only_sure(scene)).regions):
+                trace = ask(checkpoint, plain, probe.text, grounder.given * boxes, ON_DISK).trace
+                row["without_rules"] = hits(plain.regions.boxes, sheet.scene, probe)[
+                    trace.index
+                ].any()
+        yield row
+
+
+def marked(
+    checkpoint: Checkpoint, asked: Sequence[Sheet], detector: str = DataConfig.detector
+) -> pd.DataFrame:
+    OpenStore.named.cache_clear()
+    rows = [row for each in progress(asked, "photos") for row in _rows(checkpoint, each, detector)]
+    frame = pd.DataFrame(rows, columns=COLUMNS.split())
+    return frame.astype({"right": "boolean", "without_rules": "boolean"})
+
+
+def examine(data: str | Path, weights: str | Path = "shipped", photos: int = 0) -> pd.DataFrame:
+    """A row for each of `ground`'s answers to the test questions of a data root.
+
+    `right` says whether the whole answer is, `correct` whether the best guess is, and
+    `without_rules` whether the model's own choice is. `is_a_candidate` says if any region fits.
+    With `photos`, only so many of each dataset are asked about.
+    """
+    return marked(load_checkpoint(weights), sheets(Path(data).expanduser(), TEST, photos))
+
+
+def probe(checkpoint: Checkpoint, root: Path, photos: int, detector: str) -> pd.DataFrame:
+    """`Run.probe`: presence is asked on detected boxes, and plurals on true ones."""
+    scenes = [sheet.scene for part in (TEST, FIT) for sheet in _of_refcoco(root, part)][:photos]
+    categories = [name for scene in scenes for name in sorted(set(scene.regions.categories))]
+    asked = []
+    for scene in scenes:
+        presence = [("det", each) for each in questions.for_presence(scene, categories)]
+        asked.append(Sheet(REFCOCO, scene, presence + _plurals(scene, "gt", "gt_boxes")))
+    return marked(checkpoint, asked, detector)

@@ -16,15 +16,16 @@ import numpy as np
 from PIL import Image
 
 from nmtree import methods
+from nmtree.config import DataConfig
 from nmtree.data import names
 from nmtree.data.records import check_expression
 from nmtree.errors import InputError
 from nmtree.experiment import Study
-from nmtree.explain.example import picture
 from nmtree.explain.view import View
 from nmtree.files import project_dir
-from nmtree.plus import inference
-from nmtree.plus.ground import _grounding, load_checkpoint, scene_of
+from nmtree.plus.candidates import detect
+from nmtree.plus.ground import load_checkpoint, scene_of
+from nmtree.plus.inference import IN_MEMORY, Grounder
 from nmtree.plus.page import as_html, plain, spans_of_words
 from nmtree.plus.photos import check_not_an_address, read_photo
 
@@ -252,14 +253,14 @@ class _Explorer(widgets.VBox):
         checkpoint = run.checkpoint if run else load_checkpoint(name)
         if state.photo:
             scene = scene_of(state.photo)
-            scene = replace(scene, regions=inference.detect(checkpoint, scene))
+            scene = detect(checkpoint, scene, DataConfig.detector, IN_MEMORY)
         else:
             row = self._examples(state.examples_of)[state.example]
             scene = self._runs[state.examples_of].scene(row.example)
-        replied = inference.reply(checkpoint, scene, text, given=not state.photo, flip=flips)
-        if replied is None:
+        answer = Grounder(checkpoint, given=not state.photo).answer(scene, text, flips)
+        if answer.trace is None:
             raise InputError("No region was found in this picture.")
-        view = _grounding(*replied, picture(scene), None)._view()
+        view = answer._view()
         # The confidence is calibrated on photos, and on the model's own assembly.
         return view if state.photo and not flips else replace(view, confidence=None)
 

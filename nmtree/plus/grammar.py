@@ -18,7 +18,7 @@ from nmtree.plus.tagging import tagged
 from nmtree.plus.words import Kind, Word, classified
 from nmtree.store import Store, pack, unpack
 
-VERSION = 7  # of the trees, and of the texts that their phrases are looked for by
+VERSION = 8  # of the trees, and of the texts that their phrases are looked for by
 _TAGS_VERSION = 2
 # Dependency labels of the words that are no heads: on looks, on place or rank, and on how many.
 DESCRIBING, PLACING, COUNTING = "dep", "advmod", "nummod"
@@ -68,7 +68,19 @@ def _open_between(noun: Phrase) -> Phrase | None:
     return phrase
 
 
-def _attach(segments: list[Phrase | Word]) -> Phrase:
+def _named_again(noun: Phrase, root: Phrase, words: Sequence[Word]) -> Phrase | None:
+    """In "Look for a woman. This woman is on the right", there is one woman."""
+    before = ["", "", *(word.text for word in words if word.start < noun.words[0].start)]
+    is_pointed_at = before[-1] in ("this", "that", "these", "those")
+    if not (is_pointed_at or before[-2:] == [";", "the"]) or "other" in noun.texts:
+        return None
+    earlier = [each for each in _descendants(root) if each.is_noun]
+    same = [each for each in earlier if each.head.text == noun.head.text]
+    same += [e for e in earlier if is_pointed_at and noun.category and e.category == noun.category]
+    return same[0] if same else None
+
+
+def _attach(segments: list[Phrase | Word], words: Sequence[Word]) -> Phrase:
     """Hang each phrase from its head. Returns the root."""
     phrases = [each for each in segments if isinstance(each, Phrase)]
     root = next((phrase for phrase in phrases if phrase.is_noun), phrases[0])
@@ -94,6 +106,11 @@ def _attach(segments: list[Phrase | Word]) -> Phrase:
             owner = Phrase(True, noun.words)
             noun.words = segment.words
             noun.hang(Phrase(False, [joint])).hang(owner)
+        elif joint and (same := _named_again(segment, root, words)):
+            noun, link = same, None
+            described = [word for word in segment.words if word.text not in same.texts]
+            if described := [word for word in described if word != segment.head]:
+                same.hang(Phrase(False, described))
         elif joint and (between := _open_between(noun)):
             noun = between.hang(segment)
         elif (
@@ -163,7 +180,7 @@ def build_tree(words: Sequence[Word]) -> Tree:
     segments = list(chunked(words))
     if not any(isinstance(each, Phrase) for each in segments):  # nothing but "the"
         segments = [Phrase(True, list(words))]
-    root = _attach(segments)
+    root = _attach(segments, words)
     for phrase in _descendants(root):
         if phrase.is_noun:
             _turn_relative_clause(phrase)

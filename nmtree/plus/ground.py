@@ -2,12 +2,13 @@
 
 import functools
 import threading
-from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from itertools import chain, pairwise
+from numbers import Real
 from pathlib import Path
-from typing import Any, overload
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -17,12 +18,14 @@ from nmtree.config import DataConfig
 from nmtree.data.records import Regions, Scene, check_expression, checked_boxes, on_percent
 from nmtree.errors import InputError
 from nmtree.files import stamp
-from nmtree.plus import inference
-from nmtree.plus.inference import IN_MEMORY, Answer, Question
+from nmtree.plus.candidates import detect
+from nmtree.plus.inference import IN_MEMORY, Grounder, said
 from nmtree.plus.photos import Loaded, read_photo
+from nmtree.plus.question import spec_of
 from nmtree.plus.result import Grounding
 from nmtree.prepare.sources import pretrained_models
 from nmtree.vision.hub import announce_downloads
+from nmtree.vision.image_text import embed_texts
 from nmtree.vision.masks import decode
 
 # The models and the latest photos are shared, so calls from several threads take turns.
@@ -55,99 +58,41 @@ def _given_regions(boxes: Any, labels: Any, image: Image.Image) -> Regions:
     return Regions(corners, tuple((name or "").strip().lower() for name in names))
 
 
-def _grounding(
-    question: Question, answer: Answer, image: Image.Image, segmenter: str | None
-) -> Grounding:
-    regions, choices = question.scene.regions, question.choices
-    trace, masks, mask = answer.trace, [], None
-    best = answer.indices[0] if answer.indices else trace.index
-    if segmenter:
-        (masked,) = IN_MEMORY.with_masks(segmenter, [question.scene])
-        masks = [decode(masked.masks[index]) for index in answer.indices or [best]]
-        mask = np.logical_or.reduce(masks)
-    return Grounding(
-        text=trace.text,
-        box=tuple(regions.boxes[best].tolist()),
-        index=best,
-        scores=np.array(trace.scores[:choices]),
-        boxes=regions.boxes[:choices].copy(),
-        labels=answer.labels[:choices],
-        trace=trace,
-        warning=answer.warning,
-        mask=mask,
-        _image=image,
-        indices=answer.indices,
-        masks=tuple(masks[: len(answer.indices)]),
-        context_boxes=regions.boxes[choices:].copy(),
-        context_labels=answer.labels[choices:],
-        confidence=answer.confidence,
-        confidences=answer.confidences,
-        proposed=regions.proposed,
-        judges_presence=question.looks.can_see,
-    )
+def _with_masks(answer: Grounding, segmenter: str) -> Grounding:
+    """If nothing was found, `mask` is the best guess's."""
+    boxes = answer.boxes[list(answer.indices) or [answer.index or 0]]
+    regions = Regions(boxes, ("",) * len(boxes))
+    (masked,) = IN_MEMORY.with_masks(segmenter, [replace(answer._scene, regions=regions)])
+    masks = tuple(map(decode, masked.masks))
+    return replace(answer, mask=np.logical_or.reduce(masks), masks=masks[: len(answer.indices)])
 
 
-def _no_regions(text: str, image: Image.Image) -> Grounding:
-    return Grounding(
-        text=text,
-        box=None,
-        index=None,
-        scores=np.zeros(0),
-        boxes=np.zeros((0, 4), np.float32),
-        labels=(),
-        trace=None,
-        warning="The detector found nothing in this photo. Give boxes of your own.",
-        mask=None,
-        _image=image,
-    )
+def networks(weights: str | Path, *others: str | None) -> list[str]:
+    """The pretrained networks that these weights need, and those of the others that are named."""
+    return [*pretrained_models(spec_of(load_checkpoint(weights))), *filter(None, others)]
 
 
-def _answers(
-    checkpoint: Checkpoint,
-    photo: Image.Image,
-    texts: list[str],
-    given: Regions | None,
-    detector: str,
-    segmenter: str | None,
-) -> list[Grounding]:
-    scene, results = scene_of(photo, given), []
-    needed = [*pretrained_models(inference.spec_of(checkpoint)), None if given else detector]
-    announce_downloads(*filter(None, [*needed, segmenter]))
-    if given is None:
-        scene = replace(scene, regions=inference.detect(checkpoint, scene, detector))
-    on_units = given and on_percent(given.boxes, np.array([photo.size]))
-    inference.encode_texts(checkpoint, texts)
-    for text in texts:
-        replied = inference.reply(checkpoint, scene, text, given is not None)
-        result = _grounding(*replied, photo, segmenter) if replied else _no_regions(text, photo)
-        if on_units:
-            result = replace(result, warning=" ".join(filter(None, [result.warning, on_units])))
-        results.append(result)
-    return results
-
-
-def _is_a_list_of_photos(image: Any) -> bool:
-    """Lists of lists are one photo's pixels."""
-    if isinstance(image, list | tuple) and not image:
-        raise InputError("The list of photos is empty.")
-    return isinstance(image, list | tuple) and not isinstance(image[0], list | tuple | int | float)
+def fetch_models(dry_run: bool) -> None:
+    """`nmtree download models`. It uses each of them, so that no file is forgotten."""
+    announce_downloads(*networks("shipped", DataConfig.detector, DataConfig.segmenter))
+    if not dry_run:
+        photo = Image.new("RGB", (64, 64))
+        ground(photo, "the cup")
+        ground(photo, "the cup", boxes=[[8, 8, 56, 56]], masks=True)
+        embed_texts(DataConfig.region_encoder, ["cup"], half=True)
+        print("All that `nmtree ground` needs is on disk, and it will make no request.")
 
 
 def read_ahead[T, R](read: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
     """`map`, with the next item read while the caller works on this one."""
     with ThreadPoolExecutor(1) as reader:
-        waiting = deque(reader.submit(read, item) for item in items[:1])
-        for following in items[1:]:
-            waiting.append(reader.submit(read, following))
-            yield waiting.popleft().result()
-        yield from (last.result() for last in waiting)
+        reads = (reader.submit(read, item) for item in items)
+        for current, _ in pairwise(chain(reads, [None])):
+            assert current
+            yield current.result()
 
 
-@overload
-def ground(image: Any, text: str, **options: Any) -> Grounding: ...
-@overload
-def ground(image: Any, text: list[str] | tuple[str, ...], **options: Any) -> list[Grounding]: ...
-def ground(  # type: ignore[misc]
+def ground(
     image: Any,
     text: str | Sequence[str],
     *,
@@ -157,8 +102,8 @@ def ground(  # type: ignore[misc]
     weights: str | Path = "shipped",
     detector: str = DataConfig.detector,
     segmenter: str = DataConfig.segmenter,
-) -> Grounding | list[Grounding]:
-    """Find the region of `image` that `text` refers to.
+) -> Any:
+    """Find the region of `image` that `text` refers to, as a `Grounding`.
 
     Args:
         image: a path, an open file, a PIL image or an RGB array; or a list of them, for a list of
@@ -177,19 +122,26 @@ def ground(  # type: ignore[misc]
         raise InputError("The list of expressions is empty.")
     if boxes is None and labels is not None:
         raise InputError("labels need boxes.")
-    if _is_a_list_of_photos(image):
-        if boxes is not None:
-            raise InputError("boxes are one photo's. Call ground for each photo with its own.")
-        options: dict[str, Any] = {
-            "masks": masks,
-            "weights": weights,
-            "detector": detector,
-            "segmenter": segmenter,
-        }
-        return [ground(photo, text, **options) for photo in read_ahead(read_photo, image)]  # type: ignore
-    photo = read_photo(image)
-    given = None if boxes is None else _given_regions(boxes, labels, photo)
-    with _TURN:
-        checkpoint = load_checkpoint(weights)
-        results = _answers(checkpoint, photo, texts, given, detector, segmenter if masks else None)
-    return results if several else results[0]
+    if isinstance(image, list | tuple) and not image:
+        raise InputError("The list of photos is empty.")
+    # Lists of lists are one photo's pixels.
+    is_a_list = isinstance(image, list | tuple) and not isinstance(image[0], list | tuple | Real)
+    if is_a_list and boxes is not None:
+        raise InputError("boxes are one photo's. Call ground for each photo with its own.")
+    results = []
+    for photo in read_ahead(read_photo, image if is_a_list else [image]):
+        given = None if boxes is None else _given_regions(boxes, labels, photo)
+        scene = scene_of(photo, given)
+        with _TURN:
+            grounder = Grounder(load_checkpoint(weights), given is not None)
+            needed = networks(weights, None if given else detector, segmenter if masks else None)
+            announce_downloads(*needed)
+            if not given:
+                scene = detect(grounder.checkpoint, scene, detector, IN_MEMORY)
+            grounder.encode(scene, texts)
+            answers = [grounder.answer(scene, each) for each in texts]
+            answers = [_with_masks(a, segmenter) if masks and a.trace else a for a in answers]
+        on_units = given and on_percent(given.boxes, np.array([photo.size]))
+        answers = [replace(each, warning=said(each.warning, on_units)) for each in answers]
+        results.append(answers if several else answers[0])
+    return results if is_a_list else results[0]

@@ -1,4 +1,4 @@
-"""A trained model on one scene, through the same steps as a whole dataset."""
+"""A photo's way through `ground`: its candidates, the model's scores, features, and a decision."""
 
 import math
 from collections.abc import Sequence
@@ -7,332 +7,227 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from nmtree.checkpoint import Checkpoint
-from nmtree.config import DataConfig
-from nmtree.data.records import Expression, Regions, Scene
-from nmtree.errors import InputError
-from nmtree.explain.tracer import Tracer
-from nmtree.language import Tree
-from nmtree.models.batch import Evidence
-from nmtree.models.trace import Trace
-from nmtree.plus import closer, confidence, open_vocabulary, parts, rules
-from nmtree.plus.examiner import signs_of
-from nmtree.plus.grammar import parse_phrases
-from nmtree.plus.looks import Looks
-from nmtree.plus.phrases import FOUND
-from nmtree.plus.queries import named_categories, queries, things_to_find, whole_query
-from nmtree.plus.reading import WITH_CLOSE_UPS, WITH_EVIDENCE, merged
-from nmtree.plus.signs import Attempt, Signs
+from nmtree.data.records import Regions, Scene
+from nmtree.plus import candidates, compound, decision, open_vocabulary
+from nmtree.plus.compound import tree_of
+from nmtree.plus.features import features_of
+from nmtree.plus.queries import named_categories, queries, root_of, things_to_find, whole_query
+from nmtree.plus.question import Question, ask
+from nmtree.plus.result import Grounding
 from nmtree.plus.stores import MemoryStore, OpenStore
-from nmtree.prepare.build import describe
+from nmtree.plus.unread import unused_words
 from nmtree.prepare.selection import select
 from nmtree.prepare.spec import Spec
 from nmtree.vision.encoders import Encoders
 
-IN_MEMORY = Encoders(MemoryStore)
-# As in the `photos` profile, which measures `nmtree.ground`.
-_DETECTOR_SIDE, _DETECTOR_SIDE_FOR_A_CLOSER_LOOK = 480, 640
-_POOR_MATCH = "Poor match: the best region looks little like the expression."
+IN_MEMORY, ON_DISK = Encoders(MemoryStore), Encoders(OpenStore)
+# These two are not fitted.
+_IN_DOUBT = 0.5  # for a word that nothing has read, a list with two readings, a part that is unseen
+_PART_IS_RIGHT = 0.85  # if its owner is
+_NO_REGION = "The detector found nothing in this photo. Give boxes of your own."
 
 
-@dataclass(frozen=True)
-class Answer:
-    trace: Trace
-    indices: tuple[int, ...]  # every region meant; none if nothing fits
-    warning: str | None
-    confidence: float
-    confidences: tuple[float, ...]
-    labels: tuple[str, ...]  # of all regions; "" for one that was proposed for an absent thing
-    rather: Sequence[int] = ()  # the regions to ask again among
+def said(*sentences: object) -> str | None:
+    """Those that are not empty, once each, as one warning."""
+    return " ".join(dict.fromkeys(str(each) for each in sentences if each)) or None
 
 
-def _said(*sentences: str | None) -> str | None:
-    return " ".join(dict.fromkeys(filter(None, sentences))) or None
-
-
-def _on_words(signs: Signs) -> str | None:
-    unknown, unused = ", ".join(dict.fromkeys(signs.unknown)), " ".join(signs.unused)
-    return _said(
+def _answer(question: Question) -> Grounding:
+    tree, trace, checkpoint = question.tree, question.trace, question.checkpoint
+    regions, features = question.scene.regions, features_of(question)
+    meant, confidence, doubted = decision.decide(features, decision.shipped())
+    reason = doubted and f"Not found: {doubted[0].denial}."
+    limit = None if checkpoint.config.phrases else checkpoint.poor_match  # as 1.0's weights have
+    matches = (question.evidence(source)[trace.index] for source in question.prepared.evidence)
+    if limit is not None and any(match < limit for match in matches):
+        reason = "Poor match: the best region looks little like the expression."
+        meant, confidence = {}, max(1 - confidence, _IN_DOUBT)
+    elif not any(map(str.isalnum, "".join(tree.words))):
+        reason = "Not found: the expression has no words."
+        meant, confidence = {}, _IN_DOUBT
+    elif meant and any(node.word in features.unknown and not node.known for node in trace.nodes):
+        meant = {region: _IN_DOUBT * own for region, own in meant.items()}
+        confidence *= _IN_DOUBT
+    if 0 < len(meant) < features.count:
+        reason = f"Only {len(meant)} of {features.count} were found."
+    unknown = ", ".join(dict.fromkeys(features.unknown))
+    unused = checkpoint.config.phrases and " ".join(unused_words(trace.text, tree))
+    warning = said(
+        reason,
         unknown and f"Words that the model does not know: {unknown}. It reads English alone.",
         unused and f"Words that were not used: {unused}.",
+        checkpoint.on_unknown_labels(question.labels, "this photo"),
+    )
+    absent = {
+        named_categories(tree).get(c.node) or things_to_find(tree).get(c.node) for c in doubted
+    }
+    labels = [
+        "" if region in regions.proposed and name in absent else name
+        for region, name in enumerate(regions.categories)
+    ]
+    return Grounding(
+        text=trace.text,
+        warning=warning,
+        trace=trace,
+        confidence=confidence,
+        judges_presence=question.can_see or limit is not None,
+        _meant=meant,
+        _scene=replace(question.scene, regions=replace(regions, categories=tuple(labels))),
+        _choices=question.choices,
+    )
+
+
+def _either(answers: list[Grounding]) -> Grounding:
+    """The surest of those that were found."""
+    if found := [answer for answer in answers if answer.found]:
+        surest = max(found, key=lambda answer: answer.confidence)
+        return replace(surest, warning=said(*(answer.warning for answer in found)))
+    return _together(answers)
+
+
+def _together(answers: list[Grounding]) -> Grounding:
+    """All things of a list, which chose among the same regions."""
+    found = [answer for answer in answers if answer.found]
+    first, scores = (found or answers)[0], np.mean([each.scores for each in found or answers], 0)
+    assert first.trace
+    meant = {region: own for answer in answers for region, own in answer._meant.items()}
+    is_doubled = len(meant) < sum(len(answer.indices) for answer in answers)
+    doubled = is_doubled and "Two things of the list are one region."
+    labels = map(min, zip(*(answer.labels for answer in answers), strict=True))  # "" if any has it
+    regions = replace(first._scene.regions, categories=(*labels, *first.context_labels))
+    return replace(
+        first,
+        warning=said(*(answer.warning for answer in answers), doubled),
+        trace=replace(first.trace, scores=[*scores.tolist(), *first.trace.scores[len(scores) :]]),
+        confidence=math.prod(answer.confidence for answer in answers),
+        headline="Partly found" if 0 < len(found) < len(answers) else "",
+        _meant=meant,
+        _scene=replace(first._scene, regions=regions),
+    )
+
+
+def _without(whole: Grounding, others: Grounding) -> Grounding:
+    meant = {region: own for region, own in whole._meant.items() if region not in others.indices}
+    emptied = whole.found and not meant and "Not found: there is no other."
+    return replace(
+        whole,
+        warning=said(emptied, whole.warning, others.warning),
+        confidence=whole.confidence * others.confidence,
+        _meant=meant,
     )
 
 
 @dataclass(frozen=True)
-class Question:
-    """One expression about one scene, as a model reads it."""
+class Grounder:
+    """A model, ready for photos. With `given` boxes, the answer is one of those."""
 
-    looks: Looks
-    choices: int  # the first regions may be the answer, and the rest only a context
-    tracer: Tracer
-    tree: Tree
-    labels: tuple[str, ...]  # the caller's or the detector's
+    checkpoint: Checkpoint
     given: bool
-    remark: str | None = None
+    encoders: Encoders = IN_MEMORY
 
-    @property
-    def scene(self) -> Scene:
-        """With predicted categories, and the regions that the expression's nouns found."""
-        return self.looks.scene
+    def _can_look(self, scene: Scene) -> bool:
+        config = self.checkpoint.config
+        return config.phrases and config.appearance != "none" and scene.picture is not None
 
-    def attempt(self, flip: Sequence[int] = ()) -> Attempt:
-        trace = self.tracer.trace(0, flip)
-        return Attempt(self.looks, self.tree, trace, self.choices, self.labels, self.given)
+    def encode(self, scene: Scene, texts: Sequence[str]) -> None:
+        """All the expressions' phrases as one batch through the text networks, which is faster."""
+        if self._can_look(scene):
+            trees, config = map(tree_of, texts), self.checkpoint.data_config
+            phrases = [each for t in trees for each in (whole_query(t), *queries(t)) if each]
+            self.encoders.text_store(config.region_encoder, phrases, half=True)
+            open_vocabulary.queries(config.open_detector, phrases, self.encoders)
 
-    def _is_a_poor_match(self, index: int) -> bool:
-        """For a checkpoint that brings a limit of its own, as release 1.0's does."""
-        limit = None if self.tracer.checkpoint.config.phrases else self.tracer.checkpoint.poor_match
-        return limit is not None and any(
-            source.values[source.of_expressions[0] + index, 0] < limit
-            for source in self.tracer.prepared.evidence.values()
+    def _with_proposals(self, scene: Scene, text: str) -> tuple[Scene, candidates.Allowed]:
+        if not self._can_look(scene):
+            return scene, {}
+        config = self.checkpoint.data_config
+        return candidates.with_proposals(scene, tree_of(text), self.given, config, self.encoders)
+
+    def kept(self, scene: Scene, text: str) -> Scene:
+        if self._can_look(scene):
+            return candidates.kept_detections(scene, tree_of(text))
+        return candidates.only_sure(scene)
+
+    def question(self, scene: Scene, text: str, flip: Sequence[int] = ()) -> Question | None:
+        """None if there is no region to choose."""
+        given = self.given * len(scene.regions)
+        scene, allowed = self._with_proposals(scene, text)
+        if not len(scene.regions):
+            return None
+        return ask(self.checkpoint, scene, text, given, self.encoders, allowed, flip)
+
+    def _one(self, scene: Scene, text: str, flip: Sequence[int] = ()) -> Grounding:
+        question = self.question(scene, text, flip)
+        return _answer(question) if question else Grounding(text, _NO_REGION, scene)
+
+    def _list(self, scene: Scene, things: list[list[str]]) -> Grounding:
+        answers = [[self._one(scene, text) for text in alternatives] for alternatives in things]
+        if not len(scene.regions):
+            return answers[0][0]
+        answer = _together(list(map(_either, answers)))
+        if 1 < len(things) < sum(map(len, things)):
+            reading = " and ".join(f"({' or '.join(alternatives)})" for alternatives in things)
+            warning = said(f"The list has two readings, and was read as {reading}.", answer.warning)
+            headline = f"Ambiguous list, {answer.headline.lower() or 'found'}"
+            confidence = _IN_DOUBT * answer.confidence if answer.found else answer.confidence
+            return replace(answer, warning=warning, headline=headline, confidence=confidence)
+        return answer
+
+    def _part(self, owner: Grounding, part: compound.Part) -> Grounding:
+        """The part of each region that answers to its owner."""
+        scene, config = owner._scene, self.checkpoint.data_config
+        boxes, meant = scene.regions.boxes, {}
+        for region, sure in owner._meant.items():
+            own = compound.boxes_of(part, region, scene, config, self.encoders)
+            for box in own[: None if part.is_plural and len(owner.indices) == 1 else 1]:
+                meant[len(boxes)] = _PART_IS_RIGHT * sure
+                boxes = np.concatenate([boxes, box[None]])
+        if not owner.found:
+            return owner
+        if not meant:
+            warning = said(f"Not found: no {part.name} shows on {part.owner}.", owner.warning)
+            return replace(owner, warning=warning, confidence=_IN_DOUBT, _meant={})
+        names = (*scene.regions.categories, *[part.name] * len(meant))
+        scene = replace(scene, regions=Regions(boxes, names, proposed=(*owner.proposed, *meant)))
+        text = f"the {part.name} of {part.owner}"
+        allowed = {root_of(tree_of(text)): np.isin(range(len(boxes)), list(meant))}
+        side = (
+            part.side and f"The {part.side} one is taken to be that on the picture's {part.side}."
         )
-
-    def answer(self, flip: Sequence[int] = ()) -> Answer:
-        attempt, regions = self.attempt(flip), self.scene.regions
-        verdict = rules.decide(signs := signs_of(attempt), confidence.shipped())
-        if self._is_a_poor_match(signs.index):
-            verdict = rules.Verdict((), 1 - verdict.confidence, (), _POOR_MATCH)
-        named = named_categories(self.tree)
-        absent = {
-            named[n] or t for n, t in things_to_find(self.tree).items() if n in verdict.refuted
-        }
-        labels = [
-            "" if region in regions.proposed and name in absent else name
-            for region, name in enumerate(regions.categories)
-        ]
-        return Answer(
-            trace=attempt.trace,
-            indices=verdict.indices,
-            warning=_said(
-                verdict.reason, _on_words(signs), self.remark if verdict.indices else None
-            ),
-            confidence=verdict.confidence,
-            confidences=verdict.confidences,
-            labels=tuple(labels),
-            rather=rules.rather(signs, confidence.shipped()),
-        )
-
-
-def _union(answers: Sequence[Answer], choices: int) -> Answer:
-    found = [answer for answer in answers if answer.indices] or answers[:1]
-    meant = {n: own for a in answers for n, own in zip(a.indices, a.confidences, strict=True)}
-    mean = np.mean([answer.trace.scores[:choices] for answer in found], axis=0)
-    is_doubled = len(meant) < sum(len(answer.indices) for answer in answers)
-    doubled = "Two things of the list are one region." if is_doubled else None
-    return replace(
-        found[0],
-        trace=replace(found[0].trace, scores=[*mean.tolist(), *found[0].trace.scores[choices:]]),
-        indices=tuple(meant),
-        warning=_said(*(answer.warning for answer in answers), doubled),
-        confidence=math.prod(answer.confidence for answer in answers),
-        confidences=tuple(meant.values()),
-    )
-
-
-def _difference(whole: Answer, *excepted: Answer) -> Answer:
-    left_out = {region for answer in excepted for region in answer.indices}
-    kept = dict(zip(whole.indices, whole.confidences, strict=True))
-    kept = {region: own for region, own in kept.items() if region not in left_out}
-    emptied = "Not found: there is no other." if whole.indices and not kept else None
-    return replace(
-        whole,
-        indices=tuple(kept),
-        warning=_said(emptied, *(answer.warning for answer in (whole, *excepted))),
-        confidence=math.prod(answer.confidence for answer in (whole, *excepted)),
-        confidences=tuple(kept.values()),
-    )
-
-
-def _joined(text: str, questions: Sequence[Question], joint: str) -> tuple[Question, Answer]:
-    """One answer to the things of a list, which all choose among the same regions."""
-    answers, choices = [question.answer() for question in questions], questions[0].choices
-    found = [number for number, answer in enumerate(answers) if answer.indices]
-    if joint == "except":
-        shown, answer = 0, _difference(*answers)
-    elif joint == "or" and found:
-        shown = max(found, key=lambda number: answers[number].confidence)
-        in_doubt = (each.warning for each in answers if each.indices or each.confidence < 0.5)
-        answer = replace(answers[shown], warning=_said(*in_doubt))
-    else:
-        shown, answer = (found or [0])[0], _union(answers, choices)
-    shared = zip(*(each.labels[:choices] for each in answers), strict=True)
-    labels = (*map(min, shared), *answer.labels[choices:])  # "" if any question refuted it
-    return questions[shown], replace(answer, trace=replace(answer.trace, text=text), labels=labels)
-
-
-def spec_of(checkpoint: Checkpoint) -> Spec:
-    """How a photo is prepared for it."""
-    reading, predictor = checkpoint.declared.preprocessing, checkpoint.predictor
-    if reading is WITH_CLOSE_UPS:
-        reading = replace(reading, gather=WITH_EVIDENCE.gather)
-    return Spec("photo", None, checkpoint.data_config, preprocessing=reading, predictor=predictor)
-
-
-def _has_evidence(checkpoint: Checkpoint, scene: Scene) -> bool:
-    return checkpoint.config.appearance != "none" and scene.picture is not None
-
-
-def _found(of_nouns: dict[int, list[int]], tree: Tree, regions: Regions) -> Evidence:
-    nodes, weights = len(tree.words), rules.weights(regions, tree)
-    values, starts = np.zeros((nodes, len(regions)), np.float32), np.full(nodes, -1)
-    for node, own in of_nouns.items():
-        values[node, own], starts[node] = weights[own], node * len(regions)
-    return Evidence(values.reshape(-1, 1), starts, np.array([-1]))
-
-
-def ask(
-    checkpoint: Checkpoint,
-    scene: Scene,
-    text: str,
-    given: bool = True,
-    encoders: Encoders = IN_MEMORY,
-    with_rules: bool = True,
-    among: Sequence[int] = (),
-) -> Question | None:
-    """None if there is no region to choose. The answer is one of the `given` boxes, or `among`."""
-    config, model = checkpoint.data_config, checkpoint.config
-    if config.features == "mattnet":
-        raise InputError("This checkpoint needs MAttNet's features, which a new photo lacks.")
-    tree = parse_phrases([text], encoders.stores)[0] if model.phrases else None
-    if not among:
-        scene = replace(scene, regions=rules.believed(scene.regions, tree if with_rules else None))
-    count, of_nouns = len(scene.regions), dict[int, list[int]]()
-    if tree and with_rules and _has_evidence(checkpoint, scene):
-        regions, of_nouns = rules.for_nouns(scene, tree, config, encoders, given)
-        scene = replace(scene, regions=regions)
-    if tree and among:
-        of_nouns[tree.parents.index(-1)] = list(among)
-    choices = count if given else len(scene.regions)
-    if not choices:
-        return None
-    labels = tuple(
-        "" if region in scene.regions.proposed else name
-        for region, name in enumerate(scene.regions.categories)
-    )
-    remark = checkpoint.on_unknown_labels(labels, "this photo")
-    only = tuple(range(choices)) if choices < len(scene.regions) else ()
-    scene = replace(scene, expressions=(Expression(text, "new", -1, choices=only),))
-    (scene,), prepared = describe([scene], spec_of(checkpoint), encoders)
-    if tree and of_nouns:
-        prepared.evidence[FOUND] = _found(of_nouns, tree, scene.regions)
-    before = zip(labels, scene.regions.categories, strict=True)
-    labels = tuple(
-        label if label == name else "" for label, name in before
-    )  # others were predicted
-    looks, tracer = Looks(checkpoint, scene, prepared, encoders), Tracer(checkpoint, prepared)
-    if tree and model.closer_look and looks.can_see:
-        spares_large = given and all(labels[:choices])
-        prepared.evidence[closer.NAME] = closer.look(looks, tree, tracer.trace(0), spares_large)
-        tracer = Tracer(checkpoint, prepared)
-    return Question(looks, choices, tracer, tree or prepared.tree(0), labels, given, remark)
-
-
-def _of_a_part(
-    text: str, part: parts.Part, of_owner: Question, owner: Answer
-) -> tuple[Question, Answer]:
-    """The part of each region that answers to its owner."""
-    scene, checkpoint, encoders = of_owner.scene, of_owner.looks.checkpoint, of_owner.looks.encoders
-    boxes, confidences = [], []
-    for region, sure in zip(owner.indices, owner.confidences, strict=True):
-        own = parts.boxes_of(part, region, scene, checkpoint.data_config, encoders)
-        own = own[: None if part.is_plural and len(owner.indices) == 1 else 1]
-        boxes += list(own)
-        confidences += [sure * parts.IS_RIGHT] * len(own)
-    if not boxes:
-        unseen = f"Not found: no {part.name} shows on {part.owner}." if owner.indices else None
-        return of_owner, replace(
+        return replace(
             owner,
-            trace=replace(owner.trace, text=text),
-            indices=(),
-            warning=_said(unseen, owner.warning),
-            confidence=owner.confidence * (0.5 if unseen else 1),  # a small part is easily missed
-            confidences=(),
+            warning=said(owner.warning, side),
+            trace=ask(self.checkpoint, scene, text, 0, self.encoders, allowed).trace,
+            confidence=owner.confidence * _PART_IS_RIGHT ** len(meant),
+            _meant=meant,
+            _scene=scene,
+            _choices=len(boxes),
         )
-    added = tuple(range(len(scene.regions), len(scene.regions) + len(boxes)))
-    regions = Regions(
-        np.concatenate([scene.regions.boxes, boxes]),
-        (*scene.regions.categories, *[part.name] * len(boxes)),
-        proposed=(*scene.regions.proposed, *added),
-    )
-    whole, scene = f"the {part.name} of {part.owner}", replace(scene, regions=regions)
-    question = ask(checkpoint, scene, whole, False, encoders, with_rules=False, among=added)
-    assert question is not None
-    side = part.side and f"The {part.side} one is taken to be that on the picture's {part.side}."
-    return question, Answer(
-        trace=replace(question.tracer.trace(0), text=text),
-        indices=added,
-        warning=_said(owner.warning, side),
-        confidence=owner.confidence * parts.IS_RIGHT ** len(added),
-        confidences=tuple(confidences),
-        labels=(*owner.labels, *[part.name] * len(added)),
-    )
 
-
-def reply(
-    checkpoint: Checkpoint,
-    scene: Scene,
-    text: str,
-    given: bool = True,
-    encoders: Encoders = IN_MEMORY,
-    flip: Sequence[int] = (),
-) -> tuple[Question, Answer] | None:
-    """What `ground` says, and the question behind it. None if there is no region to choose."""
-    texts, joint, tree = [text], "and", None
-    if checkpoint.config.phrases and not flip:
-        (tree,) = parse_phrases([text], encoders.stores)
-        texts, joint = rules.listed(text, tree)
-        can_look = len(texts) == 1 and not given and _has_evidence(checkpoint, scene)
-        if can_look and (part := parts.part_of(text, tree)):
-            of_owner = reply(checkpoint, scene, part.owner, given, encoders)
-            return _of_a_part(text, part, *of_owner) if of_owner else None
-    if len(texts) == 1:
-        question = ask(checkpoint, scene, text, given, encoders)
-        answer = question and question.answer(flip)
-        if answer and answer.rather and not flip:
-            scene = replace(scene, regions=rules.believed(scene.regions, tree))
-            question = ask(checkpoint, scene, text, given, encoders, among=answer.rather)
-            answer = question and question.answer()
-        return (question, answer) if question and answer else None
-    scene = replace(scene, regions=rules.believed(scene.regions, None))
-    if not given and _has_evidence(checkpoint, scene):
-        for tree in parse_phrases(texts, encoders.stores):
-            found = rules.for_nouns(scene, tree, checkpoint.data_config, encoders, given)
-            scene = replace(scene, regions=found.regions)
-    questions = [ask(checkpoint, scene, each, given, encoders) for each in texts]
-    asked = [question for question in questions if question]
-    return _joined(text, asked, joint) if asked else None
-
-
-def encode_texts(
-    checkpoint: Checkpoint, texts: Sequence[str], encoders: Encoders = IN_MEMORY
-) -> None:
-    """All the expressions' phrases as one batch through the text networks, ahead of `ask`."""
-    if checkpoint.config.phrases and checkpoint.config.appearance != "none":
-        trees, config = parse_phrases(texts, encoders.stores), checkpoint.data_config
-        phrases = [text for tree in trees for text in (whole_query(tree), *queries(tree)) if text]
-        phrases += [text for tree in trees for text in things_to_find(tree).values()]
-        encoders.text_store(config.region_encoder, phrases, half=True)
-        open_vocabulary.queries(config.open_detector, phrases, encoders)
-
-
-def detect(
-    checkpoint: Checkpoint,
-    scene: Scene,
-    detector: str = DataConfig.detector,
-    encoders: Encoders = IN_MEMORY,
-) -> Regions:
-    """For a model with a closer look, also the doubtful boxes; see `rules.believed`."""
-    reading = checkpoint.declared.preprocessing
-    if reading is WITH_CLOSE_UPS:
-        side = _DETECTOR_SIDE_FOR_A_CLOSER_LOOK
-        return merged(encoders.detections(detector, side, [scene], reading.thresholds)[0])
-    (found,) = encoders.detections(detector, _DETECTOR_SIDE, [scene], reading.thresholds)
-    return reading.candidates(found)
+    def answer(self, scene: Scene, text: str, flip: Sequence[int] = ()) -> Grounding:
+        """`scene` has the caller's boxes, or those of `candidates.detect`."""
+        if flip or not self.checkpoint.config.phrases:
+            return self._one(self.kept(scene, text), text, flip)
+        whole, rest = compound.excepted(text) or (text, "")
+        things, others = compound.listed(whole), compound.listed(rest) if rest else []
+        texts = [each for alternatives in things + others for each in alternatives]
+        if len(texts) > 1:
+            scene = candidates.only_sure(scene)
+            for each in () if self.given else texts:
+                scene, _ = self._with_proposals(scene, each)
+            answer = self._list(scene, things)
+            answer = _without(answer, self._list(scene, others)) if others else answer
+        elif not self.given and self._can_look(scene) and (part := compound.part_of(text)):
+            answer = self._part(self.answer(scene, part.owner), part)
+        else:
+            return self._one(self.kept(scene, text), text)
+        return replace(answer, text=text, trace=answer.trace and replace(answer.trace, text=text))
 
 
 def finds(checkpoint: Checkpoint, spec: Spec, rows: Sequence[int]) -> list[bool]:
     """`found`, for these expressions of a dataset."""
-    chosen, encoders = select(spec, Encoders()), Encoders(OpenStore)
+    chosen = select(spec, Encoders())
     asked = [(scene, e.text) for scene in chosen.scenes for e in scene.expressions]
     OpenStore.named.cache_clear()
-    replies = (reply(checkpoint, *asked[row], chosen.regions != "det", encoders) for row in rows)
-    return [bool(each and each[1].indices) for each in replies]
+    grounder = Grounder(checkpoint, chosen.regions != "det", ON_DISK)
+    return [grounder.answer(*asked[row]).found for row in rows]

@@ -10,7 +10,7 @@ For a noun, with all scores over the regions of its image:
 5. Each phrase scores a region's rank among the members that are left (Count).
 
 The noun passes up the sum of all these. At the root, that is the answer. This file does so for
-all nouns of one depth at once, and `reference.py` for one noun at a time.
+all nouns of one depth at once, and `tests/plus_reference.py` for one noun at a time.
 """
 
 import numpy as np
@@ -25,12 +25,11 @@ from nmtree.models.nmtree import choose
 from nmtree.models.output import Output
 from nmtree.plus import side_loss
 from nmtree.plus.appearance import Appearance, by_source, without_photo_features
+from nmtree.plus.evidence import CLOSE_UP, SOURCES
 from nmtree.plus.geometry import Geometry
 from nmtree.plus.modules import Category, Count, Membership, Not, Prefer, Relate
 from nmtree.plus.phrases import FOUND, Group, Phrases
 from nmtree.plus.reader import Reader
-from nmtree.plus.sources import SOURCES
-from nmtree.plus.sources.close_up import CloseUp
 from nmtree.plus.state import Clauses, Pass
 from nmtree.plus.top_down import internals_of
 
@@ -167,7 +166,7 @@ class NMTreePlus(nn.Module):
             prior=nn.functional.pad(prior, (0, len(match) - len(prior))),
             single=self.single(z, keys, phrases.regions) + appearance,
             appearance=appearance,
-            close_up=looks.get(CloseUp.name, zeros),
+            close_up=looks.get(CLOSE_UP, zeros),
             passed=zeros,
             beta=zeros,
             members=zeros,

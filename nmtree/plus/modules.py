@@ -1,7 +1,7 @@
 """The parts of NMTree+ that score regions.
 
 Each is called as `module(z, ..., regions)`: `z` (M, size) has a vector for each phrase, `regions`
-has a row for each, and the result is a score on `regions`. `reference.py` has their formulas
+has a row for each, and the result is a score on `regions`. The tests have their formulas
 plainly. Adam moves every weight about equally fast, so a factor that is called a gain here lets a
 term reach the size that it needs within a short training.
 """

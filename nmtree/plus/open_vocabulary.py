@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import batched
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -29,7 +29,7 @@ def _model(name: str) -> tuple[Any, Any]:
 
 @torch.inference_mode()
 def _propose(name: str, image: "Image.Image") -> np.ndarray:
-    """A row for each of the model's boxes, in half precision as cached; see `Proposals`."""
+    """A row for each of the model's boxes, in half precision as cached; see `scored`."""
     model, processor = _model(name)
     pixels = processor(images=image, return_tensors="pt").pixel_values
     grid = model.image_embedder(pixels.to(model.device, model.owlvit.vision_model.dtype))[0].float()
@@ -86,17 +86,7 @@ def queries(name: str, texts: Sequence[str], encoders: "Encoders") -> Store:
     return encoders.each_text(store, texts, lambda part: _embed_texts(name, part))
 
 
-class Proposals(NamedTuple):
-    boxes: np.ndarray  # (Q, 4), in fractions of the photo
-    shift: np.ndarray  # (Q,)
-    scale: np.ndarray  # (Q,)
-    vectors: np.ndarray  # (Q, D)
-
-    @classmethod
-    def of(cls, rows: np.ndarray) -> "Proposals":
-        rows = rows.astype(np.float32)
-        return cls(rows[:, :4].clip(0, 1), rows[:, 4], rows[:, 5], rows[:, 6:])
-
-    def logits(self, texts: np.ndarray) -> np.ndarray:
-        """(T, Q): the log-odds that a box is what a text names, from the texts' vectors."""
-        return texts.astype(np.float32) @ self.vectors.T * self.scale + self.shift
+def scored(rows: np.ndarray, texts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A photo's boxes (Q, 4) in fractions, and the log-odds (T, Q) that each is a text's thing."""
+    boxes, shift, scale, vectors = np.split(rows.astype(np.float32), [4, 5, 6], axis=1)
+    return boxes.clip(0, 1), texts.astype(np.float32) @ vectors.T * scale.T + shift.T

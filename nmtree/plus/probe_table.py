@@ -1,111 +1,88 @@
-"""The table of how `nmtree.ground` does: its confidence, its rules, absent things and plurals."""
+"""How `nmtree.ground` did: the table and the plot of what `nmtree.examine` returns."""
 
-from collections.abc import Iterator
-
+import numpy as np
 import pandas as pd
+from matplotlib.figure import Figure
 
+from nmtree.explain.style import styled
 from nmtree.metrics import percentage
-from nmtree.plus import exam, questions
-from nmtree.plus.reliability import SURE, by_kind_of_data
-from nmtree.report import markup
-from nmtree.report.cells import with_interval
-from nmtree.report.markup import Grid
-from nmtree.report.section import Section
+from nmtree.plus.exam import COLUMNS, WITH_ONE_ANSWER
+from nmtree.plus.questions import PLURALS
+from nmtree.report.section import Section, tabulated
 
-_TITLE = "nmtree.ground: confidence, absent things and plurals"
-_REGIONS = {"det": "from pixels", "gt": "boxes and labels given", "gt_boxes": "boxes given"}
-_NOTES = [
-    "Questions are generated from annotations and captions, but for the expressions. In "
-    "brackets is the 95% interval of a bootstrap over photos. A box is right at an IoU of 0.5, and "
-    "a right box that is said to be not found is a miss.",
-    "DETR has seen the RefCOCO photos, and not those of COCO val2017 or RefCOCOS. We read RefCOCOS "
-    "while building the model, so its figures are development figures.",
-    "Model-written expressions are coco_small's test split; the model learned from others by the "
-    "same writer. The actions were labelled by people, for V-COCO, and worded by a template; "
-    "theirs is a development figure.",
-    "Generated relations are worded by the project that wrote the grammar. Garbled expressions are "
-    "people's, with letters swapped or enciphered.",
-    "An absent category is one that the annotations lack, and an absent other noun one from "
-    "another photo's captions that this photo's lack; some of those are there all the same. A "
-    "present one is in two captions, and may name a place. An anchor follows 'next to'. An absent "
-    "attribute is purple or blue for an animal or a food, or a colour far from the one that a "
-    "person gave to a thing that is alone of its kind. An absent rank lies past the last thing.",
-    "With labels given, 'all of a kind' and 'both' are settled by the labels: random weights would "
-    "score as well.",
-]
-
-
-def _cell(rows: pd.DataFrame, hits: pd.Series, **place: object) -> dict[str, object]:
-    return place | percentage(rows.image, hits.astype(bool), pd.Series(1, rows.index))._asdict()
-
-
-def _confidence(answers: pd.DataFrame) -> Iterator[dict[str, object]]:
-    for group, rows in by_kind_of_data(answers).groupby("group", sort=False):
-        place, is_sure = {"kind": group, "regions": "all"}, rows.confidence >= SURE
-        yield _cell(rows, rows.right, metric="right", **place)
-        yield _cell(rows, is_sure, metric="sure", **place)
-        if is_sure.any():
-            yield _cell(rows[is_sure], rows.right[is_sure], metric="right_if_sure", **place)
-
-
-def _rules(answers: pd.DataFrame) -> Iterator[dict[str, object]]:
-    asked = answers[answers.kind.isin(exam.WITH_ONE_ANSWER)]
-    for (kind, data, regions), rows in asked.groupby(["kind", "data", "regions"]):
-        place = {"kind": f"{kind}: {data}, {_REGIONS[str(regions)]}", "regions": regions}
-        yield _cell(rows, rows.right, metric="with_rules", **place)
-        yield _cell(rows, rows.without_rules, metric="without_rules", **place)
-        if regions == "det" and "is_a_candidate" in rows:
-            yield _cell(rows, rows.is_a_candidate, metric="candidate_recall", **place)
-
-
-def _presence(answers: pd.DataFrame) -> Iterator[dict[str, object]]:
-    asked = answers[(answers.regions == "det") & ~answers.kind.isin(questions.PLURALS)]
-    if "data" in asked:
-        asked = asked.assign(kind=asked.kind + ": " + asked.data)
-    for kind, rows in asked.groupby("kind"):
-        yield _cell(rows, ~rows.found, kind=kind, regions="det", metric="not_found")
-
-
-def _plurals(answers: pd.DataFrame) -> Iterator[dict[str, object]]:
-    asked = answers[answers.kind.isin(questions.PLURALS)]
-    asked = pd.concat([asked, asked.assign(kind="every plural")], ignore_index=True)
-    for (kind, regions), rows in asked.groupby(["kind", "regions"], sort=False):
-        yield _cell(rows, rows.correct, kind=kind, regions=regions, metric="exact_set")
-
-
-def _grid(title: str, cells: pd.DataFrame, by: str, columns: dict[str, str]) -> Grid:
-    """A row for each kind, and a column for each of these values of `by`."""
-    body = []
-    for kind, own in cells[cells[by].isin(columns)].groupby("kind", sort=False):
-        texts = {getattr(c, by): with_interval(f"{c.value:.1f}", c) for c in own.itertuples()}
-        body.append([str(kind), *(texts.get(name, "") for name in columns), f"{own.n.max():,}"])
-    return Grid(title, ["", *columns.values(), "Questions"], body)
+_SURE = 0.9
+_BINS, _LEAST_IN_A_BIN = (0, 0.2, 0.4, 0.6, 0.75, _SURE, 1), 10
+_REGIONS = {"det": "From pixels", "gt": "Boxes and labels given", "gt_boxes": "Boxes given"}
+_NOTES = (
+    "Percentages, with the 95% interval of a bootstrap over photos. A box is right at an IoU of "
+    '0.5, a plural only as the exact set, and "not found" is a miss where the thing is there.',
+    "DETR has seen the RefCOCO photos. RefCOCOS and V-COCO were read while building the model, so "
+    "theirs are development figures. All questions but people's expressions are generated or "
+    "model-written.",
+)
 
 
 def lay_out_probes(answers: pd.DataFrame) -> Section:
     """The table of what `nmtree.examine` or `Run.probe` returned."""
-    of_the_whole = [*_confidence(answers), *_rules(answers)] if "confidence" in answers else []
-    frame = pd.DataFrame([*of_the_whole, *_presence(answers), *_plurals(answers)]).round(3)
-    sure = {
-        "right": "Right",
-        "sure": f"Confidence of {SURE} or more",
-        "right_if_sure": "Of those, right",
+    rows = answers.reindex(columns=COLUMNS.split()).fillna({"data": ""})
+    plurals = rows[rows.kind.isin(PLURALS)].assign(kind="every plural", data="")
+    rows = pd.concat([rows, plurals], ignore_index=True)
+    is_sure = rows.confidence >= _SURE
+    measures = {
+        "Right": rows.right.astype("boolean").where(rows.confidence.notna(), rows.correct),
+        "Its model alone": rows.without_rules,
+        "Said not found": ~rows.found,
+        f"Confidence of {_SURE} or more": is_sure.where(rows.confidence.notna()),
+        "Of those, right": rows.right.where(is_sure),
     }
-    rules = {"with_rules": "ground", "without_rules": "Its model alone"}
-    rules["candidate_recall"] = "The target is a candidate"
-    sets = {regions: words.capitalize() for regions, words in _REGIONS.items()}
-    grids = [
-        _grid("Confidence (%)", frame, "metric", sure),
-        _grid("Right (%), with the rules and without", frame, "metric", rules),
-        _grid(
-            "Absent and present things, from pixels (%)",
-            frame,
-            "metric",
-            {"not_found": "Said not found"},
-        ),
-        _grid("The exact set (%)", frame[frame.metric == "exact_set"], "regions", sets),
+    cells = []
+    for (regions, kind, data), own in rows.groupby(["regions", "kind", "data"]):
+        # Captions have no boxes, so a find of one of their nouns cannot be marked.
+        can_mark = not str(kind).startswith("present other")
+        for metric, values in measures.items():
+            hits = values[own.index].dropna().astype(bool)
+            if len(hits) and (can_mark or metric == "Said not found"):
+                cell = percentage(own.image[hits.index], hits, pd.Series(1, hits.index))._asdict()
+                place = {"regions": regions, "kind": kind, "data": data, "metric": metric}
+                cells.append(place | cell)
+    frame = pd.DataFrame(cells).astype({"ci_low": float, "ci_high": float}).round(3)
+    texts = [
+        f"{cell.value:.1f} ({cell.ci_low:.0f}\u2013{cell.ci_high:.0f})".removesuffix(
+            " (nan\u2013nan)"
+        )
+        for cell in frame.itertuples()
     ]
-    grids = [grid for grid in grids if grid.rows]
-    bullets = "\n".join(f"- {note}" for note in _NOTES)
-    text = "\n\n".join([f"## {_TITLE}", *map(markup.markdown, grids), bullets])
-    return Section(text, frame=frame, latex=markup.latex(_TITLE, grids, _NOTES))
+    blocks = {}
+    for regions, own in frame.assign(text=texts).groupby("regions"):
+        block = own.pivot(index=["kind", "data"], columns="metric", values="text")
+        block = block.reindex(columns=list(measures)).fillna("")
+        block["Questions"] = own.groupby(["kind", "data"]).n.max()
+        blocks[_REGIONS[str(regions)]] = block.reset_index().rename(
+            columns={"kind": "Kind", "data": "Photos"}
+        )
+    return tabulated("How far to trust nmtree.ground", blocks, _NOTES, frame)
+
+
+@styled
+def plot_reliability(answers: pd.DataFrame) -> Figure:
+    """Accuracy by confidence, and against coverage, from what `nmtree.examine` gives."""
+    rows = answers.dropna(subset=["right", "confidence"]).astype({"right": float})
+    rows = rows[~rows.kind.str.startswith("present other")].sort_values(
+        "confidence", ascending=False
+    )
+    names = rows.kind.where(rows.kind.isin(WITH_ONE_ANSWER), "absent things, and others")
+    figure = Figure(figsize=(8, 4.6), layout="constrained")
+    reliability, coverage = figure.subplots(1, 2, sharey=True)
+    reliability.plot([0, 100], [0, 100], color="grey", linewidth=0.8, linestyle=":")
+    groups = rows.groupby(names.mask(rows.kind.isin(PLURALS), "plurals"))
+    for (name, own), marker in zip(groups, "osD^vP", strict=False):
+        bins = own.groupby(pd.cut(own.confidence, _BINS, include_lowest=True), observed=True)
+        means = 100 * bins[["confidence", "right"]].mean()[bins.size() >= _LEAST_IN_A_BIN]
+        reliability.plot(means.confidence, means.right, marker=marker, label=name)
+        kept = np.arange(10, 101, 10)
+        right = [100 * own.right.head(share * len(own) // 100).mean() for share in kept]
+        coverage.plot(kept, right, marker=marker)
+    reliability.set(xlabel="confidence (%)", ylabel="right (%)", title="Reliability", ylim=(0, 102))
+    coverage.set(xlabel="answers kept, the surest first (%)", title="Accuracy against coverage")
+    figure.legend(loc="outside lower center", ncols=3, frameon=False)
+    return figure

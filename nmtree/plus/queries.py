@@ -1,8 +1,9 @@
 """The texts that an expression's phrases are looked for by, in a photo."""
 
 from nmtree.language import Tree
-from nmtree.plus.grammar import DESCRIBING, SPATIAL
-from nmtree.plus.nouns import CATEGORY_OF, EVERYONE
+from nmtree.plus.grammar import COUNTING, DESCRIBING, PLACING, SPATIAL
+from nmtree.plus.nouns import CATEGORY_OF, EVERYONE, is_plural
+from nmtree.plus.numbers import how_many
 from nmtree.plus.phrases import LINK_HEADS, NEGATION, NOUN_HEADS
 from nmtree.plus.words import (
     ALL,
@@ -19,13 +20,17 @@ _POSITIVE = {"without": "with"}
 _SAYS_NOTHING = ("", "'s")
 
 
+def root_of(tree: Tree) -> int:
+    return tree.parents.index(-1)
+
+
 def _own_words(tree: Tree, head: int) -> list[int]:
     heads = (*NOUN_HEADS, *LINK_HEADS)
     below = (n for n, parent in enumerate(tree.parents) if parent == head)
     return sorted([head, *(n for n in below if tree.dependencies[n] not in heads)])
 
 
-def _children(tree: Tree, head: int, *labels: str) -> list[int]:
+def children(tree: Tree, head: int, *labels: str) -> list[int]:
     return [n for n, up in enumerate(tree.parents) if up == head and tree.dependencies[n] in labels]
 
 
@@ -37,7 +42,7 @@ def _name(tree: Tree, noun: int) -> list[int]:
 
 
 def _described_name(tree: Tree, noun: int) -> list[int]:
-    attributes = [n for link in _children(tree, noun, "amod") for n in _own_words(tree, link)]
+    attributes = [n for link in children(tree, noun, "amod") for n in _own_words(tree, link)]
     return sorted(_name(tree, noun) + attributes)
 
 
@@ -58,7 +63,7 @@ def is_spatial(tree: Tree, link: int) -> bool:
     own = _own_words(tree, link)
     kinds = [listed_kind(tree.words[n]) for n in own]
     has_a_place = Kind.PLACE in kinds or any(tree.words[n] in SPATIAL for n in own)
-    return has_a_place and (bool(_children(tree, link, "pobj")) or None not in kinds)
+    return has_a_place and (bool(children(tree, link, "pobj")) or None not in kinds)
 
 
 def says_where(tree: Tree) -> bool:
@@ -75,7 +80,7 @@ def _link_query(tree: Tree, link: int) -> str:
     """Its noun with it: "man wearing white". An image-text model cannot judge a position."""
     if is_spatial(tree, link):
         return ""
-    own, objects = _own_words(tree, link), _children(tree, link, "pobj")
+    own, objects = _own_words(tree, link), children(tree, link, "pobj")
     described = [n for noun in objects for n in _described_name(tree, noun)]
     return _text(tree, sorted(_name(tree, tree.parents[link]) + own + described))
 
@@ -103,14 +108,14 @@ def phrase_texts(tree: Tree) -> list[str]:
 
 def whole_query(tree: Tree) -> str:
     """All that the expression says of its referent's looks: neither places nor negations."""
-    root = tree.parents.index(-1)
+    root = root_of(tree)
     nodes, waiting = _name(tree, root), [root]
     for noun in waiting:
-        for link in _children(tree, noun, *LINK_HEADS):
+        for link in children(tree, noun, *LINK_HEADS):
             if not (is_spatial(tree, link) or is_negated(tree, link)):
-                waiting += _children(tree, link, "pobj")
+                waiting += children(tree, link, "pobj")
                 nodes += _own_words(tree, link)
-        waiting += _children(tree, noun, "appos")
+        waiting += children(tree, noun, "appos")
         nodes += _name(tree, noun)
     return _text(tree, sorted(set(nodes)))
 
@@ -126,17 +131,35 @@ def _category(tree: Tree, noun: int) -> str:
     return CATEGORY_OF.get(_text(tree, _name(tree, noun))) or CATEGORY_OF.get(word, "")
 
 
-def named_categories(tree: Tree) -> list[str | None]:
-    """For each noun, the COCO category that it names, or "" if none; None for other nodes."""
-    return [
-        _category(tree, node) if label in NOUN_HEADS else None
-        for node, label in enumerate(tree.dependencies)
-    ]
+def named_categories(tree: Tree) -> dict[int, str]:
+    """By the node of each noun: the COCO category that it names, or "" if none."""
+    return {
+        n: _category(tree, n) for n, label in enumerate(tree.dependencies) if label in NOUN_HEADS
+    }
 
 
 def has_article(tree: Tree) -> bool:
     """Whether a word such as "the", "find" or "every" opens the expression."""
     return bool(tree.starts) and (tree.starts[0] > 0 or tree.words[0] in (*ALL, *EVERYONE, "both"))
+
+
+def count_of(tree: Tree) -> int:
+    """How many things the expression asks for by a number, or 0."""
+    return sum(how_many(tree.words[n]) or 0 for n in children(tree, root_of(tree), COUNTING)[:1])
+
+
+def is_several(tree: Tree) -> bool:
+    """Whether it has the form of a plural, as "the largest of the cups" has not."""
+    root, words = root_of(tree), tree.words
+    placing = children(tree, root, PLACING)
+    # In "all brown dog", "all" is said of the colour.
+    has_all = any(
+        n < root and words[n] in ALL and (words[n] != "all" or words[n + 1] not in COLOURS)
+        for n in placing
+    )
+    name = " ".join(words[: root + 1][-2:])  # "wine glasses"
+    says_so = is_plural(words[root], tree.tags[root]) or is_plural(name, "") or has_all
+    return bool(says_so or count_of(tree)) and "of" not in (words[n] for n in placing)
 
 
 def things_to_find(tree: Tree) -> dict[int, str]:
@@ -145,8 +168,8 @@ def things_to_find(tree: Tree) -> dict[int, str]:
     "Man in a red shirt" has one, as has "red shirt", which is how people point at the wearer.
     """
     found = {}
-    for node, category in enumerate(named_categories(tree)):
-        if category is None or not (name := _text(tree, _name(tree, node))):
+    for node, category in named_categories(tree).items():
+        if not (name := _text(tree, _name(tree, node))):
             continue
         word, link = tree.words[node], tree.parents[node]
         if not category:

@@ -68,6 +68,19 @@ def _wrong_colour(scene: Scene, said: Sequence[str]) -> Iterator[Probe]:
             return
 
 
+def of_another_photo(scene: Scene, others: Sequence[Scene]) -> Iterator[Probe]:
+    """A person's expression that begins by naming a category which this photo lacks."""
+    texts = [
+        each.text
+        for other in others
+        for each in other.expressions
+        if (name := other.regions.categories[each.target]) not in scene.regions.categories
+        and name in map(CATEGORY_OF.get, each.text.split()[:3])
+    ]
+    for text in Random(f"another/{scene.id}").sample(texts, min(1, len(texts))):
+        yield Probe("absent, in a person's words", text, ())
+
+
 def for_presence(
     scene: Scene, categories: Sequence[str], captions: Sequence[str] = ()
 ) -> Iterator[Probe]:

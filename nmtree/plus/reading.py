@@ -8,27 +8,20 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from nmtree import language
-from nmtree.config import DataConfig
 from nmtree.data.records import Regions, Scene, Thresholds, box_iou, share_inside
 from nmtree.language import Tree
-from nmtree.models.batch import Evidence
-from nmtree.plus import grammar, recognition
-from nmtree.plus.evidence import close_ups, gather, searched
+from nmtree.plus import close_up, evidence, grammar, recognition
 from nmtree.plus.queries import named_categories
-from nmtree.plus.sources import SOURCES
-from nmtree.plus.sources.close_up import CloseUp
-from nmtree.plus.sources.source import Source
 from nmtree.prepared import Prepared
-from nmtree.preprocessing import Fitted, Preprocessing
+from nmtree.preprocessing import Preprocessing
 from nmtree.store import Store
 
 if TYPE_CHECKING:
-    from nmtree.vision.encoders import Encoders
+    pass
 
 PHRASES = "noun-phrase"
 _COMMON_WORDS = 9000
 _SAME_OBJECT = 0.85
-_FIRST_LOOK = tuple(source for source in SOURCES if isinstance(source, Source))
 
 
 def merged(found: Regions) -> Regions:
@@ -49,10 +42,11 @@ def sure(found: Regions) -> list[int]:
 
 
 def _parse(texts: Sequence[str], stores: type[Store]) -> list[Tree]:
-    return [
-        tree._replace(categories=[name or "" for name in named_categories(tree)])
-        for tree in grammar.parse_phrases(texts, stores)
-    ]
+    trees = []
+    for tree in grammar.parse_phrases(texts, stores):
+        named = named_categories(tree)
+        trees.append(tree._replace(categories=[named.get(n, "") for n in range(len(tree.words))]))
+    return trees
 
 
 def _common_words() -> list[str]:
@@ -63,42 +57,9 @@ def _common_words() -> list[str]:
     return list(islice((w for w in words if w.isalpha() and w.islower()), _COMMON_WORDS))
 
 
-def _fit(training: Sequence[Scene], config: DataConfig, encoders: "Encoders") -> Fitted:
-    """Also without evidence, since fine-tuning may switch that on."""
-    fitted = (source.fit(training, config, encoders) for source in _FIRST_LOOK)
-    return {name: values for own in fitted for name, values in own.items()}
-
-
 def _sure_regions(detected: Regions) -> Regions:
     found = merged(detected)
     return found.only(sure(found))
-
-
-def _recategorize(
-    scenes: Sequence[Scene],
-    probabilities: Sequence[np.ndarray],
-    config: DataConfig,
-    encoders: "Encoders",
-    fitted: Fitted,
-) -> list[np.ndarray]:
-    found = list(probabilities)
-    if recognition.QUERIES in fitted:
-        seen = [n for n, s in enumerate(searched(scenes, config.searched_photos)) if s.picture]
-        own = [scenes[n] for n in seen], [found[n] for n in seen]
-        for n, new in zip(seen, recognition.corrected(*own, config, encoders, fitted), strict=True):
-            found[n] = new
-    return found
-
-
-def _gather_with_close_ups(
-    scenes: Sequence[Scene],
-    trees: Sequence[Tree],
-    config: DataConfig,
-    encoders: "Encoders",
-    fitted: Fitted,
-) -> dict[str, Evidence]:
-    first = gather(scenes, trees, config, encoders, fitted)
-    return first | {CloseUp.name: close_ups(scenes, trees, first, config, encoders, fitted)}
 
 
 def _add_contexts(prepared: Prepared, annotated: Sequence[Scene]) -> None:
@@ -121,24 +82,24 @@ TREES_ALONE = Preprocessing(
     parse=_parse,
     version=str(grammar.VERSION),
     further_words=_common_words,
+    fit=evidence.fit,  # also without evidence, since fine-tuning may switch that on
     add_contexts=_add_contexts,
-    fit=_fit,
     candidates=merged,  # a model that counts needs each object once
 )
 WITH_EVIDENCE = replace(
     TREES_ALONE,
-    evidence=tuple(source.name for source in _FIRST_LOOK),
+    evidence=tuple(source.name for source in evidence.SOURCES if source.scores),
     label="owlvit",
-    networks=lambda config: sorted({source.network(config) for source in _FIRST_LOOK} - {""}),
-    gather=gather,
+    networks=lambda config: sorted({config.region_encoder, config.open_detector}),
+    gather=evidence.gather,
 )
 # A model can do without the close-ups, so it also reads files that were prepared with none.
 WITH_CLOSE_UPS = replace(
     WITH_EVIDENCE,
-    version=f"{grammar.VERSION}, {CloseUp.name}",
-    fit=lambda *given: {**_fit(*given), **recognition.fit(*given)},
-    gather=_gather_with_close_ups,
+    version=f"{grammar.VERSION}, {evidence.CLOSE_UP}",
+    fit=lambda *given: {**evidence.fit(*given), **recognition.fit(*given)},
+    gather=close_up.gather,
     thresholds=Thresholds(score=0.2, overlap=0.5),  # people in a crowd overlap by more than 0.3
     candidates=_sure_regions,
-    recategorize=_recategorize,
+    recategorize=recognition.corrected,
 )

@@ -8,14 +8,12 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
-from scipy.special import log_softmax, softmax
 
 from nmtree.config import DataConfig
 from nmtree.data.nouns import caption
-from nmtree.data.records import Scene
-from nmtree.plus import crops, open_vocabulary
-from nmtree.plus.sources.detection import IsIt
-from nmtree.plus.sources.similarity import COSINE_UNIT
+from nmtree.data.records import Scene, box_iou
+from nmtree.plus import close_up, open_vocabulary
+from nmtree.plus.evidence import COSINE_UNIT, detected, searched
 from nmtree.preprocessing import Fitted
 
 if TYPE_CHECKING:  # a prepared file trains without its libraries
@@ -44,20 +42,27 @@ def corrected(
     fitted: Fitted,
 ) -> list[np.ndarray]:
     """For each scene, (K, names), from the region head's."""
-    store, keys = open_vocabulary.proposals(config.open_detector, scenes, encoders)
-    logits, doubtful = [], []
-    for number, (scene, first) in enumerate(zip(scenes, probabilities, strict=True)):
-        found = open_vocabulary.Proposals.of(store.read([keys[number]])[0])
-        is_it = IsIt().log_odds(scene, found, fitted[QUERIES]).T
-        own = _OF_THE_HEAD * np.log(first.astype(float) + _LEAST) + _OF_THE_DETECTOR * is_it
-        logits.append(log_softmax(own, axis=1))
-        sure = np.exp(logits[-1].max(1))
+    from scipy.special import softmax
+
+    found = list(probabilities)
+    if QUERIES not in fitted:
+        return found
+    seen = {n: s for n, s in enumerate(searched(scenes, config.searched_photos)) if s.picture}
+    store, keys = open_vocabulary.proposals(config.open_detector, [*seen.values()], encoders)
+    doubtful = []
+    for key, (number, scene) in zip(keys, seen.items(), strict=True):
+        boxes, logits = open_vocabulary.scored(store.read([key])[0], fitted[QUERIES])
+        is_it = detected(logits, box_iou(scene.relative_boxes, boxes)).T
+        of_head = np.log(found[number].astype(float) + _LEAST)
+        found[number] = softmax(_OF_THE_HEAD * of_head + _OF_THE_DETECTOR * is_it, axis=1)
+        sure = found[number].max(1)
         unlabelled = (n for n in sure.argsort() if not scene.regions.categories[n])
         doubtful += [(number, n) for n in unlabelled if sure[n] < _IN_DOUBT][:_MOST_CROPS]
 
-    seen = crops.vectors(config.region_encoder, [(scenes[s], n) for s, n in doubtful], encoders)
+    crops = close_up.crops(config.region_encoder, [(seen[s], n) for s, n in doubtful], encoders)
     names = fitted["name_vectors"].astype(np.float32)
     average = fitted["mean"].astype(np.float32).reshape(2, -1).mean(0)
-    for (number, region), views in zip(doubtful, seen, strict=True):
-        logits[number][region] += _OF_THE_CROP * COSINE_UNIT * names @ (views[crops.EVEN] - average)
-    return [softmax(own, axis=1) for own in logits]
+    for (number, region), views in zip(doubtful, crops, strict=True):
+        of_crop = _OF_THE_CROP * COSINE_UNIT * names @ (views[close_up.EVEN] - average)
+        found[number][region] = softmax(np.log(found[number][region]) + of_crop)
+    return found

@@ -2,12 +2,14 @@
 
 import json
 from dataclasses import asdict, dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
-from PIL import Image
 
+from nmtree.data.records import Scene
+from nmtree.explain.example import picture
 from nmtree.explain.view import View
 from nmtree.files import write_text
 from nmtree.models.trace import Trace
@@ -23,42 +25,84 @@ class Grounding:
     """The answer for one expression. If there was no region at all, `box` and `index` are None."""
 
     text: str
-    box: tuple[float, ...] | None  # pixel x1, y1, x2, y2: the best guess, also if not `found`
-    index: int | None  # into `boxes`, `labels` and `scores`
-    scores: np.ndarray = field(repr=False)  # a probability for each region
-    boxes: np.ndarray = field(repr=False)
-    labels: tuple[str, ...] = field(repr=False)  # as the model saw them
-    trace: Trace | None = field(repr=False)  # its lists go on over `context_boxes`
     warning: str | None  # why it is not `found`, and any words that did not count
-    mask: np.ndarray | None = field(repr=False)  # (H, W) over all of `indices`, if asked for
-    _image: Image.Image = field(repr=False)
-    indices: tuple[int, ...] = ()  # every region meant: several for a plural, none if not found
-    masks: tuple[np.ndarray, ...] = field(default=(), repr=False)  # one for each of `indices`
-    # Regions that a noun found beside the given boxes, which served only as contexts
-    context_boxes: np.ndarray = field(default_factory=lambda: np.zeros((0, 4)), repr=False)
-    context_labels: tuple[str, ...] = field(default=(), repr=False)
+    _scene: Scene  # with the labels that the model saw
+    _choices: int = 0  # its first regions could be the answer, and the others only a context
+    _meant: dict[int, float] = field(default_factory=dict)
+    trace: Trace | None = None  # its lists go on over `context_boxes`
     confidence: float = 0.0  # that the answer is right: that box, that set, or "not there"
-    confidences: tuple[float, ...] = ()  # that each of `indices` is meant
-    # The regions that were proposed for a noun, where no detector had a box. Contexts count on.
-    proposed: tuple[int, ...] = field(default=(), repr=False)
     # If not, the model assumes that the thing is there, and its answer is only the best region.
-    judges_presence: bool = True
+    judges_presence: bool = False
+    headline: str = ""  # in place of "Found", for a list that is ambiguous or partly found
+    mask: np.ndarray | None = None  # (H, W) over all of `indices`, if asked for
+    masks: tuple[np.ndarray, ...] = ()  # one for each of `indices`
+
+    def __repr__(self) -> str:
+        names = "text", "found", "box", "indices", "confidence", "warning"
+        return f"Grounding({', '.join(f'{name}={getattr(self, name)!r}' for name in names)})"
 
     @property
     def found(self) -> bool:
-        return bool(self.indices)
+        return bool(self._meant)
+
+    @property
+    def indices(self) -> tuple[int, ...]:
+        """Every region meant: several for a plural, none if not found."""
+        return tuple(self._meant)
+
+    @property
+    def confidences(self) -> tuple[float, ...]:
+        """That each of `indices` is meant."""
+        return tuple(self._meant.values())
+
+    @property
+    def index(self) -> int | None:
+        """The best guess, also if not `found`: its place in `boxes`, `labels` and `scores`."""
+        return next(iter(self._meant), self.trace.index) if self.trace else None
+
+    @property
+    def box(self) -> tuple[float, ...] | None:
+        """Its pixel x1, y1, x2, y2."""
+        return tuple(self.boxes[self.index].tolist()) if self.trace else None
+
+    @cached_property
+    def scores(self) -> np.ndarray:
+        return np.array(self.trace.scores[: self._choices] if self.trace else [])
+
+    @cached_property
+    def boxes(self) -> np.ndarray:
+        return self._scene.regions.boxes[: self._choices].copy()
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return self._scene.regions.categories[: self._choices]
+
+    @property
+    def context_boxes(self) -> np.ndarray:
+        """Regions that a noun found beside the given boxes."""
+        return self._scene.regions.boxes[self._choices :].copy()
+
+    @property
+    def context_labels(self) -> tuple[str, ...]:
+        return self._scene.regions.categories[self._choices :]
+
+    @property
+    def proposed(self) -> tuple[int, ...]:
+        """The regions that were proposed for a noun, and not detected. Contexts count on."""
+        return self._scene.regions.proposed
 
     def _view(self) -> View:
         return View(
             title=self.text,
-            image=self._image,
-            boxes=np.concatenate([self.boxes, self.context_boxes]),
-            categories=self.labels + self.context_labels,
+            image=picture(self._scene),
+            boxes=self._scene.regions.boxes,
+            categories=self._scene.regions.categories,
             trace=self.trace,
             indices=self.indices,
             warning=self.warning,
             top_down=isinstance(self.trace, PhraseTrace),  # the papers' show their own scores
-            judges_presence=isinstance(self.trace, PhraseTrace),
+            judges_presence=self.judges_presence,
+            headline=self.headline,
             answer_mask=self.mask,
             confidence=self.confidence,
             confidences=self.confidences,
@@ -67,15 +111,13 @@ class Grounding:
 
     def to_json(self) -> str:
         """Everything but the photo; masks are in COCO's run-length form."""
-        names = ("text", "found", "box", "index", "indices", "warning", "labels", "context_labels")
-        added = ("confidence", "confidences", "proposed")
-        plain = {name: getattr(self, name) for name in (*names, *added)}
-        plain |= {
-            name: getattr(self, name).tolist() for name in ("scores", "boxes", "context_boxes")
-        }
+        names = """text found box index indices warning labels context_labels confidence confidences
+        proposed judges_presence headline scores boxes context_boxes"""
+        plain = {"format": 1} | {name: getattr(self, name) for name in names.split()}
         plain["mask"] = None if self.mask is None else encode(self.mask)
         plain["masks"] = [encode(mask) for mask in self.masks]
-        return json.dumps({"format": 1, **plain, "trace": self.trace and asdict(self.trace)})
+        plain["trace"] = self.trace and asdict(self.trace)
+        return json.dumps(plain, default=np.ndarray.tolist)
 
     def explain(self) -> str:
         """A few lines: what each phrase found, and how sure it was."""

@@ -27,6 +27,8 @@ def unused_words(text: str, tree: Tree) -> list[str]:
         )
         if token.idx in in_tree or is_in_a_number or not any(map(str.isalnum, word)):
             continue
+        if word in tree.words and not listed_kind(word):  # named again
+            continue
         for part in (part for part in said if part.start <= token.idx < part.end):
             is_empty = listed_kind(word) in _WITHOUT_MEANING or word in _OF_SET_PHRASES
             found += [] if is_empty and part.is_read else [word]

@@ -80,7 +80,7 @@ BEING = _words("is are was were be 's thats whos")
 # Nouns that name no kind of object, and those that name a part of a person or an animal.
 VAGUE = _words("""one ones thing things object objects item items something anything nothing part
 piece pieces half halves slice slices bit portion area section stuff animal food it
-them him her he she they someone somebody anyone anybody""")
+them him her he she they someone somebody anyone anybody kind sort type view group bunch pair""")
 OF_A_BODY = _words("""shirt tshirt jacket coat sweater hoodie dress suit jersey vest uniform pants
 jeans shorts trousers skirt sleeve sleeves clothes hair head face arm arms leg legs body butt
 top hand""")
@@ -138,6 +138,8 @@ def _by_neighbours(text: str, earlier: Sequence[Word], following: Token) -> Kind
     is_hue = text in _HUES or (text == "baby" and before in DETERMINERS)
     if (is_hue and after in COLOURS) or _says_what_for(text, earlier, following):
         return Kind.MODIFIER
+    if text == "that" and before == ";" and not listed_kind(after):  # it opens a sentence
+        return Kind.DETERMINER
     if text == "very" and not listed_kind(after) and after_tag.startswith("JJ"):
         return Kind.MODIFIER
     if text in ("can", "ca", "cant", "cannot"):  # "the trash can", "the cow you can see"

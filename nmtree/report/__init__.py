@@ -57,7 +57,7 @@ __all__ = [
 _HOMES = {
     "explore": "nmtree.plus.explorer",
     "lay_out_probes": "nmtree.plus.probe_table",
-    "plot_reliability": "nmtree.plus.reliability",
+    "plot_reliability": "nmtree.plus.probe_table",
 }
 
 

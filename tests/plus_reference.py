@@ -19,10 +19,10 @@ from nmtree.models.nmtree import gumbel_noise
 from nmtree.plus import geometry, modules
 from nmtree.plus import model as batched
 from nmtree.plus.appearance import TRUST_UNIT
+from nmtree.plus.evidence import SOURCES
 from nmtree.plus.pairs import pair_geometry
 from nmtree.plus.phrases import COPULAS, FOUND, LINK_HEADS, NEGATION, NOUN_HEADS, Phrases, ordinal
 from nmtree.plus.reader import PHRASE_SCALE, WORD_SHARE, Role
-from nmtree.plus.sources import SOURCES
 
 
 @dataclass
