@@ -49,6 +49,10 @@ class ModelConfig:
     score_scale: float = 1.0  # a factor on Eq. 8 and 9
     label_noise: float = 0.0  # the share of categories replaced at random in training
     supervision: str = "weak"  # CMN's Eq. 20, or strong for its Eq. 19
+    # What CMN's released code does, and its paper does not say
+    term_weights: bool = False  # a learned weight on each of Eq. 1's three terms
+    bounded_attention: bool = False  # one BiLSTM layer, and the logits fc(L2norm(fc(e) * h))
+    frozen_words: bool = False  # the word vectors are not trained
     exact_comp: bool = False  # only in the files of older releases
     # NMTree+'s, which docs/nmtree_plus.md explains. The papers' models read none of these eight.
     phrases: bool = False
@@ -87,6 +91,8 @@ class TrainConfig:
     decay_epochs: int = 10
     decay_steps: int = 0  # if set, it replaces `decay_epochs`
     clip_norm: float = 0.0
+    clip_value: float = 0.0  # each number of the gradient is kept within plus or minus this
+    loss_per_image: bool = False  # the sum of each image's mean loss, not the mean of all
     xavier: bool = False
     only_appearance: bool = False  # freeze everything else, and select by validation loss
     first_seed: int = 0  # of a study; its further seeds count on from it

@@ -14,6 +14,7 @@ from nmtree import config, provenance
 from nmtree.errors import InputError, unknown
 from nmtree.models import CMN, Chain, NMTree, Sizes, Trace
 from nmtree.models.cmn import Localization
+from nmtree.models.released import ReleasedTree
 from nmtree.preprocessing import Parser, Preprocessing, Scorer, from_functions
 
 type Builder = Callable[[Sizes, config.ModelConfig], nn.Module]
@@ -71,12 +72,18 @@ _PAPERS = (
     Method("cmn_parser", "parser+CMN", partial(CMN, parser=True), _CMN_RECIPE),
     Method("cmn", "CMN", CMN, _CMN_RECIPE),
 )
-_methods = {method.name: method for method in _PAPERS}
+_RELEASED = Method(
+    "nmtree_released",
+    "NMTree (released code)",
+    ReleasedTree,
+    {"dropout": 0.5, "momentum": 0.8, "clip_value": 0.1, "loss_per_image": True},
+)
+_methods = {method.name: method for method in (*_PAPERS, _RELEASED)}
 
-PAPERS = tuple(_methods)
+PAPERS = tuple(method.name for method in _PAPERS)
 OURS = ("nmtree_plus",)
 _IN_PLUS = (*OURS, "siglip")  # the second is a baseline of the first, with nothing to train
-BUILT_IN = (*PAPERS[:5], *OURS, *PAPERS[5:])
+BUILT_IN = (*PAPERS[:5], _RELEASED.name, *OURS, *PAPERS[5:])
 SHIPPED = {"shipped": "nmtree_plus", "shipped:nmtree": "nmtree", "shipped:cmn": "cmn"}
 # The forms that a table tells apart in any method, in the order of its rows.
 VARIANTS = {

@@ -2,8 +2,8 @@
 
 import math
 import time
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from contextlib import suppress
 from copy import deepcopy
 from datetime import timedelta
 from pathlib import Path
@@ -22,7 +22,7 @@ from nmtree.models.output import decide, losses
 from nmtree.prepared import Prepared
 from nmtree.runtime import default_device, progress
 
-_SMALL = 50_000  # numbers; a parameter with fewer costs the optimizer more in calls than in work
+_EVALUATION_IMAGES = 128
 _MOST_PAIRS = 6_000_000  # words x regions x regions in one pass; RefCOCO's batches have a tenth
 
 
@@ -38,47 +38,6 @@ def in_pieces(batch: Batch) -> Iterator[Batch]:
         yield Batch(data, own, batch.device)
 
 
-class _Bundle:
-    """Parameters that the optimizer sees as one tensor. Several become views of it."""
-
-    def __init__(self, parameters: list[nn.Parameter]) -> None:
-        self.parameters = parameters
-        self.tensor: Tensor = parameters[0]
-        if len(parameters) > 1:
-            self.tensor = nn.utils.parameters_to_vector(parameters).detach()
-            nn.utils.vector_to_parameters(self.tensor, parameters)
-
-    def take(self, gradients: list[Tensor]) -> None:
-        if len(gradients) > 1:
-            self.tensor.grad = torch.cat([gradient.reshape(-1) for gradient in gradients])
-        else:
-            self.tensor.grad = gradients[0].contiguous()
-
-
-def _bundles(model: nn.Module, weight_decay: float) -> dict[float, list[_Bundle]]:
-    """By weight decay, which is for weight matrices, but not for word vectors or biases."""
-    tables = {m.weight for m in model.modules() if isinstance(m, nn.Embedding)}
-    # cuDNN keeps an LSTM's weights in a buffer of its own.
-    recurrent = {p for m in model.modules() if isinstance(m, nn.RNNBase) for p in m.parameters()}
-    bundles, small = defaultdict(list), defaultdict(list)
-    for parameter in model.parameters():
-        decay = weight_decay if parameter.ndim > 1 and parameter not in tables else 0.0
-        if parameter.requires_grad:
-            if parameter.numel() < _SMALL and parameter not in recurrent:
-                small[decay].append(parameter)
-            else:
-                bundles[decay].append(_Bundle([parameter]))
-    for decay, parameters in small.items():
-        bundles[decay].append(_Bundle(parameters))
-    return bundles
-
-
-def _uses_bfloat16(config: TrainConfig, device: torch.device) -> bool:
-    if config.precision != "auto":
-        return config.precision == "bfloat16"
-    return device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
-
-
 class Stepper:
     """A training step. Nothing in it waits for the device."""
 
@@ -86,62 +45,63 @@ class Stepper:
         self, model: nn.Module, config: TrainConfig, device: torch.device, strong: bool = False
     ) -> None:
         self.model, self.config, self.strong = model, config, strong
-        self.half = _uses_bfloat16(config, device) and not getattr(model, "needs_float32", False)
+        self.half = config.precision == "bfloat16"
+        if config.precision == "auto" and device.type == "cuda":
+            self.half = torch.cuda.is_bf16_supported(including_emulation=False)
+        self.half &= not getattr(model, "needs_float32", False)
         if part := config.trained_part:
             for name, parameter in model.named_parameters():
                 parameter.requires_grad_(name.startswith(part))
-        by_decay = _bundles(model, config.weight_decay)
-        if not by_decay:
+        self.trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
+        if not self.trained:
             raise InputError(f"This model has no {part or 'trainable'} weights, so none can learn.")
-        self._bundles = [bundle for bundles in by_decay.values() for bundle in bundles]
-        self._parameters = [p for bundle in self._bundles for p in bundle.parameters]
-        groups = [
-            {"params": [bundle.tensor for bundle in bundles], "weight_decay": decay}
-            for decay, bundles in by_decay.items()
+        # Weight decay is for weight matrices, and not for word vectors or biases.
+        tables = {m.weight for m in model.modules() if isinstance(m, nn.Embedding)}
+        matrices = {p for p in self.trained if p.ndim > 1} - tables
+        groups: list[dict[str, Any]] = [
+            {
+                "params": [p for p in self.trained if p in matrices],
+                "weight_decay": config.weight_decay,
+            },
+            {"params": [p for p in self.trained if p not in matrices]},
         ]
-        rate, fused = config.learning_rate, device.type != "meta"
+        fused = device.type != "meta"
         self.optimizer = (
-            torch.optim.SGD(groups, rate, config.momentum, fused=fused)
+            torch.optim.SGD(groups, momentum=config.momentum, fused=fused)
             if config.optimizer == "sgd"
-            else torch.optim.Adam(groups, rate, (config.momentum, 0.999), fused=fused)
+            else torch.optim.Adam(groups, betas=(config.momentum, 0.999), fused=fused)
         )
-
-    def _gradients(self, loss: Tensor) -> Sequence[Tensor]:
-        """A parameter that the loss did not use has a gradient of zero, as fused SGD needs."""
-        return torch.autograd.grad(loss, self._parameters, materialize_grads=True)
-
-    def update(self, loss: Tensor, rate: float) -> None:
-        self._apply(iter(self._gradients(loss)), rate)
-
-    def _apply(self, gradients: Iterator[Tensor], rate: float) -> None:
-        for bundle in self._bundles:
-            bundle.take([next(gradients) for _ in bundle.parameters])
-        if self.config.clip_norm:
-            tensors = [bundle.tensor for bundle in self._bundles]
-            nn.utils.clip_grad_norm_(tensors, self.config.clip_norm)
-        for group in self.optimizer.param_groups:
-            group["lr"] = rate
-        self.optimizer.step()
-        for bundle in self._bundles:
-            bundle.tensor.grad = None
 
     @torch.enable_grad()
     def __call__(self, batch: Batch, rate: float) -> Tensor:
-        kind = "cuda" if batch.device.type == "cuda" else "cpu"
-        parts, total = [], list[Tensor]()
+        """Returns the mean of the expressions' losses."""
+        config, image = self.config, batch.data.image
+        total = torch.zeros((), device=batch.device)
         for piece in in_pieces(batch):
-            with torch.autocast(kind, torch.bfloat16, enabled=self.half):
+            with torch.autocast("cuda" if total.is_cuda else "cpu", torch.bfloat16, self.half):
                 output = self.model(piece)
-                parts.append(losses(output, piece, self.strong).sum() / len(batch))
-            side = 0 if output.side_loss is None else output.side_loss * len(piece) / len(batch)
-            own = self._gradients(parts[-1] + side)
-            total = [a + b for a, b in zip(total, own, strict=True)] if total else list(own)
-            parts[-1] = parts[-1].detach()
-        self._apply(iter(total), rate)
-        return torch.stack(parts).sum()
-
-
-_EVALUATION_IMAGES = 128
+                each = losses(output, piece, self.strong)
+            loss = each.sum() / len(batch)
+            total += loss.detach()
+            if config.loss_per_image:
+                counts = np.bincount(image[batch.expressions])[image[piece.expressions]]
+                loss = (each / piece.send(counts)).sum()
+            if output.side_loss is not None:
+                loss = loss + output.side_loss * len(piece) / len(batch)
+            loss.backward()
+        for parameter in self.trained:  # fused SGD needs a gradient for each
+            if parameter.grad is None:
+                parameter.grad = torch.zeros_like(parameter)
+        if config.clip_norm:
+            nn.utils.clip_grad_norm_(self.trained, config.clip_norm)
+        if config.clip_value:
+            nn.utils.clip_grad_value_(self.trained, config.clip_value)
+        for group in self.optimizer.param_groups:
+            group["lr"] = rate
+        self.optimizer.step()
+        for parameter in self.trained:
+            parameter.grad = None
+        return total
 
 
 def batches(
@@ -211,21 +171,6 @@ def _usable(prepared: Prepared, split: str) -> np.ndarray:
     return rows
 
 
-def _progress_line(entry: dict[str, float], epochs: int) -> str:
-    left = timedelta(seconds=round(entry["seconds"] * (epochs - entry["epoch"])))
-    return (
-        f"epoch {entry['epoch']} of {epochs}: loss {entry['train_loss']:.3f}, "
-        f"validation accuracy {entry['val_accuracy']:.1f}%, {left} left"
-    )
-
-
-def _saved_state(path: Path) -> dict[str, Any] | None:
-    try:
-        return load_state(path)
-    except InputError:  # missing or cut short: the run starts from its beginning
-        return None
-
-
 def train(
     checkpoint: Checkpoint,
     prepared: Prepared,
@@ -260,7 +205,8 @@ def train(
     else:
         history.append({"epoch": 0, **_validate(model, data, val_rows, device)})
     best = deepcopy(model.state_dict())
-    if state := _saved_state(state_file):
+    with suppress(InputError):  # missing or cut short: the run starts from its beginning
+        state = load_state(state_file)
         model.load_state_dict(state["model"])
         step.optimizer.load_state_dict(state["optimizer"])
         history, best = state["history"], state["best"]
@@ -282,11 +228,14 @@ def train(
         if all(merit(entry) > merit(earlier) for earlier in history):
             best = deepcopy(model.state_dict())
         history.append(entry | {"seconds": time.perf_counter() - began})
-        weights = {"model": model.state_dict(), "best": best}
-        save_state(
-            state_file, weights | {"optimizer": step.optimizer.state_dict(), "history": history}
+        state = {"model": model.state_dict(), "optimizer": step.optimizer.state_dict()}
+        save_state(state_file, state | {"best": best, "history": history})
+        left = timedelta(seconds=round(history[-1]["seconds"] * (epochs - epoch - 1)))
+        print(
+            f"  {label} epoch {epoch + 1} of {epochs}: loss {entry['train_loss']:.3f}, "
+            f"validation accuracy {entry['val_accuracy']:.1f}%, {left} left",
+            flush=True,
         )
-        print(f"  {label} {_progress_line(history[-1], epochs)}", flush=True)
     model.load_state_dict(best)
     model.eval()
     return history

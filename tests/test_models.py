@@ -277,6 +277,28 @@ def test_cmn_attentions_equal_a_plain_reading():
             torch.testing.assert_close(query[place], attention @ e, **CLOSE)
 
 
+def test_cmn_with_bounded_attention_equals_a_plain_reading():
+    data, model = forest(np.random.default_rng(9), 2), build("cmn", bounded_attention=True)
+    batch, language = whole(data), model.language
+    queries, _ = language(model.words(batch.of_nodes(data.word)), batch)
+    for place, row in enumerate(batch.expressions):
+        e, _ = words_of(model, data, row)
+        h = torch.cat([plain_lstm(language.first, e, way) for way in (False, True)], 1)
+        joined = language.embed(e) * h
+        logits = language.beta(joined / joined.norm(dim=1, keepdim=True))
+        found = torch.stack([query[place] for query in queries])
+        torch.testing.assert_close(found, logits.softmax(0).T @ e, **CLOSE)
+
+
+def test_cmn_term_weights_start_at_one_and_learn_while_frozen_words_do_not():
+    batch = whole(forest(np.random.default_rng(9), 2))
+    model = build("cmn", term_weights=True, frozen_words=True)
+    torch.testing.assert_close(model(batch).scores, build("cmn")(batch).scores, **CLOSE)
+    Stepper(model, TrainConfig(), CPU)(batch, 0.1)
+    assert (model.term_weights != 1).all()
+    assert torch.equal(model.words.weight, build("cmn").words.weight)
+
+
 def test_cmn_with_a_parser_reads_each_part_alone():
     data, model = forest(np.random.default_rng(10), 2), build("cmn_parser")
     batch = whole(data)
@@ -298,7 +320,7 @@ def test_the_localization_baseline_equals_a_plain_reading():
         torch.testing.assert_close(scores, reference.score(own.localize, x, q), **CLOSE)
 
 
-@pytest.mark.parametrize("method", TREES)
+@pytest.mark.parametrize("method", [*TREES, "nmtree_released"])
 def test_a_step_never_reads_from_the_device(method):
     """The meta device has no values, so anything that would wait for one fails."""
     meta = torch.device("meta")
@@ -306,7 +328,7 @@ def test_a_step_never_reads_from_the_device(method):
     assert step(whole(forest(np.random.default_rng(7), 3), meta), 1e-3).device == meta
 
 
-@pytest.mark.parametrize("method", ["nmtree", "cmn"])
+@pytest.mark.parametrize("method", ["nmtree", "nmtree_released", "cmn"])
 def test_bfloat16_stays_close(method, kernels):
     batch, found = whole(forest(np.random.default_rng(8), 8)), []
     for precision in ("float32", "bfloat16"):

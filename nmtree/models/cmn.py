@@ -35,7 +35,10 @@ def _last_state(
 
 
 class RelationScore(Score):
-    """CMN's relationship module (Eq. 15 to 18), through an 11 x 11 Gram matrix an expression."""
+    """CMN's relationship module (Eq. 15 to 18), fc(L2norm(fc([b_i; b_j]) * q)).
+
+    Its norm comes from an 11 x 11 Gram matrix for each expression, so no pair needs E numbers.
+    """
 
     def __init__(self, size: int, scale: float) -> None:
         super().__init__(10, size, scale)
@@ -63,24 +66,36 @@ class RelationScore(Score):
 
 
 class _Attentions(nn.Module):
-    """Eq. 4 to 10: embeddings (N, E) to q_subj, q_rel and q_obj, each (B, E)."""
+    """Eq. 4 to 10: embeddings (N, E) to q_subj, q_rel and q_obj, each (B, E).
+
+    Under `bounded_attention` the logits are fc(L2norm(fc(e) * h)), on one layer's h, as in the
+    authors' code for the shapes. So an attention cannot collapse onto one word early on.
+    """
 
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
         self.size, hidden = config.word_width, config.hidden_size
-        self.first = nn.LSTM(config.word_width, hidden, bidirectional=True)
-        self.second = nn.LSTM(2 * hidden, hidden, bidirectional=True)
+        self.is_bounded = config.bounded_attention
+        self.first = nn.LSTM(self.size, hidden, bidirectional=True)
+        if self.is_bounded:
+            self.embed = nn.Linear(self.size, 2 * hidden)
+        else:
+            self.second = nn.LSTM(2 * hidden, hidden, bidirectional=True)
         self.dropout = nn.Dropout(config.dropout)
-        self.beta = nn.Linear(4 * hidden, 3, bias=False)
+        self.beta = nn.Linear((2 if self.is_bounded else 4) * hidden, 3, bias=False)
 
     def forward(self, e: Tensor, batch: Batch) -> tuple[list[Tensor], list[Tensor]]:
         sequences, words = Sequences(batch), batch.words
-        first = run_lstm(self.first, sequences.pack(e))[0]
-        second = run_lstm(self.second, first)[0]
-        h = self.dropout(torch.cat([first.data, second.data], dim=1))  # Eq. 4
-        logits = words.by_column(self.beta(h).index_select(0, sequences.position))
+        packed = sequences.pack(e)
+        first = run_lstm(self.first, packed)[0]
+        if self.is_bounded:
+            h = nn.functional.normalize(self.embed(packed.data) * first.data)
+        else:
+            h = torch.cat([first.data, run_lstm(self.second, first)[0].data], dim=1)  # Eq. 4
+        logits = words.by_column(self.beta(self.dropout(h)).index_select(0, sequences.position))
         attentions = [words.softmax(column) for column in logits.unbind(1)]  # Eq. 5 to 7
-        return [words.mix(a, e) for a in attentions], [words.sum_columns(a) for a in attentions]
+        vectors = [words.mix(a, e) for a in attentions]  # Eq. 8 to 10
+        return vectors, [words.sum_columns(a) for a in attentions]
 
 
 class _Parsed(nn.Module):
@@ -111,6 +126,7 @@ class CMN(nn.Module):
             self.regions.size, self.language.size, config.score_scale, config.shared_size
         )
         self.relate = RelationScore(self.language.size, config.score_scale)
+        self.term_weights = nn.Parameter(torch.ones(3)) if config.term_weights else None
 
     def forward(self, batch: Batch, trace: bool = False) -> Output:
         e = self.words.of(batch, batch.nodes)
@@ -120,6 +136,9 @@ class CMN(nn.Module):
         subject = self.localize.match(p, q_subject, batch.candidates)
         other = self.localize.match(p, q_object, batch.candidates)
         relation = self.relate(batch.location[:, :5].to(e.dtype), q_relation, batch)
+        if self.term_weights is not None:
+            w = self.term_weights
+            subject, relation, other = w[0] * subject, w[1] * relation, w[2] * other
         pair_scores = pairs.by_row(subject) + pairs.by_column(other) + relation  # Eq. 1
         output = Output(pairs.max(pair_scores), pair_scores)  # Eq. 2
         if trace:

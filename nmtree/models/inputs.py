@@ -104,6 +104,7 @@ class Words(nn.Embedding):
     def __init__(self, sizes: Sizes, config: ModelConfig) -> None:
         super().__init__(sizes.words, config.word_size)
         self.shared = config.shared_size
+        self.requires_grad_(not config.frozen_words)
 
     def of(self, batch: Batch, nodes: np.ndarray) -> Tensor:
         """(n, `word_width`), for these nodes of the dataset."""
