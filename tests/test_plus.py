@@ -178,7 +178,7 @@ def scenes_and_model(texts=TEXTS, counts=(6, 1, 9), order=slice(None), found=Fal
         said = tuple(Expression(text, "train", 0, kind="looks" * (count == 6)) for text in texts)
         scenes.append(Scene("", 400, 300, Regions(boxes[order], tuple(names[order])), said))
     spec = Spec("scenes", None, DataConfig("layout"), preprocessing=TREES_ALONE)
-    _, prepared = describe(scenes, spec, Encoders(MemoryStore), [])
+    _, prepared = describe(scenes, spec, Encoders(MemoryStore))
     if "appearance" in settings:
         prepared.evidence = {s.name: random_evidence(prepared, rng, s.views) for s in SOURCES}
     if found:
