@@ -32,7 +32,7 @@ dependencies:
   - tqdm=4.70.1
   - jinja2=3.1.6
   - tabulate=0.10.0
-  - charset-normalizer=3.5.2
+  - beautifulsoup4=4.15.0
   - jupyterlab=4.6.4
   - papermill=2.7.0
   - ipykernel=7.4.0

@@ -124,15 +124,13 @@ def read_bytes(path: Path) -> bytes:
 
 
 def decode_text(content: bytes) -> str:
-    """Text as editors and spreadsheets save it: UTF-8, UTF-16 or Windows-1252."""
-    if content[:2] in (b"\xff\xfe", b"\xfe\xff"):
-        return content.decode("utf-16", errors="replace")
-    if b"\0" in content[:2]:
-        return content.decode("utf-16-be" if content[0] == 0 else "utf-16-le", errors="replace")
-    try:
-        return content.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return content.decode("cp1252", errors="replace")
+    """Text as editors and spreadsheets save it: by its byte-order mark, or UTF-8 or Windows-1252.
+
+    Statistical detectors take some short UTF-8 files for Windows-1252; this tries them in order.
+    """
+    from bs4 import UnicodeDammit
+
+    return str(UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"]).unicode_markup)
 
 
 @contextmanager

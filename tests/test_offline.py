@@ -5,8 +5,14 @@ import shutil
 import socket
 import subprocess
 import sys
+from functools import partial
 
 import pytest
+from huggingface_hub import hf_hub_url
+from test_download import server  # noqa: F401
+
+from nmtree.config import DataConfig
+from nmtree.vision.features import is_available
 
 NAME, COMMIT = "someone/detector", "a" * 40
 LOAD = f"""
@@ -24,7 +30,7 @@ except nmtree.InputError as error:
 
 @pytest.fixture
 def silent_hub(tmp_path):
-    with socket.create_server(("127.0.0.1", 0)) as server:
+    with socket.create_server(("127.0.0.1", 0)) as listener:
         env = {
             k: v
             for k, v in os.environ.items()
@@ -32,11 +38,11 @@ def silent_hub(tmp_path):
         }
         env |= {
             "HF_HOME": str(tmp_path),
-            "HF_ENDPOINT": f"http://127.0.0.1:{server.getsockname()[1]}",
+            "HF_ENDPOINT": f"http://127.0.0.1:{listener.getsockname()[1]}",
         }
-        server.setblocking(False)
+        listener.setblocking(False)
         yield (
-            server,
+            listener,
             lambda: subprocess.check_output(
                 [sys.executable, "-c", LOAD], env=env, text=True, timeout=300
             ),
@@ -44,15 +50,32 @@ def silent_hub(tmp_path):
 
 
 def test_a_model_on_disk_makes_no_request(silent_hub, hub, tmp_path):
-    (server, load), folder = silent_hub, tmp_path / "hub" / "models--someone--detector"
+    (listener, load), folder = silent_hub, tmp_path / "hub" / "models--someone--detector"
     shutil.copytree(hub["detector"], folder / "snapshots" / COMMIT)
     (folder / "refs").mkdir()
     (folder / "refs" / "main").write_text(COMMIT)
     assert load() == "DetrForObjectDetection\n"
     with pytest.raises(BlockingIOError):
-        server.accept()
+        listener.accept()
 
 
 def test_a_first_download_that_fails_says_so_within_seconds(silent_hub):
     seconds, message = silent_hub[1]().split(maxsplit=1)
     assert int(seconds) < 20 and "nmtree download models" in message
+
+
+def test_availability_is_asked_of_the_disk_and_then_of_the_hub(server, hub, monkeypatch):  # noqa: F811
+    server.has = {"/timm/resnet10t.c3_in1k/resolve/main/config.json"}
+    monkeypatch.setattr(
+        server.RequestHandlerClass,
+        "do_HEAD",
+        lambda self: self.reply(200 if self.path in server.has else 404, 0),
+    )
+    address = f"http://127.0.0.1:{server.server_port}"
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", False)
+    monkeypatch.setattr("huggingface_hub.hf_hub_url", partial(hf_hub_url, endpoint=address))
+    monkeypatch.setattr("huggingface_hub.utils.build_hf_headers", dict)
+    wanted = {"timm:resnet10t.c3_in1k": True, "timm:resnet14t.c3_in1k": False, "timm:none": False}
+    wanted |= {f"hf:{hub['region_encoder']}": True, f"hf:{NAME}": False, "pixels": True}
+    assert {name: is_available(name, DataConfig()) for name in wanted} == wanted
+    assert not server.asked  # nothing was downloaded

@@ -5,10 +5,12 @@ import io
 import json
 import re
 
+import numpy as np
 import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 
 import tiny_data
 from nmtree import InputError, report
@@ -79,6 +81,69 @@ def test_a_bad_row_is_named(clean, row, cause):
     clean.write_text(f"image,expression,x,y,w,h\nphoto 1.png,a cat,1,1,9,9\n\n{row}\n")
     with pytest.raises(InputError, match=rf"my table\+\.csv, row 4.*{cause}"):
         content(clean)
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        "['a dog', \"the dog's tail\"]",
+        "['a dog'\n \"the dog's tail\"]",
+        '["a dog","the dog\\u0027s tail"]',
+        "('a dog', 'the dog\\'s tail')",
+    ],
+)
+def test_a_list_in_a_cell_is_a_row_for_each(clean, cell):
+    row = {"id": 4, "image": "photo 1.png", "expression": cell, "x": 2, "y": 2, "w": 9, "h": 9}
+    pd.DataFrame([row, row | {"id": 5, "expression": "[the] cat (left)"}]).to_csv(clean)
+    ((*_, said),) = content(clean)
+    wanted = [("4-1", "a dog"), ("4-2", "the dog's tail"), ("5", "[the] cat (left)")]
+    assert [(e.id, e.text) for e in said] == wanted
+
+
+@pytest.mark.parametrize(
+    "cell", ["[a dog, a cat]", "[]", "[{'sent': 'a dog', 'tokens': ['a']}]", "['a' ... 'b']"]
+)
+def test_any_other_list_is_refused(clean, cell):
+    clean.write_text(f'image,expression,x,y,w,h\nphoto 1.png,"{cell}",1,1,9,9')
+    with pytest.raises(InputError, match="row 2: the expression must be text, or a list"):
+        content(clean)
+
+
+@pytest.mark.parametrize("size", [(1600, 1200), (900, 600)])
+def test_thousandths_get_a_note_and_pixels_none(tmp_path, size):
+    tiny_data.save(tmp_path / "a.png", Image.new("L", size))
+    shares = np.array([[0.1, 0.1, 0.3, 0.4], [0.4, 0.5, 0.6, 0.9], [0.7, 0.2, 0.95, 0.5]])
+    for name, scale in (("thousandths", 1000), ("pixels", size * 2)):
+        rows = pd.DataFrame(shares * scale, columns=["x1", "y1", "x2", "y2"]).round()
+        rows.assign(image="a.png", expression=[*"abc"]).to_csv(tmp_path / f"{name}.csv")
+        notes = tiny_data.read_table(tmp_path / f"{name}.csv").notes
+        assert any("thousandths" in note for note in notes) == (name == "thousandths")
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "cause"),
+    [
+        ("t.jsonl", b'{"image": ' + b"[" * 100_000, "not a JSON list"),
+        ("t.jsonl", b"[" * 100_000, "not a JSON list"),
+        ("t.csv", b"image,expression," + b"x" * 200_000 + b"\na,b,c", "row 1: field larger"),
+        ("t.csv", "image,expression".encode("utf-16-le"), "UTF-8"),
+    ],
+    ids=["a deep line", "a deep list", "a long header", "no byte-order mark"],
+)
+def test_outlandish_files_are_refused_in_a_line(tmp_path, name, text, cause):
+    with pytest.raises(InputError, match=cause):
+        content(tiny_data.save(tmp_path / name, text))
+
+
+def test_a_deeply_nested_json_beside_a_table_is_refused(clean):
+    with pytest.raises(InputError, match="deep.json is not complete JSON"):
+        content(clean, tiny_data.save(clean.with_name("deep.json"), b"[" * 100_000))
+
+
+@pytest.mark.parametrize("said", ["a\u200b b", "\u00e9", "\u5de6\u8fb9", "\u2192 \u2605 \u00a9"])
+def test_a_short_file_in_utf8_is_read_as_that(tmp_path, said):
+    path = tiny_data.save(tmp_path / "t.csv", f"image,expression\na,{said}".encode())
+    assert read_table(path, "image", "expression").expression.tolist() == [said]
 
 
 CELL = st.text(

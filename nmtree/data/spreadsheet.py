@@ -33,8 +33,8 @@ def read_table(source: Path | pd.DataFrame, *required: str) -> pd.DataFrame:
         rows = _json_rows(name, json_lines(source))
     else:
         name, content = str(source), read_bytes(source)
-        if content.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-            raise InputError(f"{name} is a workbook. Export it as CSV.")
+        if content.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")) or 0 in content[:2]:
+            raise InputError(f"{name} is a workbook, or no plain text. Export it as CSV, in UTF-8.")
         text = decode_text(content)
         is_json = "json" in source.suffix.lower()
         rows = _json_rows(name, text) if is_json else _csv_rows(name, text, required)

@@ -4,7 +4,6 @@ The hub's libraries are imported where they are used, since they take seconds to
 """
 
 import functools
-import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -18,7 +17,7 @@ from nmtree.files import digest, file_digest
 from nmtree.runtime import default_device
 
 # The models that the shipped weights and the results were made with: commit, and size in GB.
-PINNED = {
+_PINNED = {
     "google/siglip2-base-patch16-224": ("75de2d55ec2d0b4efc50b3e9ad70dba96a7b2fa2", 1.5),
     "google/siglip-base-patch16-224": ("7fd15f0689c79d79e38b1c2e2e2370a7bf2761ed", 0.8),
     "google/owlvit-base-patch32": ("cbc355fb364588351c5d51c7f74465e8e7ec6f72", 0.6),
@@ -39,21 +38,19 @@ def _loading(name: str) -> Iterator[None]:
         raise InputError(f"Cannot load the pretrained model {name}: {cause}") from error
 
 
-def _on_disk(name: str, file: str, commit: str) -> Path | None:
-    """In the folder `name`, or in the hub's cache."""
+def _cached(name: str, file: str, commit: str) -> Path | None:
     from huggingface_hub import try_to_load_from_cache
 
-    found: object = os.path.expanduser(f"{name}/{file}")
-    if not Path(name).expanduser().is_dir():
-        found = try_to_load_from_cache(name, file, revision=commit)
-    return Path(found) if isinstance(found, str) and os.path.exists(found) else None
+    found = try_to_load_from_cache(name, file, revision=commit)
+    return Path(found) if isinstance(found, str) else None
 
 
 def snapshot(name: str) -> Path | None:
     """The folder that has a model's weights, if they are on disk."""
-    commit = PINNED[name][0] if name in PINNED else "main"
-    files = filter(None, (_on_disk(name, file, commit) for file in _WEIGHTS))
-    return next((file.parent for file in files), None)
+    if (folder := Path(name).expanduser()).is_dir():
+        return folder
+    commit = _PINNED[name][0] if name in _PINNED else "main"
+    return next((path.parent for file in _WEIGHTS if (path := _cached(name, file, commit))), None)
 
 
 def check_hub(name: str) -> None:
@@ -79,7 +76,7 @@ def hub_file(name: str, file: str, commit: str = "main") -> Path:
     from huggingface_hub import hf_hub_download
 
     with _loading(name):
-        if path := _on_disk(name, file, commit):
+        if path := _cached(name, file, commit):
             return path
         check_hub(name)
         return Path(hf_hub_download(name, file, revision=commit))
@@ -94,12 +91,12 @@ def revision(name: str) -> str:
     """Changes when the weights behind a name or a folder do. Caches are keyed by it."""
     if (folder := Path(name).expanduser()).is_dir():
         return digest(sorted(file_digest(path) for path in folder.iterdir() if path.is_file()))
-    return PINNED[name][0] if name in PINNED else _latest_commit(name)
+    return _PINNED[name][0] if name in _PINNED else _latest_commit(name)
 
 
 def announce_downloads(*names: str) -> None:
     """Say how much the first use of these models will fetch."""
-    if sizes := {n: PINNED[n][1] for n in names if n in PINNED and not snapshot(n)}:
+    if sizes := {n: _PINNED[n][1] for n in names if n in _PINNED and not snapshot(n)}:
         each = ", ".join(f"{name} ({size} GB)" for name, size in sizes.items())
         print(f"Downloading {sum(sizes.values()):.1f} GB, once: {each}.", file=sys.stderr)
 

@@ -1,8 +1,8 @@
 """MAttNet's detections and feature files, whose rows are matched to regions by id."""
 
+import fnmatch
 import glob
 from collections.abc import Sequence
-from os.path import commonprefix
 from pathlib import Path
 
 import numpy as np
@@ -14,55 +14,49 @@ from nmtree.errors import InputError
 from nmtree.files import digest, expecting, file_digest, read_json, work_dir, write_bytes
 from nmtree.store import Store, read_hdf5
 
+_DETECTIONS = "dets.json", "masks.json"
 
-def _paths(root: Path, folder: str) -> list[str]:
-    """The files in folders of that name. Those in `detections.zip` are unpacked, once."""
-    # Unlike `Path.glob`, this follows links, which is how people bring such large files in.
-    parents = [f"{glob.escape(str(root))}/{name}" for name in ("mattnet/**/", "")]
-    patterns = [f"{parents[0]}{folder}/**/*", f"{parents[1]}detections/{folder}/*"]
-    paths = [path for pattern in patterns for path in sorted(glob.glob(pattern, recursive=True))]
-    for parent in parents:
-        for path in map(Path, glob.glob(f"{parent}detections.zip", recursive=True)):
-            with open_zip(path) as archive:
-                for member in archive.namelist():
-                    if f"{folder}/" in member and member.endswith(".json") and "/._" not in member:
-                        copy = work_dir() / "cache" / f"detections-{file_digest(path)}" / member
-                        if not copy.exists():
-                            write_bytes(copy, archive.read(member))
-                        paths.append(str(copy))
-    return paths
+
+def _paths(root: Path, folder: str) -> list[Path]:
+    """The files in folders of that name, by their own names. `detections.zip` is unpacked once."""
+
+    def matches(*patterns: str) -> list[Path]:
+        # Unlike `Path.glob`, this follows links, which is how people bring such large files in.
+        found = (glob.glob(pattern, root_dir=root, recursive=True) for pattern in patterns)
+        return [root / name for names in found for name in names]
+
+    paths = matches(f"mattnet/**/{folder}/**/*s.h5", f"mattnet/**/{folder}/**/*.json")
+    paths += matches(f"detections/{folder}/*.json")
+    for path in matches("mattnet/**/detections.zip", "detections.zip"):
+        with open_zip(path) as archive:
+            for member in fnmatch.filter(archive.namelist(), f"*{folder}/[!.]*.json"):
+                paths.append(work_dir() / "cache" / f"detections-{file_digest(path)}" / member)
+                if not paths[-1].exists():
+                    write_bytes(paths[-1], archive.read(member))
+    return sorted(paths, key=lambda path: (path.name, path))
 
 
 def locate(root: Path | None, dataset: str) -> dict[str, Path]:
-    """One extraction's files, by the ends of their names; ResNet's if there are several.
+    """One extraction's files, by the ends of their names; `res101_*` comes before `vgg16_*`.
 
-    There are features if it has `ann_feats.h5`. The detections may be there without them.
+    There are features if it has `ann_feats.h5`. Detections may be there without them.
     """
-    if root is None or dataset not in ARCHIVES:
-        return {}
-    paths = _paths(root, "_".join(ARCHIVES[dataset]))
+    paths = _paths(root, "_".join(ARCHIVES[dataset])) if root and dataset in ARCHIVES else []
 
-    def best(end: str, network: str, near: str) -> str:
-        def merit(path: str) -> tuple[bool, bool, int]:
-            name = Path(path).name
-            return name in (end, network + end), "res101" in name, len(commonprefix([path, near]))
+    def pick(start: str, *ends: str) -> dict[str, Path]:
+        """The first file for each of these ends, with that start to its name or with none."""
+        own = [(end, path) for path in reversed(paths) for end in ends]
+        return {end: path for end, path in own if path.name == end or path.match(start + end)}
 
-        return max((path for path in paths if path.endswith(end)), key=merit, default="")
-
-    features = best("ann_feats.h5", "?", "")
-    stem = features.removesuffix("ann_feats.h5")
-    network = stem.rpartition("/")[2]
-    found = {end: best(end, network, features) for end in ("dets.json", "masks.json", "data.json")}
-    own = Path(found["dets.json"] or found["masks.json"]).name.rpartition("_")[0]
-    if Path(found["masks.json"]).name.rpartition("_")[0] != own:
-        del found["masks.json"]
-    if features and found["data.json"]:
-        found["ann_feats.h5"] = features
-        if own in ("", network.rstrip("_")) and f"{stem}det_feats.h5" in paths:
-            found["det_feats.h5"] = f"{stem}det_feats.h5"
-    else:
-        del found["data.json"]
-    return {end: Path(path) for end, path in found.items() if path}
+    found = pick("*", "ann_feats.h5") | pick("", "data.json")
+    if len(found) < 2:
+        return pick("*", *_DETECTIONS)
+    network = found["ann_feats.h5"].name.removesuffix("ann_feats.h5")
+    detections = pick(network, *_DETECTIONS)
+    features = found["ann_feats.h5"].with_name(f"{network}det_feats.h5")
+    if detections and features in paths:
+        found["det_feats.h5"] = features
+    return found | (detections or pick("*", *_DETECTIONS))
 
 
 def import_features(
