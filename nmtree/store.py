@@ -37,14 +37,6 @@ def read_hdf5(path: Path) -> Iterator[h5py.File]:
         ) from error
 
 
-def is_readable(path: Path) -> bool:
-    try:
-        with read_hdf5(path):
-            return True
-    except InputError:
-        return False
-
-
 def write_hdf5(path: Path, arrays: Mapping[str, np.ndarray], **attributes: object) -> None:
     # Through a Python file, so that a full disk is an OSError and not a crash inside HDF5.
     with atomic(path) as scratch, scratch.open("w+b") as raw, h5py.File(raw, "w") as file:

@@ -15,7 +15,7 @@ from nmtree import InputError, prepared
 from nmtree.config import DataConfig
 from nmtree.data import photos
 from nmtree.data.catalog import Dataset
-from nmtree.data.records import Expression, Regions, Scene, Thresholds, box_iou
+from nmtree.data.records import Expression, Regions, Scene, Source, box_iou
 from nmtree.experiment import Study
 from nmtree.metrics import measure, percentage
 from nmtree.plus.photos import read_photo
@@ -184,7 +184,8 @@ def test_bad_detections(root, tmp_path):
     file.write_text(json.dumps([{"image_id": 1, "bbox": [0.1, 0.1, 0.4, 0.4]}]))
     scenes = Dataset("refcoco", root).read().scenes
     with pytest.raises(InputError, match="image 1.*normalised"):
-        candidates.detect(scenes, replace(CONFIG, detector=str(file)), {}, Encoders(), Thresholds())
+        spec = Spec("refcoco", root, replace(CONFIG, detector=str(file)), "det")
+        candidates.detect(Source(scenes), spec, Encoders())
 
 
 def test_shapes_fall_back_to_pixels_and_say_so():

@@ -210,15 +210,14 @@ def _job(
         predictor=start.predictor if start else None,
     )
     notes: list[str] = []
-    if dataset in names.JOINTS:
-        evaluations = _of_joint(spec, profile, with_generated=bool(trained_on))
-    else:
-        spec = _settled(spec, notes)
-        has_own_trees = spec.preprocessing.parser != DEPENDENCY
-        if start and has_own_trees and spec.photos_are_optional and dataset in names.ON_COCO:
-            evaluations = _on_photos(spec, profile)
-        else:
-            evaluations = _of_own_dataset(spec, profile, method, notes)
+    spec, is_joint = _settled(spec, notes), dataset in names.JOINTS
+    evaluations = [
+        evaluation
+        for part in (_parts(spec, bool(trained_on)) if is_joint else [spec])
+        for evaluation in _evaluations(
+            part, profile.detected, method in _PERTURBED and not is_joint, notes
+        )
+    ]
     if not trains and (start or trained_on) and not names.is_file(dataset):
         evaluations = [replace(each, training=False) for each in evaluations]
         spec = evaluations[0] if start else spec
@@ -256,34 +255,25 @@ def _settled(spec: Spec, notes: list[str]) -> Spec:
     return replace(spec, config=config)
 
 
-def _on_photos(spec: Spec, profile: Profile) -> list[Spec]:
-    """With true categories and predicted ones; for people's expressions, with detections too."""
-    kinds = ["gt", "gt_boxes"] if spec.config.features == ONE_PASS else ["gt"]
-    if profile.detected and spec.dataset != names.RELATIONS:
-        kinds.append("det")
-    return [replace(spec, training=False, regions=kind) for kind in kinds]
-
-
-def _of_joint(spec: Spec, profile: Profile, with_generated: bool) -> list[Spec]:
-    """A joint run is evaluated on each of its parts, on the photos that are there."""
+def _parts(spec: Spec, with_generated: bool) -> list[Spec]:
+    """A joint run is evaluated on each of its datasets, on the photos that are there."""
     from nmtree.data.catalog import Dataset  # a prepared file trains without the readers
 
-    parts, small = list(names.JOINED), Dataset(names.SMALL, spec.root)
+    parts = list(names.JOINED)
     if with_generated:
         parts.append(names.RELATIONS)
-        if small.present() and small.photos():
+        if Dataset(names.SMALL, spec.root).present() and Dataset(names.SMALL, spec.root).photos():
             parts.append(names.SMALL)
-    specs = [_settled(replace(spec, dataset=part), []) for part in parts]
-    return [evaluation for each in specs for evaluation in _on_photos(each, profile)]
+    return [_settled(replace(spec, dataset=part, training=False), []) for part in parts]
 
 
-def _of_own_dataset(spec: Spec, profile: Profile, method: str, notes: list[str]) -> list[Spec]:
+def _evaluations(spec: Spec, detected: bool, perturbed: bool, notes: list[str]) -> list[Spec]:
     """True boxes first, then detections, then perturbed expressions."""
     found = [spec]
-    if spec.photos_are_optional and spec.dataset in names.ON_COCO:
+    if spec.config.features == ONE_PASS and spec.dataset in names.ON_COCO:
         found = [replace(spec, training=False, regions=kind) for kind in ("gt_boxes", "gt")]
     further = replace(found[0], training=False)
-    if spec.dataset in (*names.REFER, "nested_shapes") and profile.detected:
+    if detected and spec.dataset in (*names.REFER, names.SMALL, "nested_shapes"):
         from nmtree.prepare import sources  # a prepared file trains without its libraries
 
         if sources.can_detect(spec):
@@ -291,7 +281,7 @@ def _of_own_dataset(spec: Spec, profile: Profile, method: str, notes: list[str])
         else:
             notes.append("MAttNet's det_feats.h5 or dets.json is missing: no detected boxes.")
     has_claims = spec.dataset in (*names.REFER, names.RELATIONS, "nested_shapes")
-    if has_claims and method in _PERTURBED and not spec.preprocessing.evidence:
+    if perturbed and has_claims and not spec.preprocessing.evidence:
         any_tree = spec.preprocessing.parser == DEPENDENCY  # other trees have rules of their own
         kinds = [kind for kind in PERTURBATIONS if any_tree or kind != "random_trees"]
         found += [replace(further, perturbation=kind) for kind in kinds]

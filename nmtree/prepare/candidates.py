@@ -6,60 +6,64 @@ from pathlib import Path
 
 import numpy as np
 
-from nmtree.config import DataConfig
 from nmtree.data import detections
 from nmtree.data.coco import Listing
 from nmtree.data.drawing import Drawing
 from nmtree.data.photos import pixels
-from nmtree.data.records import RIGHT_IOU, Regions, Scene, Thresholds, box_iou
+from nmtree.data.records import RIGHT_IOU, Regions, Scene, Source, box_iou
 from nmtree.files import expecting
+from nmtree.prepare import sources
+from nmtree.prepare.spec import Spec
 from nmtree.vision import detectors, masks
 from nmtree.vision.encoders import Encoders
 
 
-def _has_true_mask(scene: Scene) -> bool:
-    return bool(scene.regions.masks) and any(
-        scene.regions.masks[e.target] for e in scene.expressions
-    )
-
-
-def detect(
-    scenes: Sequence[Scene],
-    config: DataConfig,
-    categories: dict[int, str],
-    encoders: Encoders,
-    thresholds: Thresholds,
-    listing: Listing | None = None,
-) -> tuple[list[Regions], str]:
-    """What is found in each scene, with masks where there is a true one; and by what."""
+def _found(source: Source, spec: Spec, encoders: Encoders) -> tuple[list[Regions], str]:
+    """What is found in each scene, and by what."""
+    scenes, name = source.scenes, spec.config.detector
     if isinstance(scenes[0].picture, Drawing):
         found = [detectors.find_shapes(pixels(scene)) for scene in scenes]
         return found, "the connected patches of colour in the picture"
-    if config.detector.lower().endswith(".json"):
-        ids = {n: s.id for s in scenes for n in listing.ids(s.id)} if listing else {}
-        categories = listing.categories if listing else categories
-        found = detections.read(Path(config.detector), scenes, categories, ids)
-        origin = f"the file {Path(config.detector).name}"
-        if empty := sum(not regions for regions in found):
-            origin += f", which has none for {empty:,} of {len(scenes):,} images"
-    else:
-        found = encoders.detections(config.detector, config.detector_side, scenes, thresholds)
-        origin = f"the detector {_model_name(config.detector)}"
-    bare = [
-        n for n, s in enumerate(scenes) if _has_true_mask(s) and found[n] and not found[n].masks
-    ]
-    if config.segmenter and bare and all(scenes[n].picture for n in bare):
-        prompts = [replace(scenes[n], regions=found[n]) for n in bare]
+    file = sources.detection_file(spec)
+    if file is None:
+        side, thresholds = spec.config.detector_side, spec.preprocessing.thresholds
+        return encoders.detections(name, side, scenes, thresholds), f"the detector {_short(name)}"
+    categories, ids, beside = source.categories, {}, sources.json_beside(spec.dataset)
+    if beside and beside != file:
+        listing = Listing(beside)
+        categories, ids = listing.categories, {n: s.id for s in scenes for n in listing.ids(s.id)}
+    found = detections.read(file, scenes, categories, ids)
+    empty = sum(not regions for regions in found)
+    lack = f", which has none for {empty:,} of {len(scenes):,} images" if empty else ""
+    return found, f"the file {file.name}{lack}"
+
+
+def _short(model: str) -> str:
+    return Path(model).name if Path(model).is_absolute() else model
+
+
+def detect(source: Source, spec: Spec, encoders: Encoders) -> None:
+    """Give the scenes detected candidates, with masks where a target has a true one."""
+    scenes, segmenter = source.scenes, spec.config.segmenter
+    found, origin = _found(source, spec, encoders)
+    bare = {
+        number: replace(scene, regions=regions)
+        for number, (scene, regions) in enumerate(zip(scenes, found, strict=True))
+        if regions and not regions.masks and scene.regions.masks
+        if any(scene.regions.masks[e.target] for e in scene.expressions)
+    }
+    if segmenter and bare and all(scene.picture for scene in bare.values()):
         for number, regions in zip(
-            bare, encoders.with_masks(config.segmenter, prompts), strict=True
+            bare, encoders.with_masks(segmenter, [*bare.values()]), strict=True
         ):
             found[number] = regions
-        origin += f", with masks from {_model_name(config.segmenter)}"
-    return found, origin
-
-
-def _model_name(name: str) -> str:
-    return Path(name).name if Path(name).is_absolute() else name
+        origin += f", with masks from {_short(segmenter)}"
+    if source.regions == "det":
+        source.scenes = list(map(on_detections, scenes, map(spec.preprocessing.candidates, found)))
+        source.notes.append(f"Detected candidates come from {origin}.")
+    else:
+        source.scenes = list(map(_with_proposals, scenes, found))
+        source.notes.append(f"Object candidates come from {origin}; the paper had 300 of an RPN.")
 
 
 def on_detections(scene: Scene, found: Regions) -> Scene:
@@ -72,7 +76,7 @@ def on_detections(scene: Scene, found: Regions) -> Scene:
     return replace(scene, regions=found, expressions=tuple(expressions))
 
 
-def with_proposals(scene: Scene, found: Regions) -> Scene:
+def _with_proposals(scene: Scene, found: Regions) -> Scene:
     """Visual7W: the choices, followed by the regions that may be the object."""
     boxes = np.concatenate([scene.regions.boxes, found.boxes])
     return replace(scene, regions=Regions(boxes, ("",) * len(boxes)))

@@ -1,12 +1,10 @@
 """The region head: fitted once for all datasets that share its photos, and applied to scenes."""
 
-import functools
+import io
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import batched
-from pathlib import Path
-from typing import NamedTuple
+from itertools import batched, chain
 
 import numpy as np
 import torch
@@ -17,19 +15,17 @@ from nmtree.data.catalog import read_family
 from nmtree.data.nouns import caption
 from nmtree.data.records import Scene
 from nmtree.errors import InputError
-from nmtree.files import digest, work_dir
-from nmtree.language import UNKNOWN
+from nmtree.language import UNKNOWN, indices
+from nmtree.models.ragged import offsets
 from nmtree.prepare import sources
 from nmtree.prepare.spec import Spec
 from nmtree.prepared import Prepared
-from nmtree.runtime import lock
-from nmtree.store import is_readable, pack, read_hdf5, unpack, write_hdf5
+from nmtree.store import Store
 from nmtree.vision import shared_space
 from nmtree.vision.encoders import Encoders
 from nmtree.vision.features import Table
 from nmtree.vision.region_head import COMPONENTS, FOLDS, RegionHead, Sample, fit_head
 
-_FORMAT = 1
 _PHOTOS_AT_ONCE = 256
 
 
@@ -45,124 +41,97 @@ def training_photos(spec: Spec) -> list[Scene]:
     return list(scenes.values())[: spec.config.training_photos or None]
 
 
-def _basis(spec: Spec, scenes: list[Scene], encoders: Encoders) -> dict[str, np.ndarray]:
-    texts = [expression.text for scene in scenes for expression in scene.expressions]
-    counts = Counter(
-        w for tree in spec.preprocessing.parse(texts, encoders.stores) for w in tree.words
-    )
-    vectors = encoders.texts(spec.config.region_encoder, [*counts], half=True)
-    basis = shared_space.fit_basis(vectors, np.array([*counts.values()]))
-    return {name: values.numpy() for name, values in basis.items()}
-
-
-def _fit(spec: Spec, scenes: list[Scene], path: Path) -> None:
-    config, encoders = spec.config, Encoders()
+def _vectors(
+    scenes: Sequence[Scene], config: DataConfig, encoders: Encoders
+) -> Iterator[np.ndarray]:
+    """Each scene's (K, views, D), a few photos in memory at a time. All have a photo and a box."""
     store, keys = encoders.regions(config.region_encoder, config.tiles, scenes)
+    return chain.from_iterable(map(store.read, batched(keys, _PHOTOS_AT_ONCE)))
+
+
+def _fit(spec: Spec, scenes: list[Scene], encoders: Encoders) -> np.ndarray:
+    """The head, as the bytes that its cache holds."""
+    config = spec.config
     categories = sorted({name for scene in scenes for name in scene.regions.categories} - {""})
     prompts = [caption(name) for name in [*categories, "thing"]]  # one more, so never empty
     name_vectors = encoders.texts(config.region_encoder, prompts, half=True)[:-1]
     folds = {scene.id: 1 + number % FOLDS for number, scene in enumerate(scenes)}
-    place = {name: number for number, name in enumerate(categories)}
 
     def samples() -> Iterator[Sample]:
-        for part in batched(
-            ((s, k) for s, k in zip(scenes, keys, strict=True) if k), _PHOTOS_AT_ONCE
-        ):
+        for scene, vectors in zip(scenes, _vectors(scenes, config, encoders), strict=True):
+            labels = indices(scene.regions.categories, [UNKNOWN, *categories]) - 1
             yield Sample(
-                vectors=np.concatenate(store.read([key for _, key in part])),
-                boxes=np.concatenate([scene.relative_boxes for scene, _ in part]),
-                categories=np.array(
-                    [place.get(c, -1) for s, _ in part for c in s.regions.categories]
-                ),
-                folds=np.array([folds[s.id] for s, _ in part for _ in range(len(s.regions))]),
+                vectors, scene.relative_boxes, labels, np.full(len(labels), folds[scene.id])
             )
 
-    with lock(path.with_suffix(".lock")):
-        if not is_readable(path):
-            head = fit_head(categories, name_vectors, samples)
-            arrays = {name: values.numpy() for name, values in head.tensors.items()}
-            if config.shared_size:
-                arrays |= _basis(spec, scenes, encoders)
-            arrays |= spec.preprocessing.fit(scenes, config, encoders)
-            write_hdf5(path, arrays | {"about": pack([categories, folds])}, format=_FORMAT)
-
-
-@functools.lru_cache(maxsize=2)
-def _load(path: Path) -> RegionHead:
-    with read_hdf5(path) as file:
-        categories, folds = unpack(file["about"][()])
-        tensors = {name: torch.from_numpy(file[name][()]) for name in file if name != "about"}
-    return RegionHead(tuple(categories), tensors, folds)
+    tensors = fit_head(categories, name_vectors, samples).tensors
+    if config.shared_size:
+        texts = [expression.text for scene in scenes for expression in scene.expressions]
+        trees = spec.preprocessing.parse(texts, encoders.stores)
+        counts = Counter(word for tree in trees for word in tree.words)
+        words = encoders.texts(config.region_encoder, [*counts], half=True)
+        tensors |= shared_space.fit_basis(words, np.array([*counts.values()]))
+    for name, values in spec.preprocessing.fit(scenes, config, encoders).items():
+        tensors[name] = torch.from_numpy(values)
+    buffer = io.BytesIO()
+    torch.save((tuple(categories), tensors, folds), buffer)
+    return np.frombuffer(buffer.getvalue(), np.uint8)
 
 
 def fitted_head(spec: Spec) -> RegionHead:
     """The spec's own head if it has one, and otherwise the one of its dataset's training photos."""
     if isinstance(spec.predictor, RegionHead):
         return spec.predictor
-    path = work_dir() / "cache" / "heads" / f"{digest(_FORMAT, sources.head_fingerprint(spec))}.h5"
-    if not is_readable(path):
-        _fit(spec, training_photos(spec), path)
-    return _load(path)
-
-
-class OnePass(NamedTuple):
-    scenes: list[Scene]  # with the most probable category where it was unknown
-    features: Table  # components and a 1 for a region of a photo; zeros for any other
-    probabilities: Table  # over the head's names; the row is -1 where the category is known
-
-
-def _is_predicted(scene: Scene, head: RegionHead) -> np.ndarray:
-    """(K,): whether a region's category is the head's to say."""
-    can_say = bool(scene.picture and head.names)
-    found = np.array(
-        [can_say and name not in head.names for name in scene.regions.categories], bool
-    )
-    found[list(scene.regions.proposed)] = False
-    return found
+    store, key = Store.named("heads", 2), sources.head_fingerprint(spec)
+    if store.missing([key]):
+        scenes = [scene for scene in training_photos(spec) if len(scene.regions)]
+        _vectors(scenes, spec.config, Encoders())  # all ranks encode, and then one fits
+        store.fill({key: scenes}, lambda _: [_fit(spec, scenes, Encoders())])
+    return RegionHead(*torch.load(io.BytesIO(store.read([key])[0].tobytes())))
 
 
 def from_one_pass(
     scenes: Sequence[Scene], head: RegionHead, spec: Spec, encoders: Encoders
-) -> OnePass:
-    """Scenes that repeat a photo and its boxes share their rows."""
-    config = spec.config
-    store, keys = encoders.regions(config.region_encoder, config.tiles, scenes)
-    distinct = {key: scene for key, scene in zip(keys, scenes, strict=True) if key}
-    total = 1 + sum(len(scene.regions) for scene in distinct.values())
-    features = np.zeros((total, (config.shared_size or COMPONENTS) + 1), np.float16)
-    probabilities, rows_of, row = np.zeros((total, len(head.names)), np.float16), {}, 1
-    for part in batched(distinct, _PHOTOS_AT_ONCE):
-        for key, vectors in zip(part, store.read(part), strict=True):
-            scene, rows = distinct[key], np.arange(row, row := row + len(vectors))
-            fold, rows_of[key] = head.folds.get(scene.id, 0), rows
-            own, probabilities[rows] = head.describe(vectors, scene.relative_boxes, fold)
-            if config.shared_size:
-                own = shared_space.of_regions(vectors, head.tensors, config.shared_size)
-            features[rows, :-1] = own
-    features[1:, -1] = 1
-    asked = {key: s for key, s in zip(keys, scenes, strict=True) if _is_predicted(s, head).any()}
-    first = [probabilities[rows_of[key]] for key in asked]
-    second = spec.preprocessing.recategorize(
-        [*asked.values()], first, config, encoders, head.arrays
-    )
-    for key, own in zip(asked, second, strict=True):
-        probabilities[rows_of[key]] = own
+) -> tuple[list[Scene], Table, Table]:
+    """The scenes with the likeliest category where it was unknown; their regions' features; and
+    their probabilities of the head's names, whose row is -1 where the category is known.
 
-    completed, feature_rows, probability_rows = [], [], []
-    for key, scene in zip(keys, scenes, strict=True):
-        rows, given = rows_of.get(key, np.zeros(len(scene.regions), int)), scene.regions.categories
-        is_predicted = _is_predicted(scene, head)
-        if is_predicted.any():
-            best = np.array(head.names, object)[probabilities[rows].argmax(1)]
-            categories = tuple(np.where(is_predicted, best, np.array(given, object)))
-            scene = replace(scene, regions=replace(scene.regions, categories=categories))
-        completed.append(scene)
-        feature_rows.append(rows)
-        probability_rows.append(np.where(is_predicted, rows, -1))
-    return OnePass(
+    A feature is components and a 1. Row 0 is all zeros, and stands for a region without a photo.
+    """
+    config, completed = spec.config, list(scenes)
+    seen = [number for number, scene in enumerate(scenes) if encoders.key(scene)]
+    features = [np.zeros((1, (config.shared_size or COMPONENTS) + 1), np.float16)]
+    probabilities, unknown = {}, {}
+    for number, vectors in zip(
+        seen, _vectors([scenes[n] for n in seen], config, encoders), strict=True
+    ):
+        scene = scenes[number]
+        own, likely = head.describe(vectors, scene.relative_boxes, head.folds.get(scene.id, 0))
+        if config.shared_size:
+            own = shared_space.of_regions(vectors, head.tensors, config.shared_size)
+        features.append(np.c_[own, np.ones(len(own))].astype(np.float16))
+        is_unknown = ~np.isin(scene.regions.categories, head.names)
+        is_unknown[list(scene.regions.proposed)] = False
+        if head.names and is_unknown.any():
+            probabilities[number], unknown[number] = likely.astype(np.float16), is_unknown
+    asked = [scenes[number] for number in unknown]
+    better = spec.preprocessing.recategorize(
+        asked, [*probabilities.values()], config, encoders, head.arrays
+    )
+
+    starts = offsets(np.array([len(scene.regions) for scene in scenes]))
+    is_seen = np.isin(np.arange(len(scenes)), seen).repeat(np.diff(starts))
+    is_predicted, table = np.zeros(starts[-1], bool), [np.zeros((0, len(head.names)))]
+    for (number, is_unknown), scene, likely in zip(unknown.items(), asked, better, strict=True):
+        is_predicted[starts[number] : starts[number + 1]] = is_unknown
+        table.append(likely[is_unknown])
+        best = np.array(head.names, object)[likely.argmax(1)]
+        categories = tuple(np.where(is_unknown, best, np.array(scene.regions.categories, object)))
+        completed[number] = replace(scene, regions=replace(scene.regions, categories=categories))
+    return (
         completed,
-        Table(features, np.concatenate(feature_rows).astype(np.int32)),
-        Table(probabilities, np.concatenate(probability_rows).astype(np.int32)),
+        Table(np.concatenate(features), is_seen.cumsum() * is_seen),
+        Table(np.concatenate(table, dtype=np.float16), is_predicted.cumsum() * is_predicted - 1),
     )
 
 

@@ -1,10 +1,8 @@
 """The scenes of a spec as a model will meet them: which expressions, and which candidates."""
 
 from dataclasses import replace
-from pathlib import Path
 
 from nmtree.data import names
-from nmtree.data.coco import Listing
 from nmtree.data.photos import PhotoFile
 from nmtree.data.records import Scene, Source
 from nmtree.errors import InputError
@@ -84,46 +82,6 @@ def _photographed(scenes: list[Scene], spec: Spec, notes: list[str]) -> list[Sce
     return kept
 
 
-def _choose_for_table(chosen: Source, spec: Spec) -> None:
-    """A table that has one box a photo gives no choice, so the detector proposes the rest."""
-    listed, setting = sources.dataset(spec).candidates, spec.config.candidates
-    alone = all(len(scene.regions) <= 1 for scene in chosen.scenes)
-    if setting == "detector" or (setting == "auto" and alone and not listed):
-        chosen.regions = "det"
-    else:
-        origin = f"the boxes in {listed.name}" if listed else "the table's boxes on each photo"
-        chosen.notes.append(f"Candidates are {origin}.")
-
-
-def _note_single_candidates(chosen: Source) -> None:
-    alone = [len(s.regions) == 1 for s in _evaluation_only(chosen.scenes) for _ in s.expressions]
-    if any(alone):
-        chosen.notes.append(
-            f"{sum(alone):,} of {len(alone):,} evaluation expressions have only one candidate, "
-            "so their accuracy says nothing about a model."
-        )
-
-
-def _detect(chosen: Source, spec: Spec, encoders: Encoders) -> None:
-    beside = sources.json_beside(spec.dataset) if sources.detection_file(spec) else None
-    listing = Listing(beside) if beside and beside != Path(spec.config.detector) else None
-    found, origin = candidates.detect(
-        chosen.scenes,
-        spec.config,
-        chosen.categories,
-        encoders,
-        spec.preprocessing.thresholds,
-        listing,
-    )
-    if chosen.regions == "det":
-        found = list(map(spec.preprocessing.candidates, found))
-        chosen.scenes = list(map(candidates.on_detections, chosen.scenes, found))
-        chosen.notes.append(f"Detected candidates come from {origin}.")
-    else:
-        chosen.scenes = list(map(candidates.with_proposals, chosen.scenes, found))
-        chosen.notes.append(f"Object candidates come from {origin}; the paper had 300 of an RPN.")
-
-
 def annotated(spec: Spec) -> Source:
     """The scenes with their true regions, for which no network is needed."""
     source = sources.dataset(spec).read()
@@ -142,13 +100,23 @@ def annotated(spec: Spec) -> Source:
 
 
 def select(spec: Spec, encoders: Encoders) -> Source:
-    chosen = annotated(spec)
-    if names.is_file(spec.dataset):
-        _choose_for_table(chosen, spec)
+    chosen, is_table = annotated(spec), names.is_file(spec.dataset)
+    listed, setting = sources.dataset(spec).candidates, spec.config.candidates
+    # A table that has one box a photo gives no choice, so the detector proposes the rest.
+    gives_no_choice = not listed and all(len(scene.regions) <= 1 for scene in chosen.scenes)
+    if is_table and (setting == "detector" or (setting == "auto" and gives_no_choice)):
+        chosen.regions = "det"
+    elif is_table:
+        origin = f"the boxes in {listed.name}" if listed else "the table's boxes on each photo"
+        chosen.notes.append(f"Candidates are {origin}.")
     if chosen.regions in ("det", "choices"):
-        _detect(chosen, spec, encoders)
-    if names.is_file(spec.dataset):
-        _note_single_candidates(chosen)
+        candidates.detect(chosen, spec, encoders)
+    alone = [len(s.regions) == 1 for s in _evaluation_only(chosen.scenes) for _ in s.expressions]
+    if is_table and any(alone):
+        chosen.notes.append(
+            f"{sum(alone):,} of {len(alone):,} evaluation expressions have only one candidate, "
+            "so their accuracy says nothing about a model."
+        )
     if spec.regions == "gt_boxes":
         chosen.scenes = [scene.without_categories() for scene in chosen.scenes]
     elif (

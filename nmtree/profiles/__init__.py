@@ -1,14 +1,14 @@
 """Profiles: small TOML files that say which runs to make, and with which settings."""
 
 import tomllib
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from nmtree import config, methods
 from nmtree.data import names
 from nmtree.errors import InputError, unknown
-from nmtree.files import decode_text, read_bytes
+from nmtree.files import decode_text, expecting, read_bytes
 
 BUILT_IN = tuple(sorted(path.stem for path in Path(__file__).parent.glob("*.toml")))
 _SELECTORS = ("methods", "datasets", "tuning")
@@ -30,8 +30,7 @@ class Profile:
     needs_gpu: bool = False  # warn if there is none
     seeds: int = 1
     one_seed: list[str] = field(default_factory=list)  # methods that `seeds` does not apply to
-    settings: dict[str, Any] = field(default_factory=dict)
-    overrides: list[dict[str, Any]] = field(default_factory=list)
+    overrides: list[dict[str, Any]] = field(default_factory=list)  # `[settings]` too
     runs: list[dict[str, Any]] = field(default_factory=list)  # further ones, such as ablations
 
     @property
@@ -39,8 +38,8 @@ class Profile:
         return self.path.parent == Path(__file__).parent
 
     def values(self, method: str, dataset: str, tuning: bool = False) -> dict[str, Any]:
-        """The paper's settings, then the profile's, then each override that selects this run."""
-        values = config.overlaid(methods.get(method).paper_values, self.settings)
+        """The paper's settings, and then each of the profile's that selects this run."""
+        values = methods.get(method).paper_values
         groups = {dataset, "table"} if names.is_file(dataset) else {dataset}
         for override in self.overrides:
             chosen = (
@@ -49,8 +48,7 @@ class Profile:
                 and tuning == override.get("tuning", tuning)
             )
             if chosen:
-                own = {k: v for k, v in override.items() if k not in _SELECTORS}
-                values = config.overlaid(values, own)
+                values = config.overlaid(values, override["settings"])
         return values
 
 
@@ -63,82 +61,64 @@ def load(name: str | Path, _seen: tuple[Path, ...] = ()) -> Profile:
         raise unknown("profile", str(name), [*BUILT_IN, "the path of a .toml file"])
     if path.resolve() in _seen:
         raise InputError(f"{path} extends itself.")
-    try:
-        content = tomllib.loads(
-            path.read_text("utf-8")
-            if path.parent == Path(__file__).parent
-            else decode_text(read_bytes(path))
-        )
-    except tomllib.TOMLDecodeError as error:
-        raise InputError(f"{path} is not valid TOML: {error}.") from error
-
     base = Profile(path.stem, path)
+    with expecting("valid TOML", path):
+        text = path.read_text("utf-8") if base.is_built_in else decode_text(read_bytes(path))
+        content = tomllib.loads(text)
     if parent := str(content.pop("extends", "")):
         base = load(
             parent if parent in BUILT_IN else path.parent / parent, (*_seen, path.resolve())
         )
-    keys = [f.name for f in fields(Profile)][2:]
+    settings, keys = content.pop("settings", {}), list(vars(base))[2:]
     for key, value in content.items():
         if key not in keys:
-            raise InputError(f"{path}: {unknown('key', key, [*keys, 'extends'])}")
+            raise InputError(f"{path}: {unknown('key', key, [*keys, 'extends', 'settings'])}")
         if type(value) is not type(getattr(base, key)):
             raise InputError(f"{path}: {key} must be of type {type(getattr(base, key)).__name__}.")
-    values = {key: content.get(key, getattr(base, key)) for key in keys}
-    if values["seeds"] < 1:
+    if content.get("seeds", 1) < 1:
         raise InputError(f"{path}: seeds must be 1 or more.")
-    for key in ("datasets", "optional"):
-        values[key] = [_dataset(str(dataset), path.parent) for dataset in values[key]]
-    for key in ("methods", "one_seed"):
-        values[key] = [methods.canonical(method) for method in values[key]]
-    if "seeds" in content and "one_seed" not in content:  # a number of its own holds for all
-        values["one_seed"] = []
+    if "seeds" in content:  # a number of its own holds for all
+        content.setdefault("one_seed", [])
     # A profile's own settings come after all that it inherits, overrides included.
-    own = [
-        _override(item, path)
-        for item in (content.get("settings", {}), *content.get("overrides", []))
-    ]
-    values["settings"] = base.settings if parent else own.pop(0)
-    values["overrides"] = base.overrides + own
+    own = [_table(item, _SELECTORS, path) for item in (settings, *content.get("overrides", []))]
+    content["overrides"] = base.overrides + own
     if "runs" in content:
-        values["runs"] = [_run(item, path) for item in content["runs"]]
-    return Profile(path.stem, path, **values)
+        content["runs"] = [_run(item, path) for item in content["runs"]]
+    return replace(base, name=path.stem, path=path, **_with_names(content, path))
 
 
-def _dataset(name: str, folder: Path) -> str:
-    return names.canonical(folder / Path(name).expanduser() if Path(name).suffix else name)
+def _with_names(table: dict[str, Any], path: Path) -> dict[str, Any]:
+    """Its lists of methods and datasets, however they are spelt. Paths count from the profile."""
+
+    def dataset(name: str) -> str:
+        if name in ("table", *names.JOINTS):
+            return name
+        return names.canonical(path.parent / Path(name).expanduser() if Path(name).suffix else name)
+
+    for key in {"methods", "one_seed", "datasets", "optional"} & set(table):
+        if not isinstance(table[key], list):
+            raise InputError(f"{path}: {key} is a list.")
+        spell = methods.canonical if key in ("methods", "one_seed") else dataset
+        table[key] = [spell(str(name)) for name in table[key]]
+    return table
 
 
-def _override(item: object, path: Path) -> dict[str, Any]:
-    if not isinstance(item, dict) or not all(
-        isinstance(item.get(key, []), list) for key in ("methods", "datasets")
-    ):
-        raise InputError(f"{path}: an override is a table, and its methods and datasets are lists.")
-    settings = {key: value for key, value in item.items() if key not in _SELECTORS}
-    result = item | config.checked(settings, str(path), path.parent)
-    if "methods" in item:
-        result["methods"] = [methods.canonical(method) for method in item["methods"]]
-    if "datasets" in item:
-        named = map(str, item["datasets"])
-        groups = "table", *names.JOINTS
-        result["datasets"] = [d if d in groups else _dataset(d, path.parent) for d in named]
+def _table(item: object, keys: tuple[str, ...], path: Path) -> dict[str, Any]:
+    """An override or a run: those of its own `keys` that it has, and the rest as `settings`."""
+    if not isinstance(item, dict):
+        raise InputError(f"{path}: the settings, each override and each run are tables.")
     if not isinstance(item.get("tuning", False), bool):
         raise InputError(f"{path}: tuning is true or false, without quotes.")
-    return result
+    own = _with_names({key: item.pop(key) for key in keys if key in item}, path)
+    return own | {"settings": config.checked(item, str(path), path.parent)}
 
 
 def _run(item: object, path: Path) -> dict[str, Any]:
     """A further run, as the arguments of its job."""
-    if not isinstance(item, dict) or "method" not in item:
-        raise InputError(f"{path}: each of the runs is a table that names its method.")
-    if item.get("trained_on", names.JOINT) not in names.JOINTS:
-        raise InputError(f"{path}: {unknown('trained_on', item['trained_on'], names.JOINTS)}")
-    run = {key: item[key] for key in _OF_A_RUN if key in item}
-    settings = {key: value for key, value in item.items() if key not in run}
-    if "variant" in run:
-        methods.plain_name(run["variant"], f"{path}: a run's")
+    run = _table(item, _OF_A_RUN, path)
+    methods.plain_name(run.get("variant", "main"), f"{path}: a run's")
+    if run.get("trained_on", names.JOINT) not in names.JOINTS:
+        raise InputError(f"{path}: {unknown('trained_on', run['trained_on'], names.JOINTS)}")
     if not str(run.get("weights", "shipped")).startswith("shipped"):
         run["weights"] = path.parent / Path(str(run["weights"])).expanduser()
-    return run | {
-        "method": methods.canonical(item["method"]),
-        "settings": config.checked(settings, str(path), path.parent),
-    }
+    return run | {"method": methods.canonical(run.get("method"))}
