@@ -22,6 +22,7 @@ from nmtree.plus.photos import read_photo
 from nmtree.plus.reading import merged
 from nmtree.prepare import candidates
 from nmtree.prepare.build import prepare
+from nmtree.prepare.sources import settled
 from nmtree.prepare.spec import Spec
 from nmtree.prepared import Prepared
 from nmtree.vision import cnn, masks, one_pass
@@ -171,7 +172,9 @@ def test_missing_photos(root, tmp_path):
 def test_mattnet_is_preferred_and_matched_by_id(root, tmp_path, regions):
     shutil.copytree(root / "refer", tmp_path / "refer")
     tiny_data.write_mattnet(tmp_path / "mattnet" / "refcoco_unc")
-    config = replace(CONFIG, features="mattnet or res101")
+    config = settled(replace(CONFIG, features="mattnet or res101"), "refcoco", tmp_path)
+    for_others = settled(replace(CONFIG, features="vgg16"), "refcoco", tmp_path)
+    assert for_others.detector == config.detector != CONFIG.detector  # one set of candidates
     loaded = Prepared.load(prepare(Spec("refcoco", tmp_path, config, regions)))
     features = loaded.visual(np.arange(6))
     ids = 10 * np.repeat([1, 2], 3) + loaded.boxes[:6, 0] // 32
@@ -188,10 +191,9 @@ def test_bad_detections(root, tmp_path):
         candidates.detect(Source(scenes), spec, Encoders())
 
 
-def test_shapes_fall_back_to_pixels_and_say_so():
-    config = replace(CONFIG, features="timm:no_such_network or pixels", scenes=10)
-    about = Prepared.load(prepare(Spec("shapes", None, config)))
-    assert about.features == "pixels" and "could not be loaded" in about.notes[-1]
+def test_features_fall_back_where_their_network_is_unknown():
+    config = replace(CONFIG, features="timm:no_such_network or pixels")
+    assert settled(config, "shapes", None).features == "pixels"
 
 
 def test_one_pass_gives_each_box_its_own_vectors_whatever_the_others(hub):
