@@ -108,7 +108,9 @@ def _score(args: argparse.Namespace) -> None:
     asked = questions.questions_of(jobs, study.datasets)
     with warnings.catch_warnings(record=True) as remarks:
         warnings.simplefilter("always")
-        rows = questions.scored(asked, args.predictions, name, args.split or "")
+        rows = questions.scored(
+            asked, args.predictions, name, args.split or "", args.box_format, args.box_unit
+        )
     _show(questions.metrics_of(asked, rows))
     for remark in remarks:
         print(remark.message)
@@ -244,6 +246,8 @@ def _parser() -> argparse.ArgumentParser:
     evaluate(
         "--predictions", metavar="FILE", help="score these boxes: expression_id, x1, y1, x2, y2"
     )
+    evaluate("--box-format", help="of the predictions: xyxy, xywh, cxcywh or yxyx")
+    evaluate("--box-unit", help="of the predictions: pixels, fraction or thousandths")
     for add in (train, evaluate):
         add("--weights", default="", help=weights)
         add("--split", help="show this split only")

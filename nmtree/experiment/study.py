@@ -21,7 +21,7 @@ from nmtree.errors import InputError
 from nmtree.experiment import own_loop, runner
 from nmtree.experiment.measurements import Measurements
 from nmtree.experiment.plan import Job, default_profile, fingerprints, plan
-from nmtree.experiment.questions import ASKED, Questions, questions_of, scored
+from nmtree.experiment.questions import Questions, questions_of, scored
 from nmtree.experiment.run import ASSEMBLY, PREDICTIONS, Run, joined
 from nmtree.files import digest, results_dir, work_dir
 from nmtree.runtime import require_gpu
@@ -295,25 +295,31 @@ class Study:
 
     def expressions(self) -> pd.DataFrame:
         """What another model must answer: a row for each evaluation expression."""
-        frames = [each.expressions()[ASKED] for each in self._questions()]
-        return pd.concat(frames, ignore_index=True)
+        return pd.concat([each.expressions for each in self._questions()], ignore_index=True)
 
     def candidates(self) -> pd.DataFrame:
         """A row for each annotated region of the images of `expressions`."""
-        return pd.concat([each.candidates() for each in self._questions()], ignore_index=True)
+        return pd.concat([each.candidates for each in self._questions()], ignore_index=True)
 
     def score(
-        self, answers: pd.DataFrame | str | Path, method: str, split: str = ""
+        self,
+        answers: pd.DataFrame | str | Path,
+        method: str,
+        split: str = "",
+        box_format: str | None = None,
+        box_unit: str | None = None,
     ) -> pd.DataFrame:
         """Another model's boxes as rows of `predictions`. One is right at an IoU of 0.5.
 
         Args:
-            answers: a DataFrame or a file, with `expression_id`, `x1`, `y1`, `x2` and `y2`; and if
-                there are several of them, `dataset` and `seed`. A missing answer is a miss.
+            answers: a DataFrame or a file, with `expression_id` and a box; and if there are
+                several of them, `dataset` and `seed`. A missing answer is a miss.
             method: its name in the rows.
             split: score this one alone.
+            box_format: xyxy, xywh, cxcywh or yxyx; by default, what the columns' names say.
+            box_unit: pixels (the default), fraction or thousandths.
         """
-        return scored(self._questions(), answers, method, split)
+        return scored(self._questions(), answers, method, split, box_format, box_unit)
 
     def _only_job(self) -> Job:
         jobs = self.jobs()[:1]

@@ -1,5 +1,6 @@
 """A region's features: its location, and what the named kind of features sees in its pixels."""
 
+import functools
 from collections.abc import Sequence
 from contextlib import suppress
 from itertools import batched
@@ -12,7 +13,7 @@ from nmtree.config import NETWORKS, ONE_PASS, DataConfig, is_cnn
 from nmtree.data.drawing import Drawing
 from nmtree.data.photos import pixels
 from nmtree.data.records import Regions, Scene
-from nmtree.errors import unknown
+from nmtree.errors import InputError, unknown
 from nmtree.store import Store
 from nmtree.vision import cnn, hub
 from nmtree.vision.encoders import Encoders
@@ -83,16 +84,23 @@ def _network(name: str, config: DataConfig) -> str:
     return known.get(name) or name.removeprefix("timm:").removeprefix("hf:")
 
 
+@functools.cache
+def _is_on_hub(repository: str) -> bool:
+    """Asked once, since a hub that does not answer costs seconds."""
+    with suppress(InputError):
+        hub.check_hub(repository)
+        return True
+    return False
+
+
 def is_available(name: str, config: DataConfig) -> bool:
     """Whether these features' network is on disk or on the hub. Nothing is downloaded or loaded."""
     if name in ("layout", "pixels") or name.startswith("random:"):
         return True
     network = _network(name, config)
     repository = hub.timm_repository(network) if is_cnn(name) else network
-    with suppress(ValueError):  # an InputError, or a name that no model can have
-        if repository and not hub.snapshot(repository):
-            hub.check_hub(repository)
-        return bool(repository)
+    with suppress(ValueError):  # a name that no model can have
+        return bool(repository and (hub.snapshot(repository) or _is_on_hub(repository)))
     return False
 
 

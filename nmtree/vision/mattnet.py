@@ -1,7 +1,8 @@
 """MAttNet's detections and feature files, whose rows are matched to regions by id."""
 
 import fnmatch
-import glob
+import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -19,15 +20,15 @@ _DETECTIONS = "dets.json", "masks.json"
 
 def _paths(root: Path, folder: str) -> list[Path]:
     """The files in folders of that name, by their own names. `detections.zip` is unpacked once."""
-
-    def matches(*patterns: str) -> list[Path]:
-        # Unlike `Path.glob`, this follows links, which is how people bring such large files in.
-        found = (glob.glob(pattern, root_dir=root, recursive=True) for pattern in patterns)
-        return [root / name for names in found for name in names]
-
-    paths = matches(f"mattnet/**/{folder}/**/*s.h5", f"mattnet/**/{folder}/**/*.json")
-    paths += matches(f"detections/{folder}/*.json")
-    for path in matches("mattnet/**/detections.zip", "detections.zip"):
+    found = [*root.glob("detections.zip"), *root.glob(f"detections/{folder}/*.json")]
+    for parent, folders, files in os.walk(root / "mattnet", followlinks=True):
+        found += [Path(parent, name) for name in files if name.endswith((".json", ".h5", ".zip"))]
+        if re.search(
+            r"/refcoco[+g]?_(unc|umd|google)/[^/]*$|/images$", parent
+        ):  # below lies a file for each photo
+            folders.clear()
+    paths = [path for path in found if folder in path.parts]
+    for path in (path for path in found if path.name == "detections.zip"):
         with open_zip(path) as archive:
             for member in fnmatch.filter(archive.namelist(), f"*{folder}/[!.]*.json"):
                 paths.append(work_dir() / "cache" / f"detections-{file_digest(path)}" / member)
