@@ -130,7 +130,7 @@ def decode_text(content: bytes) -> str:
     """
     from bs4 import UnicodeDammit
 
-    return str(UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"]).unicode_markup)
+    return str(UnicodeDammit(content or "", user_encodings=["utf-8", "cp1252"]).unicode_markup)
 
 
 @contextmanager

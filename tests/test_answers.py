@@ -159,6 +159,16 @@ def test_a_photo_or_a_text_must_be_that_of_its_id(study, asked, perfect, column)
         study.score(perfect.assign(**{column: np.roll(asked[column], 1)}), "mine")
 
 
+def test_a_prepared_file_asks_what_its_dataset_does(root, work):
+    whole = Study("layout", "refcoco", "chain", root, seeds=1)
+    whole.prepare()
+    (path,) = (work / "prepared").glob("refcoco-gt-*.h5")
+    from_file = Study("layout", path, "chain", seeds=1)
+    pd.testing.assert_frame_equal(from_file.expressions(), whole.expressions())
+    pd.testing.assert_frame_equal(from_file.candidates(), whole.candidates())
+    assert (whole.expressions()[["width", "height"]] == [96, 64]).all(axis=None)
+
+
 def test_an_unknown_format_is_named(study, perfect):
     with pytest.raises(InputError, match="Did you mean 'xywh'"):
         study.score(perfect, "mine", box_format="xywhh")

@@ -37,6 +37,7 @@ SAVED = {
     "utf16 tabs": lambda t: t.replace(",", "\t").encode("utf-16"),
     "windows": lambda t: t.replace("\n", "\r\n").encode("cp1252"),
     "headers": lambda t: t.replace("image,expression,x", '"Image", EXPRESSION , X', 1).encode(),
+    "wide digits": lambda t: t.replace("2.5", "\uff12\uff0e\uff15").encode(),
     "title": lambda t: f"My photos,,,\n\n{t}".encode(),
     "sep line": lambda t: f"sep=,\n{t}".encode(),
     "empty rows": lambda t: t.replace("\n", "\n,,,,,,\n\n").encode(),

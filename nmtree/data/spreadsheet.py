@@ -42,7 +42,7 @@ def read_table(source: Path | pd.DataFrame, *required: str) -> pd.DataFrame:
         raise InputError(f"{name} has no rows.")
     table = pd.DataFrame(rows.values(), [f"{name}, row {number}" for number in rows]).fillna("")
     if not _has([*table], required):
-        raise InputError(f"{name} needs {' and '.join(required)}; it has {', '.join(table)}.")
+        raise InputError(f"{name} needs {', and '.join(required)}; it has {', '.join(table)}.")
     return table
 
 
@@ -84,7 +84,7 @@ def _csv_rows(name: str, text: str, required: tuple[str, ...]) -> dict[int, dict
     )
     start, delimiter = next(headers, (0, ""))
     if not delimiter:
-        raise InputError(f"{name} has no header row with the columns {' and '.join(required)}.")
+        raise InputError(f"{name} has no header row with the columns {', and '.join(required)}.")
     reader = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True)
     rows = {}
     try:
@@ -111,8 +111,8 @@ def _csv_rows(name: str, text: str, required: tuple[str, ...]) -> dict[int, dict
 
 def read_numbers(table: pd.DataFrame) -> np.ndarray:
     """NaN where a cell holds none. Cells that can be read only one way settle the decimal mark."""
-    cells = table.stack().str.replace("[\\s\u00a0\u202f'\u2019]", "", regex=True)
-    cells = cells.str.replace("\u2212", "-")
+    cells = table.stack().str.normalize("NFKC")
+    cells = cells.str.replace("[\\s'\u2019]", "", regex=True).str.replace("\u2212", "-")
     is_grouped = cells.str.fullmatch(_GROUPED)
     has_comma = cells.str.fullmatch(r"[-+]?[\d.]*,\d+(e[-+]?\d+)?", case=False)
     has_point = cells.str.fullmatch(r"[-+]?[\d,]*\.\d+")
