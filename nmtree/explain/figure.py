@@ -56,11 +56,7 @@ def _notes(view: View) -> list[str]:
     notes = [view.verdict, *view.remarks]
     if len(view.steps) > _MOST_NODES:
         notes.append(f"Only the first {_MOST_NODES} nodes are drawn.")
-    key = (
-        ["A map shows its node's scores. Black: Single. Blue: Sum. Red: Comp."]
-        if view.steps
-        else []
-    )
+    key = ["Brighter regions score higher. Black: Single. Blue: Sum. Red: Comp."] if view.steps else []
     if view.truth is not None:
         key.append("Green: the truth.")
     return [*notes, " ".join(key)]
