@@ -56,10 +56,11 @@ def _notes(view: View) -> list[str]:
     notes = [view.verdict, *view.remarks]
     if len(view.steps) > _MOST_NODES:
         notes.append(f"Only the first {_MOST_NODES} nodes are drawn.")
-    key = ["Brighter regions score higher. Black: Single. Blue: Sum. Red: Comp."] if view.steps else []
+    if view.steps:
+        notes.append("Black: Single. Blue: Sum. Red: Comp. Brighter regions score higher.")
     if view.truth is not None:
-        key.append("Green: the truth.")
-    return [*notes, " ".join(key)]
+        notes.append("In the corner, the truth is green.")
+    return notes
 
 
 @styled
@@ -78,9 +79,9 @@ def as_figure(view: View) -> Figure:
     columns = math.ceil(levels / bands)
     cells = _cells(steps, columns)
     rows = 1 + cells[:, 1].max(initial=0)
-    size = panels.fitted(
-        view, min(0.76 * _ROOM / columns, 1.4), np.clip(3.4 / rows - 0.33, 0.4, 1.2)
-    )
+    lowest = panels.fitted(view, 0.55, 0.75)[1]  # a map that can still be read
+    tallest = np.clip(3.6 / rows - 2.4 * _LINE, lowest, 1.2)
+    size = panels.fitted(view, min(0.76 * _ROOM / columns, 1.4), tallest)
     width = np.clip(size[0] + 0.25, narrowest, _ROOM / columns)
     labels = [_wrapped(step.phrase, width, 3) for step in steps]
     label = _LINE * max(map(len, labels), default=0)

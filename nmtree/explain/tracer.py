@@ -1,7 +1,7 @@
 """From a model's pass over one expression to its `Trace`, or to its tensors."""
 
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -10,80 +10,16 @@ from torch import Tensor
 from nmtree.checkpoint import Checkpoint, check_finite
 from nmtree.errors import InputError
 from nmtree.explain.top_down import beliefs
-from nmtree.language import Tree
 from nmtree.models.batch import Batch
 from nmtree.models.nmtree import Comp
-from nmtree.models.output import MODULES, Internals, Output, answer_scores, decide
+from nmtree.models.output import MODULES, Output, answer_scores, decide
 from nmtree.models.trace import SEQUENCE, TREE, Node, Trace
 from nmtree.prepared import Prepared
 from nmtree.runtime import default_device
 
+_BY_REGION = {"scores", "context", "belief", "appearance", "members", "close_up"}  # in a `Node`
 
-@torch.no_grad()
-def _forward(checkpoint: Checkpoint, batch: Batch, flip: Sequence[int] = ()) -> Output:
-    """The ordinary pass over one expression, with the nodes `flip` given their other module."""
-    model = checkpoint.model.to(batch.device).eval()
-    if not flip:
-        return model(batch, trace=True)
-    modules = model(batch, trace=True).internals.module if getattr(model, "comp", None) else None
-    inner = [] if modules is None else modules[batch.place].nonzero()[:, 0].tolist()
-    if wrong := set(flip) - set(inner):
-        raise InputError(f"Node {min(wrong)} cannot be flipped: only a Sum or a Comp can.")
-    marked = np.isin(np.arange(len(batch.place)), batch.place[list(flip)])
-    return model(batch, trace=True, flip=batch.send(marked))
-
-
-def _in_word_order(inside: Internals, batch: Batch) -> Internals:
-    """One expression's internals on the CPU, with what lies on `node_regions` as (N, K)."""
-
-    def by_node(values: Tensor | None) -> Any:
-        return None if values is None else values.float().cpu()[batch.place]
-
-    def by_node_and_region(values: Tensor | None) -> Any:
-        return None if values is None else by_node(values.view(len(batch.place), -1))
-
-    return Internals(
-        x=None if inside.x is None else inside.x.float().cpu(),
-        e=by_node(inside.e),
-        h=by_node(inside.h),
-        y=by_node(inside.y),
-        module=by_node(inside.module),
-        attention={name: by_node(values) for name, values in inside.attention.items()},
-        single=by_node_and_region(inside.single),
-        scores=by_node_and_region(inside.scores),
-        context=by_node_and_region(inside.context),
-        belief=by_node_and_region(inside.belief),
-        appearance=by_node_and_region(inside.appearance),
-        close_up=by_node_and_region(inside.close_up),
-        members=by_node_and_region(inside.members),
-        terms={name: values.float().cpu() for name, values in inside.terms.items()},
-    )
-
-
-def _node(tree: Tree, number: int, inside: Internals, phrase: str, known: bool) -> Node:
-    def probabilities(scores: Tensor | None) -> list[float] | None:
-        return None if scores is None else scores[number].double().softmax(0).tolist()
-
-    module = None if inside.module is None else MODULES[int(inside.module[number])]
-    members = None if inside.members is None else inside.members[number].tolist()
-    close_up = None if inside.close_up is None else inside.close_up[number].tolist()
-    context = inside.context if module == "Comp" else None
-    return Node(
-        word=tree.words[number],
-        tag=tree.tags[number],
-        label=tree.dependencies[number],
-        parent=tree.parents[number],
-        module=module,
-        scores=probabilities(inside.scores),
-        context=None if context is None else context[number].tolist(),
-        belief=None if inside.belief is None else inside.belief[number].tolist(),
-        phrase=phrase or None,
-        appearance=probabilities(inside.appearance) if phrase else None,
-        attention={name: float(values[number]) for name, values in inside.attention.items()},
-        members=members if members and any(members) else None,
-        known=known,
-        close_up=close_up if close_up and any(close_up) else None,
-    )
+type _Tensors = dict[str, Tensor]
 
 
 class Tracer:
@@ -94,43 +30,72 @@ class Tracer:
         self.checkpoint, self.prepared = checkpoint, prepared
         self._data = prepared.for_model(checkpoint.vocabularies, default_device())
 
-    def _batch(self, row: int) -> Batch:
-        return Batch(self._data, np.array([row]), default_device())
-
-    def tensors(self, row: int) -> dict[str, Tensor]:
-        """All that the pass computes, by the names of `Internals`, and the scores as "answer"."""
-        batch = self._batch(row)
-        output = _forward(self.checkpoint, batch)
-        inside = _in_word_order(output.internals, batch)
+    @torch.no_grad()
+    def _forward(self, row: int, flip: Sequence[int] = ()) -> tuple[Batch, Output, _Tensors]:
+        """The ordinary pass, with the nodes `flip` given their other module. The tensors are its
+        `Internals` on the CPU, with a row for each word in the order of the words."""
+        batch = Batch(self._data, np.array([row]), default_device())
+        model = self.checkpoint.model.to(batch.device).eval()
+        output, comp = model(batch, trace=True), getattr(model, "comp", None)
+        if flip:
+            modules = output.internals.module if comp else None
+            inner = [] if modules is None else modules[batch.place].nonzero()[:, 0].tolist()
+            if wrong := set(flip) - set(inner):
+                raise InputError(f"Node {min(wrong)} cannot be flipped: only a Sum or a Comp can.")
+            marked = np.isin(np.arange(len(batch.place)), batch.place[list(flip)])
+            output = model(batch, trace=True, flip=batch.send(marked))
+        inside = output.internals
         found = {name: value for name, value in vars(inside).items() if isinstance(value, Tensor)}
+        if isinstance(comp, Comp) and "belief" not in found and {"x", "e", "h"} <= found.keys():
+            found["belief"] = beliefs(comp, found, answer_scores(output, batch), batch)
         for name, values in inside.attention.items():
             found[name if name == "attention" else f"attention_{name}"] = values
-        found |= inside.terms
+        for name in found.keys() - {"x"}:
+            is_scalar = name.startswith(("module", "attention"))
+            rows = found[name] if is_scalar else found[name].view(len(batch.place), -1)
+            found[name] = rows[batch.place]
+        return batch, output, {name: values.float().cpu() for name, values in found.items()}
+
+    def tensors(self, row: int) -> _Tensors:
+        """All that the pass computes, by the names of `Internals`, and the scores as "answer"."""
+        batch, output, found = self._forward(row)
+        more = output.internals.terms | {"answer": output.scores}
         if output.pair_scores is not None:
-            found["pair_scores"] = output.pair_scores.cpu().view(int(batch.is_choice.sum()), -1)
-        return found | {"answer": output.scores.float().cpu()}
+            more["pair_scores"] = output.pair_scores.view(batch.is_choice.sum(), -1)
+        return found | {name: values.float().cpu() for name, values in more.items()}
 
     def trace(self, row: int, flip: Sequence[int] = ()) -> Trace:
-        batch, tree = self._batch(row), self.prepared.tree(row)
-        output = _forward(self.checkpoint, batch, flip)
+        batch, output, found = self._forward(row, flip)
         check_finite(output)
-        comp = getattr(self.checkpoint.model, "comp", None)
-        if isinstance(comp, Comp) and output.internals.belief is None:
-            answer = answer_scores(output, batch)
-            output.internals.belief = beliefs(comp, output.internals, answer, batch)
-        inside = _in_word_order(output.internals, batch)
-        kind = self.checkpoint.declared.trace
-        phrases = kind.phrases_of(tree)
-        known = (self._data.word[batch.nodes[batch.place]] > 0).tolist()
+        for name in found.keys() & {"scores", "appearance"}:
+            found[name] = found[name].double().softmax(1)
+        kind, tree, nodes = self.checkpoint.declared.trace, self.prepared.tree(row), []
+        for number, phrase in enumerate(kind.phrases_of(tree)):
+            place = batch.place[number]
+            own = {name: found[name][number].tolist() for name in found.keys() & _BY_REGION}
+            if not phrase:
+                own.pop("appearance", None)
+            node = Node(
+                word=tree.words[number],
+                tag=tree.tags[number],
+                label=tree.dependencies[number],
+                parent=tree.parents[number],
+                module=MODULES[int(found["module"][number])] if "module" in found else None,
+                phrase=phrase or None,
+                attention={n: float(each[place]) for n, each in output.internals.attention.items()},
+                known=bool(self._data.word[batch.nodes[place]]),
+                **{name: values for name, values in own.items() if any(values)},
+            )
+            nodes.append(node if node.module == "Comp" else replace(node, context=None))
         (best,), (other,) = decide(output, batch)
         return kind(
             method=self.checkpoint.method,
             text=self.prepared.texts[row],
-            nodes=[_node(tree, n, inside, phrase, known[n]) for n, phrase in enumerate(phrases)],
+            nodes=nodes,
             scores=answer_scores(output, batch).double().softmax(0).tolist(),
             index=int(best),
             object=int(other) if other >= 0 else None,
-            maps={name: scores.softmax(0).tolist() for name, scores in inside.terms.items()},
+            maps={name: each.softmax(0).tolist() for name, each in output.internals.terms.items()},
             model=type(self.checkpoint.model).__name__,
-            structure=SEQUENCE if inside.module is None else TREE,
+            structure=TREE if "module" in found else SEQUENCE,
         )
