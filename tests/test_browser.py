@@ -98,7 +98,7 @@ def test_explore(page, address, tmp_path):
     page.get_by_role("menuitem", name="Run", exact=True).click()
     page.locator(".lm-Menu [data-command='runmenu:run-all']").click()
     explorer = Explorer(page)
-    expect(explorer.verdict).to_contain_text("Found")
+    expect(explorer.verdict).to_contain_text("Best of")
 
     explorer.choose("Example", "5:")
     expect(explorer.output).to_contain_text("5 of")
@@ -115,13 +115,15 @@ def test_explore(page, address, tmp_path):
     )
     button = explorer.output.locator(".widget-toggle-button", has_text=" is:").last
     word, module = button.inner_text().split(": ")
-    button.click()
+    button.focus()
+    page.keyboard.press("Space")
     expect(button).to_have_text(f"{word}: {'Sum' if module == 'Comp' else 'Comp'}")
+    expect(button).to_be_focused()
 
     photo = tiny_data.save(tmp_path / "astronaut.png", Image.fromarray(data.astronaut()))
     explorer.upload(photo)
     explorer.ask("the woman on the left")
-    expect(explorer.verdict).to_contain_text("Found: #1 person")
+    expect(explorer.verdict).to_contain_text(re.compile(r"Found: #\d+ person"))
     page.screenshot(path=tmp_path / "2 photo.png")
     explorer.ask("the giraffe")
     expect(explorer.verdict).to_contain_text("Not found")

@@ -5,6 +5,7 @@ import re
 from dataclasses import replace
 from html.parser import HTMLParser
 
+import nbformat
 import numpy as np
 import pandas as pd
 import pytest
@@ -16,6 +17,7 @@ from PIL import Image
 
 import nmtree
 from nmtree import report
+from nmtree.experiment.reproduce import notebooks
 from nmtree.explain import papers
 from nmtree.explain.figure import as_figure
 from nmtree.explain.style import MODULE_COLOURS, png
@@ -190,6 +192,33 @@ def test_the_word_plots_keep_dollars_and_underscores(countings):
     assert {bar.get_width() for bar in shares.axes[0].patches} == {75, 100}
     said = " ".join(text.get_text() for text in shares.findobj(Text))
     assert all(text in said for text in ["$\\x$", "_of", *countings])
+
+
+def test_the_word_counts_are_saved_and_never_replaced_with_less(shapes_study, capsys):
+    def run_notebook(study):
+        """Each cell twice, with `study` for the parameters' own."""
+        cells = nbformat.read(notebooks() / "06_wordclouds.ipynb", 4).cells
+        _, first, *others = (cell.source for cell in cells if cell.cell_type == "code")
+        names = {"display": lambda *_: None, "study": study}
+        exec(first.partition("check_parameters(globals())")[0], names)
+        for cell in others:
+            exec(cell, names)
+            exec(cell, names)
+        return pd.read_csv(study.results / "word_counts.csv.xz")
+
+    study = shapes_study.select(["nmtree"], ["nested_shapes"], 1)
+    counts = run_notebook(study)
+    paper, code, control = (own for _, own in counts.groupby("counting", sort=False))
+    inner, words = study.assembly(), study.predictions().query("regions == 'gt'").words.sum()
+    assert (paper.nodes.sum(), code.nodes.sum(), control.nodes.sum()) == (len(inner), words, words)
+    as_comp = [own.query("module == 'Comp'").nodes.sum() for own in (paper, code, control)]
+    assert as_comp == [(inner.module == "Comp").sum()] * 2 + [len(inner)]
+    assert "saved" not in capsys.readouterr().out
+
+    (study.figure_folder() / "wordclouds.png").unlink()
+    assert run_notebook(study.select(["cmn"])).equals(counts)
+    assert "Drawn from the saved" in capsys.readouterr().out
+    assert (study.figure_folder() / "wordclouds.png").exists()
 
 
 def test_a_trained_tree_is_drawn_as_it_computed(shapes_study):

@@ -27,12 +27,12 @@ _MOST_NODES = 60
 def _cells(steps: list[Step], columns: int) -> np.ndarray:
     """(N, 2): each step's column, and its row, which is as near its parent's as it can be."""
     depths = np.array([step.depth for step in steps], int)
-    counts = np.bincount(depths)
+    counts = np.bincount(depths).tolist()
     cells, top, bottom = np.zeros((len(steps), 2)), 0, 0
     for depth, count in enumerate(counts):
         band, column = divmod(depth, columns)
         if column == 0:
-            top, bottom = bottom, bottom + counts[depth : depth + columns].max()
+            top, bottom = bottom, bottom + max(counts[depth : depth + columns])
         level, row = np.flatnonzero(depths == depth), top - 1
         parents = [steps[n].parent for n in level]
         for rank, parent in enumerate(parents):
@@ -49,7 +49,7 @@ def _wrapped(text: str, inches: float, most: int) -> list[str]:
 
 def _axes(sheet: Axes, centre: np.ndarray, size: np.ndarray) -> Axes:
     place = Bbox([centre - size / 2, centre + size / 2]).transformed(sheet.transLimits)
-    return sheet.figure.add_axes((*place.min, *abs(place.size)))
+    return sheet.figure.add_axes((*place.min, place.width, -place.height))
 
 
 def _notes(view: View) -> list[str]:

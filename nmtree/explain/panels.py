@@ -1,6 +1,7 @@
 """One picture with scores and boxes on it: what the figures are made of."""
 
 from itertools import product
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -11,7 +12,7 @@ from PIL import Image
 from scipy.ndimage import distance_transform_edt
 
 from nmtree.explain.style import BLACK, BLUE, GREEN, GREY, RED
-from nmtree.explain.view import Step, View
+from nmtree.explain.view import Step, View, best
 
 TEXT_SIZE = 8  # points; nothing is smaller
 
@@ -47,7 +48,7 @@ def arrow_ends(view: View, step: Step) -> np.ndarray | None:
     pairs the two: bottom-up, the context is an average (Eq. 12)."""
     if step.context is None or not view.is_top_down:
         return None
-    start, end = view.boxes[[np.argmax(step.context), step.region]].reshape(2, 2, 2).mean(1)
+    start, end = view.boxes[[best(step.context), step.region]].reshape(2, 2, 2).mean(1)
     return start + np.outer([0.1, 0.75], end - start)
 
 
@@ -78,7 +79,7 @@ def frame(
     """A thin line, edged in white. A dashed one lies further out, so that both show on one box."""
     x, y, *size = around(view, box, 1 + dashed)
     halo = [withStroke(linewidth=width + 0.8, foreground="white")]
-    look = {"color": colour, "linewidth": width, "linestyle": "--" if dashed else "-"}
+    look: Any = {"color": colour, "linewidth": width, "linestyle": "--" if dashed else "-"}
     axes.add_artist(Rectangle((x, y), *size, fill=False, clip_on=False, path_effects=halo, **look))
 
 

@@ -11,7 +11,7 @@ from nmtree.errors import InputError
 from nmtree.explain import panels
 from nmtree.explain.panels import TEXT_SIZE
 from nmtree.explain.style import BLUE, GREEN, GREY, RED, YELLOW, styled
-from nmtree.explain.view import Step, View
+from nmtree.explain.view import Step, View, best
 from nmtree.models.trace import Trace
 
 
@@ -100,7 +100,7 @@ def inside_comp(views: Sequence[View]) -> Figure:
             raise InputError(f"The example {view.title!r} has no Comp node.")
         panels.answer(photo, view)
         photo.set_title("image")
-        panels.node(context, view, Step("", np.array(comp.context), np.argmax(comp.context)), BLUE)
+        panels.node(context, view, Step("", np.array(comp.context), best(comp.context)), BLUE)
         context.set_title("context (Eq. 12)")
         panels.node(output, view, comp, RED)
         output.set_title("output (Eq. 13)")

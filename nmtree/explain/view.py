@@ -7,11 +7,17 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from PIL import Image
 
 from nmtree.models.trace import SEQUENCE, Trace
+
+
+def best(scores: Any) -> int:
+    """The region with the highest score."""
+    return int(np.argmax(scores))
 
 
 def _percent(confidence: float) -> str:
@@ -26,7 +32,7 @@ class Step:
     phrase: str
     scores: np.ndarray  # a probability for each region
     region: int  # the framed one: its best, or top-down the one that it stands for
-    module: str | None = None
+    module: str = ""
     nodes: Sequence[int] = ()  # its words
     depth: int = 0
     parent: int = -1  # among the steps
@@ -61,19 +67,21 @@ class View:
     @cached_property
     def steps(self) -> list[Step]:
         """From the root down, each before its children."""
-        trace, steps = self.trace, []
+        trace = self.trace
         if trace is None:
             return []
         if trace.structure == SEQUENCE:
-            return [Step(name, np.array(own), np.argmax(own)) for name, own in trace.maps.items()]
+            return [Step(name, np.array(own), best(own)) for name, own in trace.maps.items()]
         nodes = trace.nodes
         parents = np.array([node.parent for node in nodes])
-        waiting = [(parents.argmin(), -1, 0)]
+        steps: list[Step] = []
+        waiting = [(int(parents.argmin()), -1, 0)]
         while waiting:
             head, parent, depth = waiting.pop()
-            node, words, children = nodes[head], [head], []
+            node, words = nodes[head], [head]
+            children: list[int] = []
             for word in words:  # which grows by the words that are folded into it
-                for child in np.flatnonzero(parents == word):
+                for child in np.flatnonzero(parents == word).tolist():
                     (words if trace.is_folded(child) else children).append(child)
             words.sort()
             children.sort()
@@ -83,8 +91,9 @@ class View:
                 context = nodes[children[0]].belief
             waiting += [(child, len(steps), depth + 1) for child in reversed(children)]
             phrase = " ".join(nodes[n].word for n in words)
-            region = np.argmax(node.belief if self.is_top_down else scores)
-            steps.append(Step(phrase, scores, region, node.module, words, depth, parent, context))
+            region = best(node.belief if self.is_top_down else scores)
+            module = node.module or ""
+            steps.append(Step(phrase, scores, region, module, words, depth, parent, context))
         return steps
 
     @property
@@ -100,8 +109,8 @@ class View:
         if self.trace is None:
             return []
         scores = self.trace.scores
-        best = [n for n in np.argsort(scores)[::-1][:3].tolist() if scores[n] >= 0.01]
-        return list(dict.fromkeys([*self.indices, self.trace.index, *best]))
+        likely = [n for n in np.argsort(scores)[::-1][:3].tolist() if scores[n] >= 0.01]
+        return list(dict.fromkeys([*self.indices, self.trace.index, *likely]))
 
     @cached_property
     def tags(self) -> dict[int, str]:
@@ -129,7 +138,7 @@ class View:
         found = "; ".join(self.name(region, step.scores) for region in self.framed(step))
         if step.context is None:
             return found
-        return f"{found} (context: {self.name(np.argmax(step.context), step.context)})"
+        return f"{found} (context: {self.name(best(step.context), step.context)})"
 
     @property
     def verdict(self) -> str:
@@ -145,8 +154,8 @@ class View:
             found = f"Found {count}" if count > 1 else "Found"
             return f"{self.headline or found}: {names}.{sure}"
         choices = np.count_nonzero(self.trace.scores)
-        best = f"Best of {choices} regions" if choices > 1 else "The only region"
-        return f"{best}: {names}. This model assumes that the thing is there.{sure}"
+        among = f"Best of {choices} regions" if choices > 1 else "The only region"
+        return f"{among}: {names}. This model assumes that the thing is there.{sure}"
 
     @property
     def remarks(self) -> Iterator[str]:

@@ -16,6 +16,7 @@ import numpy as np
 from PIL import Image
 
 from nmtree import methods
+from nmtree.checkpoint import Checkpoint
 from nmtree.config import DataConfig
 from nmtree.data import names
 from nmtree.data.records import check_expression
@@ -154,6 +155,9 @@ class _Explorer(widgets.VBox):
     def _splits(self, name: str) -> list[str]:
         return [_ALL_SPLITS, *dict.fromkeys(row.split for row in self._examples(name).values())]
 
+    def _checkpoint(self, name: str) -> Checkpoint:
+        return self._runs[name].checkpoint if name in self._runs else load_checkpoint(name)
+
     def _knows_photos(self, name: str) -> bool:
         run = self._runs.get(name)
         return run is None or (run.dataset not in names.GENERATED and run.features != "layout")
@@ -250,7 +254,7 @@ class _Explorer(widgets.VBox):
         row = None if state.photo else self._examples(name).get(state.example)
         if run and row and text == row.expression:
             return run.example(row.example, flips).view()
-        checkpoint = run.checkpoint if run else load_checkpoint(name)
+        checkpoint = self._checkpoint(name)
         if state.photo:
             scene = scene_of(state.photo)
             scene = detect(checkpoint, scene, DataConfig.detector, IN_MEMORY)
@@ -266,7 +270,8 @@ class _Explorer(widgets.VBox):
 
     def _draw_flip_buttons(self, state: State, view: View) -> None:
         """Each has its word's place in the sentence, since a word may come several times."""
-        nodes = view.trace.nodes if view.trace and view.trace.method != "nmtree_no_comp" else []
+        can_flip = getattr(self._checkpoint(state.run).model, "comp", None)
+        nodes = view.trace.nodes if view.trace and can_flip else []
         spans, buttons = spans_of_words(view), []
         for number, node in enumerate(nodes):
             if node.module in ("Sum", "Comp"):

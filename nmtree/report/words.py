@@ -54,5 +54,5 @@ def plot_comp_shares(counts: pd.DataFrame, words: int = 20) -> Figure:
         shares.plot.barh(ax=axes, width=0.8, color=[RED, BLACK, "silver"], legend=False)
         axes.set(title=names.title(dataset), xlim=(0, 100), xlabel="nodes that are Comp (%)")
     if len(countings) > 1:
-        figure.legend(axes.containers, countings, loc="outside upper center", frameon=False)
+        figure.legend(axes.containers, countings, loc="outside upper center", frameon=False)  # type: ignore[call-overload]
     return figure
