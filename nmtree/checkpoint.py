@@ -83,10 +83,9 @@ class Checkpoint:
         """An untrained model for the training split of `prepared`."""
         data = {name: getattr(settings.data, name) for name in OF_THE_INPUTS}
         data["features"] = prepared.features
-        size = prepared.feature_size
         data["shared_size"] = prepared.shared_size  # other features than siglip2 have none
         config = replace(settings.model, shared_size=prepared.shared_size)
-        new = cls(method, config, prepared.vocabularies(), size, data)
+        new = cls(method, config, prepared.vocabularies(), prepared.feature_size, data)
         for name, module in new.model.named_modules():
             if name.endswith("words") and isinstance(module, nn.Embedding):
                 rows = indices(new.vocabularies["word"], prepared.symbols["word"])
@@ -107,17 +106,11 @@ class Checkpoint:
         copy.model.load_state_dict(self.model.state_dict(), strict=False)
         return copy
 
-    @property
-    def needs_labels(self) -> bool:
-        """Whether it tells regions apart by categories, and cannot predict those."""
-        is_blind = self.data_config.features == "layout" and not self.predictor
-        return is_blind and len(self.vocabularies["category"]) > 1
-
     def on_unknown_labels(self, labels: Sequence[str], where: str) -> str | None:
-        """Without its categories such a model answers at random, and is sure of it."""
+        """A model that sees no pixels, and lacks its categories, answers at random and is sure."""
         known = set(self.vocabularies["category"]) - {""}
         strange = [label for label in labels if label not in known]
-        if not (self.needs_labels and strange):
+        if self.data_config.features != "layout" or self.predictor or not (known and strange):
             return None
         if 2 * len(strange) > len(labels):
             found = f", not {max(strange)!r}" if max(strange) else ""

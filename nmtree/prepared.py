@@ -113,13 +113,13 @@ class Prepared:
             arrays |= {f"sources/{name}/{part}": a for part, a in evidence._asdict().items()}
         return arrays
 
-    def description(self) -> dict[str, Any]:
+    def _description(self) -> dict[str, Any]:
         """All that the file holds as JSON."""
         names = [f.name for f in fields(self) if f.type is not np.ndarray]
         return {name: getattr(self, name) for name in names if name not in _NOT_DESCRIBED}
 
     def save(self, path: Path) -> None:
-        content = self._arrays() | {"about": pack(self.description())}
+        content = self._arrays() | {"about": pack(self._description())}
         cache = self.store.folder.name if self.store else ""
         write_hdf5(path, content, format=FORMAT, cache=cache, hash=self.hash)
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import batched
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -33,7 +33,7 @@ if TYPE_CHECKING:  # a checkpoint opens without its libraries
 
 @dataclass(frozen=True, eq=False)
 class CropPredictor:
-    """A linear layer from those vectors to categories."""
+    """A linear layer from the image-text vectors of crops to categories."""
 
     names: tuple[str, ...]
     weights: np.ndarray  # (C, D + 1), the bias last
@@ -87,32 +87,6 @@ def noun_phrases(tree: Tree) -> list[str]:
     ]
 
 
-def _similarities(
-    scenes: Sequence[Scene], trees: Sequence[Tree], model: str, encoders: "Encoders"
-) -> tuple[np.ndarray, np.ndarray]:
-    """Each crop's cosine with each whole expression, and with each node's noun phrase."""
-    store, keys = encoders.crops(model, scenes)
-    remaining = iter(trees)
-    queries = [
-        [[normalise(e.text), *noun_phrases(next(remaining))] for e in scene.expressions]
-        for scene in scenes
-    ]
-    texts = sorted({text for scene in queries for parts in scene for text in parts} - {""})
-    vectors = dict(zip(texts, encoders.texts(model, texts), strict=True))
-    vectors[""] = np.zeros_like(vectors[texts[0]])
-    generic = encoders.texts(model, _GENERIC).astype(np.float32)
-    whole, phrase = [np.zeros(0, np.float32)], [np.zeros(0, np.float32)]
-    for part in batched(((k, s) for k, s in zip(keys, queries, strict=True) if k), 256):
-        for regions, (_, scene) in zip(store.read([key for key, _ in part]), part, strict=True):
-            mean = np.exp(generic @ regions.T / _TEMPERATURE, dtype=float).mean(0)
-            baseline = (_TEMPERATURE * np.log(mean)).astype(np.float32)
-            for parts in scene:
-                cosines = np.array([vectors[text] for text in parts], np.float32) @ regions.T
-                whole.append(cosines[0] - _SHARE * baseline)
-                phrase.append(cosines[1:].ravel())
-    return np.concatenate(whole), np.concatenate(phrase)
-
-
 def as_evidence(
     whole: np.ndarray, phrase: np.ndarray, regions: np.ndarray, nodes: np.ndarray
 ) -> Evidence:
@@ -131,10 +105,26 @@ def _gather(
     encoders: "Encoders",
     _: Fitted,
 ) -> dict[str, Evidence]:
-    cosines = _similarities(scenes, trees, config.image_text, encoders)
-    regions = np.array([len(scene.regions) for scene in scenes for _ in scene.expressions])
+    """Each crop's cosine with each whole expression, and with each node's noun phrase."""
+    store, keys = encoders.crops(config.image_text, scenes)
+    asked = [(key, e.text) for key, s in zip(keys, scenes, strict=True) for e in s.expressions]
+    queries = [
+        [normalise(t), *noun_phrases(tree)] for (_, t), tree in zip(asked, trees, strict=True)
+    ]
+    texts = sorted({*chain(*queries)} - {""})
+    vectors = dict(zip(texts, encoders.texts(config.image_text, texts), strict=True))
+    vectors[""] = np.zeros_like(vectors[texts[0]])
+    generic = encoders.texts(config.image_text, _GENERIC).astype(np.float32)
+    crops = store.read_by_key(list(filter(None, keys))) | {"": generic[:0]}
+    whole, phrase = [], []
+    for (key, _text), parts in zip(asked, queries, strict=True):
+        mean = np.exp(generic @ crops[key].T / _TEMPERATURE, dtype=float).mean(0)
+        cosines = np.array([vectors[text] for text in parts], np.float32) @ crops[key].T
+        whole.append(cosines[0] - _SHARE * (_TEMPERATURE * np.log(mean)).astype(np.float32))
+        phrase.append(cosines[1:].ravel())
+    regions = np.array(list(map(len, whole)))
     nodes = np.array([len(tree.words) for tree in trees])
-    return {CROPS: as_evidence(*cosines, regions, nodes)}
+    return {CROPS: as_evidence(np.concatenate(whole), np.concatenate(phrase), regions, nodes)}
 
 
 _WITH_CROPS = Preprocessing(

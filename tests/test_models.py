@@ -1,6 +1,8 @@
 """The batched models against plain readings of the equations."""
 
+import json
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -8,7 +10,6 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from nmtree import methods
-from nmtree.benchmark import flops
 from nmtree.config import ModelConfig, TrainConfig
 from nmtree.models import nmtree as equations
 from nmtree.models import reference
@@ -240,7 +241,11 @@ def test_work_is_the_sum_of_the_shares(monkeypatch):
 def test_the_benchmark_counts_no_more_operations_than_are_performed(monkeypatch):
     data, config = forest(np.random.default_rng(6), 8), ModelConfig(48, 8, 128, 128)
     model = methods.get("nmtree").builder(Sizes(2000, 40, 40, 500, 0), config).train()
-    claimed = flops(whole(data), config, model.regions.size)
+    notebook = Path(__file__).parents[1] / "notebooks" / "benchmark.ipynb"
+    for cell in json.loads(notebook.read_text())["cells"]:
+        if "flops" in cell["metadata"].get("tags", []):
+            exec("".join(cell["source"]), names := {})
+    claimed = names["flops"](whole(data), config, model.regions.size)
     assert claimed <= counted_operations(model, whole(data), monkeypatch) < 1.15 * claimed
 
 

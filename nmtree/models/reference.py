@@ -99,12 +99,8 @@ def ground_batch(model: Any, batch: Batch, sample: bool = False) -> Iterator[Ten
     for row in batch.expressions:
         alone = Batch(data, np.array([row]), batch.device)
         nodes = slice(data.node_start[row], data.node_start[row + 1])
-        ids = batch.send(
-            np.stack([data.word[nodes], data.tag[nodes], data.dependency[nodes]], axis=1)
-        )
-        x, tree = (
-            model.regions(alone),
-            (data.parent[nodes].tolist(), np.isin(data.label[nodes], RULE_DEPENDENCIES).tolist()),
-        )
+        ids = np.stack([data.word[nodes], data.tag[nodes], data.dependency[nodes]], axis=1)
+        parents = data.parent[nodes].tolist()
+        rule = [label in RULE_DEPENDENCIES for label in data.label[nodes]]
         own_noise = None if noise is None else noise[nodes]
-        yield ground(model, x, ids, *tree, own_noise)
+        yield ground(model, model.regions(alone), batch.send(ids), parents, rule, own_noise)
