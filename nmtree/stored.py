@@ -107,19 +107,19 @@ def _gather(
 ) -> dict[str, Evidence]:
     """Each crop's cosine with each whole expression, and with each node's noun phrase."""
     store, keys = encoders.crops(config.image_text, scenes)
-    asked = [(key, e.text) for key, s in zip(keys, scenes, strict=True) for e in s.expressions]
-    queries = [
-        [normalise(t), *noun_phrases(tree)] for (_, t), tree in zip(asked, trees, strict=True)
-    ]
+    asked = [(k, s, e) for k, s in zip(keys, scenes, strict=True) for e in s.expressions]
+    said = [normalise(expression.text) for *_, expression in asked]
+    queries = [[text, *noun_phrases(tree)] for text, tree in zip(said, trees, strict=True)]
     texts = sorted({*chain(*queries)} - {""})
     vectors = dict(zip(texts, encoders.texts(config.image_text, texts), strict=True))
     vectors[""] = np.zeros_like(vectors[texts[0]])
     generic = encoders.texts(config.image_text, _GENERIC).astype(np.float32)
-    crops = store.read_by_key(list(filter(None, keys))) | {"": generic[:0]}
+    by_key = store.read_by_key(list(filter(None, keys)))
     whole, phrase = [], []
-    for (key, _text), parts in zip(asked, queries, strict=True):
-        mean = np.exp(generic @ crops[key].T / _TEMPERATURE, dtype=float).mean(0)
-        cosines = np.array([vectors[text] for text in parts], np.float32) @ crops[key].T
+    for (key, scene, _expression), parts in zip(asked, queries, strict=True):
+        crops = by_key[key].T if key else np.zeros((generic.shape[1], len(scene.regions)), np.half)
+        mean = np.exp(generic @ crops / _TEMPERATURE, dtype=float).mean(0)
+        cosines = np.array([vectors[text] for text in parts], np.float32) @ crops
         whole.append(cosines[0] - _SHARE * (_TEMPERATURE * np.log(mean)).astype(np.float32))
         phrase.append(cosines[1:].ravel())
     regions = np.array(list(map(len, whole)))

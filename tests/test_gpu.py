@@ -1,5 +1,7 @@
 """The GPU's path against the CPU's. They need a GPU, and skip without one."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -9,7 +11,7 @@ from nmtree.config import TrainConfig
 from nmtree.models.output import losses
 from nmtree.models.synthetic import forest
 from nmtree.train import Stepper
-from test_models import CPU, build, gradients, whole
+from test_models import CPU, build, gradients, whole, with_stored_features
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 GPU = torch.device("cuda")
@@ -42,6 +44,26 @@ def test_small_gradients_reach_an_lstm_under_autocast(method):
     (1e-7 * loss).backward()
     lstm = next(module for module in model.modules() if isinstance(module, torch.nn.LSTM))
     assert (lstm.weight_ih_l0.grad != 0).all()
+
+
+@pytest.mark.parametrize("method", TRAINED)
+def test_a_step_never_waits_for_the_device(method):
+    data = forest(np.random.default_rng(3), 8)
+    config = TrainConfig(clip_norm=10.0, clip_value=0.1, loss_per_image=True)
+    step = Stepper(build(method).float().to(GPU).train(), config, GPU)
+    step(whole(data, GPU), 1e-3)
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        loss = step(whole(data, GPU), 1e-3)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert loss.isfinite()
+
+
+def test_stored_features_reach_the_device(tmp_path):
+    data, wanted = with_stored_features(tmp_path)
+    found = replace(data, device=GPU).visual(np.arange(len(wanted)))
+    assert found.is_cuda and torch.equal(found.cpu(), wanted)
 
 
 @pytest.mark.parametrize("method", TRAINED)

@@ -18,8 +18,9 @@ from nmtree.models.inputs import Sizes
 from nmtree.models.output import decide, losses
 from nmtree.models.ragged import Ragged
 from nmtree.models.synthetic import forest
+from nmtree.store import Store
 from nmtree.stored import CROPS, as_evidence
-from nmtree.train import Stepper
+from nmtree.train import Stepper, in_pieces
 
 CPU = torch.device("cpu")
 METHODS = methods.BUILT_IN
@@ -41,6 +42,16 @@ def with_crops(data):
     counts = regions.sum(), regions @ data.node_count
     cosines = (rng.normal(0, 0.03, count).astype(np.float32) for count in counts)
     return replace(data, evidence={CROPS: as_evidence(*cosines, regions, data.node_count)})
+
+
+def with_stored_features(folder):
+    """A dataset of 200 images whose features lie in a store, and those features end to end."""
+    rng = np.random.default_rng(0)
+    data, store = forest(rng, 200), Store(folder)
+    by_key = {f"{rng.random()}": rng.random((n, 3)).astype(np.half) for n in data.region_count}
+    store.fill(by_key, lambda part: part)
+    data = replace(data, store=store, feature_keys=list(by_key), feature_size=3)
+    return data, torch.from_numpy(np.concatenate(list(by_key.values())))
 
 
 def whole(data, device=CPU):
@@ -89,6 +100,28 @@ def test_training_with_a_trace_or_without_gives_the_same(regions, kernels):
         scores.sum().backward(retain_graph=True)
         found.append((scores, gradients(model, scores)))
     torch.testing.assert_close(*found, **CLOSE)
+
+
+@pytest.mark.parametrize("room", [0, 1 << 30])
+def test_stored_features_are_read_in_pieces(room, tmp_path, monkeypatch):
+    """Whether they stay on disk, or fit on the device."""
+    data, wanted = with_stored_features(tmp_path)
+    read, pieces = data.store.read, []
+    monkeypatch.setattr(data.store, "read", lambda keys: pieces.append(len(keys)) or read(keys))
+    monkeypatch.setattr("nmtree.prepared._HOST_BYTES", room)
+    batch = Batch(data, np.arange(3, len(data.image), 40), CPU)
+    assert torch.equal(data.visual(batch.regions), wanted[batch.regions])
+    assert max(pieces) <= 64 and sum(pieces) == (200 if room else len(batch.images))
+
+
+def test_a_crowded_batch_in_pieces_takes_the_same_step(monkeypatch):
+    batch, found = whole(forest(np.random.default_rng(0), 3)), []
+    for most in (10**9, 500):
+        monkeypatch.setattr("nmtree.train._MOST_PAIRS", most)
+        model, config = build("nmtree"), TrainConfig(optimizer="sgd", loss_per_image=True)
+        found.append([Stepper(model, config, CPU)(batch, 0.1), *model.parameters()])
+    assert len(list(in_pieces(batch))) > 3
+    torch.testing.assert_close(*found)
 
 
 def two_steps(batch):
