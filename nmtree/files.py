@@ -4,6 +4,7 @@ import errno
 import functools
 import hashlib
 import json
+import lzma
 import os
 import uuid
 from collections.abc import Iterable, Iterator
@@ -165,7 +166,9 @@ def csv_text(frame: "pd.DataFrame") -> str:
 
 
 def write_csv(frame: "pd.DataFrame", path: Path) -> None:
-    write_text(path, csv_text(frame))
+    """Compressed, if its name ends in .xz. A higher preset takes ten times as long."""
+    content = csv_text(frame).encode(errors="backslashreplace")
+    write_bytes(path, lzma.compress(content, preset=3) if path.suffix == ".xz" else content)
 
 
 def read_csv(path: Path) -> "pd.DataFrame":

@@ -1,6 +1,6 @@
 """From predictions to percentages, their intervals, and paired tests."""
 
-from collections.abc import Iterator
+import functools
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -10,22 +10,33 @@ import pandas as pd
 from nmtree.prepared import Prepared
 
 LEAST_IMAGES = 20  # below this, a figure is a pipeline check and gets no interval
-_RESAMPLES = 2000
+COLUMNS = [
+    *("method", "variant", "dataset", "split", "regions", "features", "metric", "value"),
+    *("ci_low", "ci_high", "n", "n_images", "seed", "run", "n_official"),
+]
+# Beside `correct`, the columns of predictions that some metric counts.
+COUNTED = [
+    *("reachable", "mask_both", "mask_either", "object_correct"),
+    *("contexts", "contexts_found", "contexts_bottom_up"),
+]
 
 
-def _interval(images: pd.Series, counts: Any, out_of: Any) -> tuple[float, float]:
-    """The 95% interval of 100 * sum(counts) / sum(out_of), over images drawn with replacement."""
-    codes, distinct = pd.factorize(images)
-    sums = np.stack([np.bincount(codes, np.asarray(c, float)) for c in (counts, out_of)], axis=1)
-    rng, size = np.random.default_rng(0), len(distinct)
-    draws = np.stack(
-        [
-            np.bincount(rng.integers(size, size=size), minlength=size) @ sums
-            for _ in range(_RESAMPLES)
-        ]
-    )
-    low, high = np.nanpercentile(100 * draws[:, 0] / draws[:, 1], [2.5, 97.5]).tolist()
-    return low, high
+@functools.lru_cache(maxsize=200)
+def _resamples(images: int) -> np.ndarray:
+    """(2000, images): how often each image is drawn in each round of the bootstrap."""
+    rng = np.random.default_rng(0)
+    return rng.multinomial(images, np.full(images, 1 / images), 2000).astype(np.uint8)
+
+
+def _bootstrap(hits: Any, out_of: Any) -> np.ndarray:
+    """The percentage in each round. Both arguments have a row for each image."""
+    weights = _resamples(len(hits)).astype(float)
+    with np.errstate(invalid="ignore"):
+        return 100 * (weights @ np.asarray(hits)) / (weights @ np.asarray(out_of))
+
+
+def _interval(rounds: np.ndarray) -> list[float]:
+    return np.nanpercentile(rounds, [2.5, 97.5]).tolist()
 
 
 class Percentage(NamedTuple):
@@ -37,15 +48,18 @@ class Percentage(NamedTuple):
 
 
 def percentage(images: pd.Series, hits: pd.Series, out_of: pd.Series) -> Percentage:
-    enough = images.nunique() >= LEAST_IMAGES
-    low, high = _interval(images, hits, out_of) if enough else (None, None)
-    value = 100 * float(hits.sum()) / float(out_of.sum())
-    return Percentage(value, low, high, n=len(hits), n_images=images.nunique())
+    """100 * sum(hits) / sum(out_of), with its 95% interval over images. Rows have any order."""
+    codes, distinct = pd.factorize(images.astype(str), sort=True)
+    sums = [np.bincount(codes, counts.astype(float)) for counts in (hits, out_of)]
+    low, high = _interval(_bootstrap(*sums)) if len(distinct) >= LEAST_IMAGES else (None, None)
+    return Percentage(
+        float(100 * sums[0].sum() / sums[1].sum()), low, high, len(hits), len(distinct)
+    )
 
 
 @dataclass(frozen=True)
 class Comparison:
-    """One percentage against another, on the same expressions."""
+    """One percentage against another, on the same images."""
 
     value: float
     against: float
@@ -61,59 +75,41 @@ class Comparison:
     caveat: str = ""  # "one seed" if the verdict is on those very runs, and others might differ
 
 
-def _reach_over_seeds(ours: np.ndarray, theirs: np.ndarray, paired: bool) -> float:
+def _reach_over_seeds(ours: pd.Series, theirs: pd.Series) -> float:
     """Half the 95% interval of a difference of means: by a paired t-test, or else by Welch's."""
     from scipy import stats  # training from a prepared file does without it
 
-    sides = [side for side in ([ours - theirs] if paired else [ours, theirs]) if len(side) > 1]
-    variances = np.array([side.var(ddof=1) / len(side) for side in sides])
+    sides = [ours - theirs] if ours.index.equals(theirs.index) else [ours, theirs]
+    sides = [side for side in sides if len(side) > 1]
+    variances = np.array([side.sem() ** 2 for side in sides])
     if not variances.any():
         return 0.0 if sides else np.nan
     freedom = variances.sum() ** 2 / (variances**2 / [len(side) - 1 for side in sides]).sum()
     return float(stats.t.ppf(0.975, freedom) * variances.sum() ** 0.5)
 
 
-def compare(
-    images: pd.Series, ours: Any, theirs: Any, out_of: Any = 1, paired: bool = True
-) -> Comparison:
-    """Is `ours` above `theirs`? Both hold, for each seed, a count for each of `images`' rows.
-
-    Unless the seeds are `paired`, the two may have any numbers of them.
-    """
-    total = np.broadcast_to(np.asarray(out_of, float), len(images))
-    first, second = np.array(ours, float), np.array(theirs, float)
-    by_seed = [100 * side.sum(1) / total.sum() for side in (first, second)]
-    difference, verdict = float(by_seed[0].mean() - by_seed[1].mean()), "cannot tell"
-    over_images = over_seeds = (np.nan, np.nan)
+def compare(ours: pd.DataFrame, theirs: pd.DataFrame) -> Comparison:
+    """Is `ours` above `theirs`? Each row has a `seed`, an `image`, and `correct` out of `n`."""
+    both = pd.concat([ours.assign(side="ours"), theirs.assign(side="theirs")])
+    both = both.astype({"image": str, "correct": float})
+    sums = both.pivot_table(["correct", "n"], "image", ["side", "seed"], "sum", fill_value=0)
+    by_seed = 100 * sums.correct.sum() / sums.n.sum()
+    first, second = by_seed["ours"], by_seed["theirs"]
+    difference = float(first.mean() - second.mean())
+    bounds = [np.nan] * 4
+    if len(sums) >= LEAST_IMAGES:
+        rounds = _bootstrap(sums.correct, sums.n)
+        gaps = rounds[:, : len(first)].mean(1) - rounds[:, len(first) :].mean(1)
+        reach = _reach_over_seeds(first, second)
+        bounds = [*_interval(gaps), difference - reach, difference + reach]
+    known = pd.Series(bounds)
+    verdict = "holds" if known.min() > 0 else "fails" if known.max() < 0 else "cannot tell"
     seeds = min(len(first), len(second))
-    if images.nunique() >= LEAST_IMAGES:
-        over_images = _interval(images, first.mean(0) - second.mean(0), total)
-        reach = _reach_over_seeds(by_seed[0], by_seed[1], paired)
-        over_seeds = difference - reach, difference + reach
-        if np.nanmin([*over_images, *over_seeds]) > 0:
-            verdict = "holds"
-        elif np.nanmax([*over_images, *over_seeds]) < 0:
-            verdict = "fails"
+    counts = int(ours.n.sum()) // len(first), len(sums), seeds
+    caveat = "one seed" if seeds == 1 else ""
     return Comparison(
-        value=float(100 * first.mean(0).sum() / total.sum()),
-        against=float(100 * second.mean(0).sum() / total.sum()),
-        difference=difference,
-        ci_low=over_images[0],
-        ci_high=over_images[1],
-        seed_low=over_seeds[0],
-        seed_high=over_seeds[1],
-        n=len(images),
-        n_images=images.nunique(),
-        seeds=seeds,
-        verdict=verdict,
-        caveat="one seed" if seeds == 1 else "",
-    )
-
-
-COLUMNS = [
-    *("method", "variant", "dataset", "split", "regions", "features", "metric", "value"),
-    *("ci_low", "ci_high", "n", "n_images", "seed", "run", "n_official"),
-]
+        float(first.mean()), float(second.mean()), difference, *bounds, *counts, verdict, caveat
+    )  # type: ignore[call-arg, arg-type]
 
 
 class Measured(NamedTuple):
@@ -126,60 +122,72 @@ class Measured(NamedTuple):
     perturbation: str = ""
 
 
-def _terms(rows: pd.DataFrame, dataset: str) -> Iterator[tuple[str, pd.Series, pd.Series]]:
-    """Each metric that the predictions allow, as what it counts and what that is out of."""
-    ones = pd.Series(1, rows.index)
-    if dataset == "visual_genome":
-        yield "p@1_subj", rows.correct, ones
-        if "object_correct" in rows:
-            yield "p@1_pair", rows.correct & rows.object_correct, ones
-        return
-    yield "accuracy", rows.correct, ones
+def counted(rows: pd.DataFrame) -> pd.DataFrame:
+    """The columns `COUNTED` as numbers, with NaN where one does not apply."""
+    counts = rows.reindex(columns=COUNTED).astype(float)
+    if "true_x1" in rows:  # an expression without a target has no candidate to reach
+        counts["reachable"] = counts.reachable.where(rows.true_x1.notna())
+    return counts
+
+
+def _terms(rows: pd.DataFrame, about: Prepared | Measured) -> dict[str, tuple[Any, Any]]:
+    """Each metric, as what it counts and what that is out of. NaN, or out of 0, is not counted."""
+    counts, correct = counted(rows), rows.correct.astype(float)
+    if about.perturbation:
+        return {f"accuracy_{about.perturbation}": (correct, rows.n)}
+    if about.dataset == "visual_genome":
+        return {
+            "p@1_subj": (correct, rows.n),
+            "p@1_pair": (correct * counts.object_correct, rows.n),
+        }
+    terms = {"accuracy": (correct, rows.n)}
     if "kind" in rows and rows.kind.nunique() > 1:
-        for kind, own in rows.groupby("kind"):
-            yield f"accuracy_{kind}", own.correct, ones[own.index]
-    if "reachable" in rows:
-        if len(own := rows[rows.true_x1.notna()] if "true_x1" in rows else rows):
-            yield "candidate_recall", own.reachable, ones[own.index]
-        if len(masked := rows[rows.mask_either > 0]):
-            yield "pr@0.5", 2 * masked.mask_both >= masked.mask_either, ones[masked.index]
-            yield "overall_iou", masked.mask_both, masked.mask_either
-    if "contexts" in rows and rows.contexts.any():
-        own = rows[rows.contexts > 0]
-        yield "context_accuracy", own.contexts_found, own.contexts
-        yield "context_accuracy_bottom_up", own.contexts_bottom_up, own.contexts
-    elif "object_correct" in rows and len(first := rows.object_correct.dropna()):
-        yield (
-            "context_accuracy",
-            first,
-            ones[first.index],
-        )  # CMN's one object, for the first context
+        for kind in sorted(rows.kind.unique()):
+            terms[f"accuracy_{kind}"] = correct, rows.kind == kind
+    return terms | {
+        "candidate_recall": (counts.reachable, rows.n),
+        "pr@0.5": (2 * counts.mask_both >= counts.mask_either, counts.mask_either > 0),
+        "overall_iou": (counts.mask_both, counts.mask_either),
+        # CMN has one object, which stands for the first context.
+        "context_accuracy": (
+            counts.contexts_found.fillna(counts.object_correct),
+            counts.contexts.fillna(1),
+        ),
+        "context_accuracy_bottom_up": (counts.contexts_bottom_up, counts.contexts),
+    }
 
 
 def measure(
     predictions: pd.DataFrame, about: Prepared | Measured, pooled: bool
 ) -> list[dict[str, Any]]:
-    """The columns that do not depend on the run. `pooled` adds all splits together."""
-    groups = dict(list(predictions.groupby("split", sort=False)))
+    """One evaluation's rows of `metrics.csv`, without the columns that name the run.
+
+    A row of `predictions` is one expression, unless a column `n` says how many it sums.
+    `pooled` adds all splits together.
+    """
+    predictions = predictions.assign(n=predictions.get("n", 1))
+    groups = dict(list(predictions.groupby("split")))
     splits = {name: groups[name] for name in about.splits if name in groups}
     official = dict(about.official)
     if pooled and len(splits) > 1:
-        official["pooled"] = sum(official.get(name, 0) for name in splits)
+        official["pooled"] = sum(official.get(name) or 0 for name in splits)
         splits["pooled"] = predictions
     result = []
     for split, rows in splits.items():
-        for metric, hits, out_of in _terms(rows, about.dataset):
-            if about.perturbation and metric != "accuracy":
-                continue
-            row = {
-                "dataset": about.dataset,
-                "split": split,
-                "regions": about.regions,
-                "metric": f"{metric}_{about.perturbation}" if about.perturbation else metric,
-                "n_official": official.get(split) or None,
-            }
-            result.append(row | percentage(rows.image[hits.index], hits, out_of)._asdict())
+        place = {"dataset": about.dataset, "split": split, "regions": about.regions}
+        for metric, (hits, out_of) in _terms(rows, about).items():
+            own = hits.notna() & (out_of > 0)
+            if own.any():
+                found = percentage(rows.image[own], hits[own], out_of[own])._asdict()
+                sizes = {"n": int(rows.n[own].sum()), "n_official": official.get(split) or None}
+                result.append(place | {"metric": metric} | found | sizes)
     return result
+
+
+def of_test(rows: pd.DataFrame) -> pd.DataFrame:
+    """The test splits of each dataset; or val, if it has none."""
+    is_test = rows.split.isin(["test", "testA", "testB"])
+    return rows[is_test | ((rows.split == "val") & ~rows.dataset.isin(rows.dataset[is_test]))]
 
 
 def as_frame(rows: Any) -> pd.DataFrame:

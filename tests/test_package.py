@@ -63,6 +63,7 @@ def test_imports_go_one_way():
 
 def test_the_core_alone_trains_the_papers_methods_and_draws_table_1(tmp_path):
     shutil.copytree(CHECKOUT / "nmtree", tmp_path / "nmtree", ignore=shutil.ignore_patterns(*OUTER))
+    shutil.copytree(CHECKOUT / "notebooks", tmp_path / "notebooks")
     program = f"""
 import nmtree
 from nmtree import report

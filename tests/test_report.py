@@ -1,3 +1,8 @@
+"""Tables, verdicts and the results folder, on studies that the tests train."""
+
+import io
+import json
+import os
 import re
 import shutil
 import subprocess
@@ -8,85 +13,271 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import nmtree
+import tiny_data
 from nmtree import InputError, report
-from nmtree.experiment import Study
+from nmtree.experiment import Measurements, Study, run_notebook
 from nmtree.files import work_dir
-from nmtree.metrics import compare
-from nmtree.report import markup
-from nmtree.report.layouts import table_names
-from nmtree.report.markup import escape
+from nmtree.metrics import compare, percentage
+from nmtree.models import NMTree
+from nmtree.report.plots import plot_table
+from nmtree.report.section import NOT_SAVED, escape, tabulated
+from nmtree.report.tables import TITLES
+
+CHECKOUT = Path(__file__).parents[1]
+FIVE = ["Chain", "NMTree w/o Comp", "NMTree w/o Sum", "NMTree w/ Rule", "NMTree"]
+TINY = tiny_data.SMALL | {"scenes": 40}
+
+
+def blocks(text):
+    """Each table of a Markdown page, as rows of cells, without the rule."""
+    tables = re.findall(r"(?m)(?:^\|.*\n?)+", text)
+    rows = [[line.strip("|").split("|") for line in table.splitlines()] for table in tables]
+    return [[[cell.strip() for cell in row] for row in own[:1] + own[2:]] for own in rows]
+
+
+def notes(text):
+    return [line for line in text.splitlines() if line.startswith("- ")]
+
+
+def files(folder):
+    return {str(p.relative_to(folder)): p.read_bytes() for p in folder.rglob("*") if p.is_file()}
+
+
+def drawn(name, measurements):
+    return report.lay_out(name, report.over_seeds(measurements.metrics), measurements)
+
+
+@pytest.fixture(scope="module")
+def written(shapes_study):
+    report.write_report(shapes_study)
+    return shapes_study
 
 
 def test_without_runs_every_table_says_what_to_run(tmp_path, work):
     study = Study("layout", results=tmp_path)
-    for name in table_names():
+    for name in TITLES:
         section = report.table(study, name)
         ours = section.frame[section.frame.source == "measured"]
         assert len(ours) and ours.value.isna().all() and set(ours.note) == {"not run"}
-        assert "not run" in section.text and f"`{ours.command.iloc[0]}`" in section.text
+        (note,) = notes(section.text)
+        assert "not run" in note and f"`{ours.command.iloc[0]}`" in note
     assert "| 85.65 | 85.63 | 85.08 |" in (study.results / "tables" / "table1.md").read_text()
 
 
-def test_cells_are_means_over_seeds(shapes_study):
-    section, metrics = report.table(shapes_study, "table1"), shapes_study.metrics()
-    query = (
-        "method == 'nmtree' and dataset == 'nested_shapes' and split == 'test' and regions == 'gt'"
-    )
-    (cell,) = section.frame.query(query).itertuples()
-    seeds = metrics.query(f"{query} and metric == 'accuracy'").value
-    assert (cell.value, cell.sd, cell.seeds) == pytest.approx(
-        (seeds.mean(), seeds.std(), 2), abs=0.01
-    )
+def test_cells_are_means_over_seeds_of_the_predictions(shapes_study):
+    section = report.table(shapes_study, "table1")
+    query = "method == 'nmtree' and dataset == 'nested_shapes' and split == 'test'"
+    (cell,) = section.frame.query(f"{query} and regions == 'gt'").itertuples()
+    rows = shapes_study.predictions().query(f"{query} and regions == 'gt'")
+    seeds = 100 * rows.groupby("seed").correct.mean()
+    wanted = seeds.mean(), seeds.std(), 2
+    assert (cell.value, cell.sd, cell.seeds) == pytest.approx(wanted, abs=0.01)
+    assert list(map(float, cell.by_seed.split())) == pytest.approx(seeds.tolist(), abs=0.01)
     assert cell.ci_low < cell.value < cell.ci_high
-    assert "pipeline check" in section.text and "position_waves = " in section.text
+    assert "pipeline check" in section.text and "position_waves = " in section.settings
+
+
+def test_an_interval_is_that_of_a_plain_bootstrap_whatever_the_order_of_the_rows():
+    rng = np.random.default_rng(1)
+    images = pd.Series(np.arange(600) // 3)
+    hits, ones = pd.Series((rng.random(200) < 0.7).repeat(3)), pd.Series(1, images.index)
+    found = percentage(images, hits, ones)
+    reach = 196 * (found.value / 100 * (1 - found.value / 100) / 200) ** 0.5
+    wanted = found.value - reach, found.value + reach
+    assert (found.ci_low, found.ci_high) == pytest.approx(wanted, abs=0.6)
+    assert percentage(images[::-1].astype(str), hits[::-1], ones) == found
+
+
+@pytest.mark.parametrize("profile", ["demo", "layout", "photos", "paper_layout"])
+def test_tables_have_the_form_of_the_papers(profile):
+    saved = Measurements.load(CHECKOUT / "results" / profile)
+    texts = {name: drawn(name, saved).text for name in TITLES}
+    for text in texts.values():
+        assert 1 <= len(notes(text)) <= 6 and "gt_boxes" not in text
+        figures = [cell for block in blocks(text) for row in block[1:] for cell in row[2:]]
+        assert figures and all(re.fullmatch(r"\d+\.\d+( \u2020)?|\u2013", f) for f in figures)
+    assert len(blocks(texts["table1"])) <= 4
+    if profile in ("layout", "photos"):
+        header, *rows = blocks(texts["table1"])[0]
+        assert [row[0] for row in rows] == [*FIVE, *(f"{label} (published)" for label in FIVE)]
+        assert [name.split()[1] for name in header[2:]] == "val testA testB".split() * 2 + [
+            "val",
+            "test",
+        ]
+    assert ("DETR, which was trained on these photos" in texts["table2"]) == (profile == "photos")
+
+
+def test_a_table_of_one_dataset_opens_with_it():
+    saved = Measurements.load(CHECKOUT / "results" / "layout")
+    text = drawn("table1", saved.only(saved.metrics.dataset == "refcoco+")).text
+    (block,) = blocks(text)
+    assert block[1][0] == "Chain" and text.count("not run") == 1
+
+
+@pytest.mark.parametrize("folder", ["1.0/results", "2", "1.2/results"])
+def test_older_results_still_draw_their_tables(folder):
+    saved = Measurements.load(CHECKOUT / "tests" / "stored" / folder)
+    frames = pd.concat(drawn(name, saved).frame for name in TITLES)
+    assert set(frames.method[frames.n.notna()]) == set(saved.metrics.method)
 
 
 def test_tables_of_photos_carry_their_caveats(photos_study):
-    text = report.table(photos_study, "table1").text
-    for caveat in (
-        "9 of 10,834",
-        "one pass of frozen SigLIP 2",
-        "has seen these evaluation photos",
-        "Candidates' recall",
-    ):
-        assert caveat in text
+    section = report.table(photos_study, "table1")
+    assert "SigLIP 2" in section.text and "of the official splits' 21,586" in section.text
+    assert "true boxes with predicted categories" in section.text
+    assert "| 9 | 3 | 10834 |" in section.settings and "recall" in section.settings
+    assert (photos_study.results / "tables" / "settings" / "table1.md").exists()
     section = report.table(photos_study, "nmtree_plus")
     assert "coco_relations test" in section.text and "coco_relations pooled" not in section.text
-    plus = section.frame
-    assert plus[plus.value.notna() & (plus.source == "measured")].label.nunique() == 11
-    assert set(plus.regions[plus.source == "published"]) == {"gt_boxes", "det"}
+    assert set(section.frame.regions[section.frame.source == "published"]) == {"gt_boxes", "det"}
 
 
-def test_photos_stay_out_of_results(photos_study):
-    paths = report.qualitative(photos_study).figures
-    assert paths and all(path.is_relative_to(work_dir()) for path in paths)
+def test_no_sentence_box_or_local_path_is_saved(photos_study):
     report.write_report(photos_study)
-    for path in filter(lambda p: p.is_file(), photos_study.results.rglob("*")):
-        assert str(work_dir().parent).encode() not in path.read_bytes()
+    folder = photos_study.results
+    saved = pd.read_csv(folder / "predictions.csv.xz")
+    named = "method variant features seed dataset split regions image expression_id correct"
+    assert set(saved) >= set(named.split()) and saved.correct.dtype == bool
+    assert len(saved) == len(photos_study.predictions())
+    assert not {"expression", "true_x1", "x1"} & set(saved)
+    for content in files(folder).values():
+        assert str(work_dir().parent).encode() not in content
+    for run in json.loads((folder / "runs.json").read_text())["runs"]:
+        assert run["command"] and run["machine"] and run["finished"] and "commit" in run
+        assert {"torch", "en_core_web_md"} <= set(run["versions"])
+    anew = Measurements.load(folder, anew=True).metrics
+    pd.testing.assert_frame_equal(anew, photos_study.metrics())
 
 
-def test_figures_and_the_report(shapes_study):
-    for part in (report.qualitative, report.wordclouds, report.cmn_shapes, report.learning_curves):
-        paths = part(shapes_study).figures
-        assert paths and all(path.with_suffix(".pdf").exists() for path in paths)
-    report.write_report(shapes_study)
-    text = (shapes_study.results / "README.md").read_text()
-    assert "Explanations are true" in text and "(figures/wordclouds.png)" in text
-    assert "Guessing among the cells" in text
-    contexts = pd.read_csv(shapes_study.results / "metrics.csv").query(
-        "metric == 'context_accuracy'"
-    )
+def test_the_report(written):
+    text = (written.results / "README.md").read_text()
+    assert "Guessing among the cells" in text and "NMTree+" in text
+    links = re.findall(r"\]\((.*?)\)", text)
+    assert len(links) > 10 and all((written.results / link).exists() for link in links)
+    assert "Explanations are true" in (written.results / "tables" / "claims.md").read_text()
+    contexts = pd.read_csv(written.results / "metrics.csv").query("metric == 'context_accuracy'")
     assert set(contexts.method) == {"nmtree", "nmtree_plus", "cmn"}
 
 
+def test_saved_answers_give_the_verdicts_of_the_runs(written):
+    wanted = report.judge_claims(written.predictions(perturbed=True), written.assembly())
+    saved = pd.read_csv(written.results / "tables" / "claims.csv")
+    assert len(wanted) > 10 and saved.verdict.tolist() == wanted.verdict.tolist()
+    for column in ("value", "against", "ci_low", "n"):
+        assert saved[column].tolist() == pytest.approx(wanted[column].tolist(), nan_ok=True)
+
+
+def test_a_selection_never_replaces_with_less(written):
+    curves = report.plot_curves(written.curves())
+    report.save_figure(curves, "learning_curves", written.figure_folder())
+    before = files(written.results)
+    for part in (
+        written.select(seeds=1),
+        written.select(methods=["nmtree"]),
+        written.select(datasets=["shapes"]),
+    ):
+        figure = report.plot_curves(part.curves())
+        for section in (
+            report.save_table(drawn("table1", part.measurements()), "table1", written.results),
+            report.save_figure(figure, "learning_curves", written.figure_folder()),
+            report.claims(part),
+            report.write_metrics(part),
+        ):
+            assert NOT_SAVED in section.text
+        assert files(written.results) == before
+
+
+def test_nothing_stale_outlives_new_runs(tmp_path, work):
+    profile = tmp_path / "mine.toml"
+
+    def finished(scenes):
+        settings = [
+            f"{name} = {json.dumps(value)}" for name, value in (TINY | {"scenes": scenes}).items()
+        ]
+        start = ['extends = "demo"', 'datasets = ["nested_shapes"]', 'methods = ["chain"]']
+        profile.write_text(
+            "\n".join([*start, "seeds = 1", "detected = false", "[settings]", *settings])
+        )
+        study = Study(profile, results=tmp_path)
+        study.train()
+        return study
+
+    study = finished(40)
+    report.write_report(study)
+    (study.results / "figures" / "qualitative_tree_1.png").write_bytes(b"of the old run")
+    (study.results / "my notes.txt").write_text("not a result")
+    for path in study.results.rglob("*"):
+        os.utime(path, (0, 0))
+    study = finished(60)
+    report.write_metrics(study)
+    assert not [name for name in files(study.results) if name.endswith((".md", ".png"))]
+    assert (study.results / "my notes.txt").exists()
+    value = study.metrics().query("split == 'test' and metric == 'accuracy'").value.item()
+    assert f" {value:.1f} " in report.gather(study.results, "as after a kill").text
+
+
+def test_a_further_method_is_in_the_tables_and_says_its_supervision(tmp_path, work):
+    nmtree.register_method("odd", NMTree, "_odd $\\x$")
+    study = Study("demo", "nested_shapes", seeds=1, settings=TINY, results=tmp_path)
+    part = study.select(methods=["odd", "chain"])
+    part.train()
+    section = report.table(part, "table1")
+    assert [row[0] for row in blocks(section.text)[0][1:]] == ["Chain", escape("_odd $\\x$")]
+    for figure in (report.plot_curves(part.curves()), plot_table(section.frame)):
+        figure.savefig(io.BytesIO(), format="png")
+        assert "_odd $\\x$" in [
+            text.get_text() for text in figure.findobj(lambda a: hasattr(a, "get_text"))
+        ]
+    strong = Study(
+        "demo",
+        "shapes",
+        "cmn",
+        settings=TINY | {"supervision": "strong", "features": "pixels"},
+        results=tmp_path,
+    )
+    strong.train()
+    assert "| CMN, strong supervision |" in report.table(strong, "cmn_table1").text
+
+
+def answers(**accuracies):
+    """Made-up predictions, for each `method_on_features` in two seeds."""
+    number = np.arange(400)
+    shared = {"dataset": "refcoco", "split": "testA", "variant": "", "regions": "gt", "n": 1}
+    return pd.concat(
+        pd.DataFrame(
+            shared | {"image": number, "correct": number % 100 < accuracy, "seed": seed}
+        ).assign(method=name.partition("_on_")[0], features=name.partition("_on_")[2])
+        for name, accuracy in accuracies.items()
+        for seed in range(2)
+    )
+
+
+def test_methods_meet_on_the_same_features():
+    rows = answers(nmtree_on_res101=85, nmtree_on_vgg16=72, cmn_on_vgg16=76)
+    (found,) = report.judge_claims(rows, rows[:0]).itertuples()
+    assert (found.features, found.difference, found.verdict) == ("vgg16", -4, "fails")
+    rows = answers(nmtree_on_res101=85, cmn_on_vgg16=76)
+    assert report.judge_claims(rows, rows[:0]).empty
+
+
 def test_verdicts():
-    images, rng = pd.Series(np.arange(400) // 2), np.random.default_rng(0)
-    good, fair, poor = ([rng.random(400) < p for _ in range(3)] for p in (0.9, 0.5, 0.2))
-    assert compare(images, good, fair).verdict == "holds"
-    assert compare(images, poor, fair).verdict == "fails"
-    assert compare(images, fair, fair[::-1]).verdict == "cannot tell"
-    assert compare(images, [good[0], good[1], poor[0]], fair).verdict == "cannot tell"
-    assert compare(images % 19, good, fair).verdict == "cannot tell"
+    rng = np.random.default_rng(0)
+
+    def runs(*chances, images=200):
+        return pd.concat(
+            pd.DataFrame(
+                {"image": np.arange(400) % images, "correct": rng.random(400) < chance}
+            ).assign(seed=seed, n=1)
+            for seed, chance in enumerate(chances)
+        )
+
+    fair = runs(0.5, 0.5, 0.5)
+    assert compare(runs(0.9, 0.9, 0.9), fair).verdict == "holds"
+    assert compare(runs(0.2, 0.2, 0.2), fair).verdict == "fails"
+    assert compare(fair, fair.assign(seed=2 - fair.seed)).verdict == "cannot tell"
+    assert compare(runs(0.9, 0.9, 0.2), fair).verdict == "cannot tell"
+    assert compare(runs(0.9, 0.9, images=19), runs(0.5, 0.5, images=19)).verdict == "cannot tell"
 
 
 def test_a_verdict_from_one_seed_says_so(shapes_study):
@@ -97,22 +288,12 @@ def test_a_verdict_from_one_seed_says_so(shapes_study):
     assert (alone.verdict, alone.caveat, alone.difference) == ("holds", "one seed", 100)
 
 
-def test_tables_fit_a_notebook():
-    for path in (Path(__file__).parents[1] / "results").glob("*/tables/*table*.md"):
-        rules = [line for line in path.read_text().splitlines() if line.startswith("| --")]
-        assert max(line.count("|") - 1 for line in rules) <= 9
-
-
-def test_the_committed_scorecard_follows_from_the_committed_results(tmp_path):
-    committed = Path(__file__).parents[1] / "results"
-    shutil.copytree(committed, tmp_path, dirs_exist_ok=True)
-    (tmp_path / "README.md").unlink()
-    report.scorecard(tmp_path)
-    assert (tmp_path / "README.md").read_text() == (committed / "README.md").read_text()
-
-
 def test_text_stays_text_in_markdown():
     assert not set("<>|$*`[") & set(escape("<b>$x$ | *y* `z` [a](b)"))
+    block = pd.DataFrame({"a|b": ["12:-- 007"], "n": ["1.50"]})
+    assert blocks(tabulated("", {"": block}, [], block).text) == [
+        [["a&#124;b", "n"], ["12:-- 007", "1.50"]]
+    ]
 
 
 def test_an_unknown_table(shapes_study):
@@ -122,7 +303,7 @@ def test_an_unknown_table(shapes_study):
 
 @pytest.mark.parametrize("profile", ["demo", "layout", "photos"])
 def test_committed_results_are_redrawn_and_never_count_as_training(tmp_path, work, profile):
-    committed = Path(__file__).parents[1] / "results" / profile
+    committed = CHECKOUT / "results" / profile
     shutil.copytree(committed, tmp_path / profile, ignore=shutil.ignore_patterns("tables"))
     study = Study(profile, results=tmp_path)
     section = report.table(study, "table1")
@@ -131,54 +312,75 @@ def test_committed_results_are_redrawn_and_never_count_as_training(tmp_path, wor
     both = wanted.merge(section.frame.query("n > 0"), on=keys, how="left")
     assert len(both) >= 30 and both.value_y.tolist() == pytest.approx(both.value_x, abs=0.002)
     assert f"{profile}/metrics.csv: nothing was trained" in section.text
-    report.write_report(study)
+    report.write_metrics(study)
     assert (study.results / "metrics.csv").read_bytes() == (committed / "metrics.csv").read_bytes()
     assert study.runs() == [] and study.metrics().empty
 
 
-def test_a_redrawn_table_keeps_its_notes(shapes_study, monkeypatch, tmp_path):
-    report.write_metrics(shapes_study)
-    trained = report.table(shapes_study, "table1")
+def test_a_redrawn_table_keeps_its_notes(written, monkeypatch, tmp_path):
+    trained = report.table(written, "table1")
     monkeypatch.setenv("NMTREE_WORK", str(tmp_path))
-    assert report.table(shapes_study, "table1").text.startswith(trained.text + "\n\nThese figures")
+    assert report.table(written, "table1").text.startswith(trained.text + "\n\nThese figures")
 
 
 def test_a_note_names_its_rows_where_they_have_different_figures(shapes_study):
     measurements = shapes_study.measurements()
     runs = [
-        replace(run, notes={run.dataset: [f"{7 + (run.method == 'chain')} photos.", "All 9."]})
+        run | {"notes": {run["dataset"]: [f"{7 + (run['method'] == 'chain')} photos.", "All 9."]}}
         for run in measurements.runs
-        if run.method in ("chain", "nmtree")
     ]
-    measurements = measurements.only(runs)
-    text = report.lay_out("table1", report.over_seeds(measurements.metrics), measurements).text
+    text = drawn("table1", replace(measurements, runs=runs)).settings
     assert "(Chain): 8 photos." in text and "(NMTree): 7 photos." in text
     assert "shapes: All 9." in text
 
 
 def test_the_library_lays_out_the_values_that_it_is_given(shapes_study):
     measurements = shapes_study.measurements()
-    cells = report.over_seeds(measurements.metrics).assign(value=12.3)
-    assert set(report.lay_out("table1", cells, measurements).frame.query("n > 0").value) == {12.3}
+    rows = measurements.metrics.drop(columns=["ci_low", "ci_high", "n"]).assign(value=12.3)
+    frame = report.lay_out("table1", report.over_seeds(rows), measurements).frame.query("n > 0")
+    assert set(frame.value) == {12.3} and frame.ci_low.notna().any()
 
 
-def test_every_table_compiles_as_latex(shapes_study, tmp_path):
-    report.write_report(shapes_study)
-    tables = [path.read_text() for path in (shapes_study.results / "tables").glob("*.tex")]
-    odd = markup.Grid("50% & $5", ["[a]", "b_c"], [["\\input{x} ~^ caf\u00e9 \u732b", "*1 (2)"]])
-    tables.append(markup.latex("#1", [odd], ["--data <DIR> | {"]))
+def test_every_table_compiles_as_latex(written, tmp_path):
+    tables = [path.read_text() for path in (written.results / "tables").glob("*.tex")]
+    odd = pd.DataFrame({"[a]": ["\\input{x} ~^ caf\u00e9 \u732b"], "b_c": ["*1 (2)"]})
+    tables.append(tabulated("#1", {"50% & $5": odd}, ["--data <DIR> | {"], odd).latex)
     assert len(tables) == 10 and all(text.isascii() and r"\toprule" in text for text in tables)
+    assert r"\input" not in tables[-1] and r"50\% \& \$5" in tables[-1]
     if not shutil.which("pdflatex"):
         pytest.skip("needs pdflatex on PATH")
-    tables += [
-        path.read_text() for path in Path(__file__).parents[1].glob("results/*/tables/*.tex")
-    ]
-    start = r"\documentclass{article}\usepackage{booktabs}\begin{document}"
+    tables += [path.read_text() for path in CHECKOUT.glob("results/*/tables/*.tex")]
+    start = r"\documentclass{article}\usepackage{booktabs}\textwidth=17cm\begin{document}"
     (tmp_path / "all.tex").write_text("\\clearpage\n".join([start, *tables, r"\end{document}"]))
     command = ["pdflatex", "-halt-on-error", "-interaction=batchmode", "all.tex"]
     assert subprocess.run(command, cwd=tmp_path).returncode == 0
     log = (tmp_path / "all.log").read_text(errors="replace")
     assert re.findall(r"Overfull .hbox \((?:[2-9]|\d\d+)\..*|Float too large.*", log) == []
+
+
+@pytest.mark.parametrize("dataset", ["", "refcocog_google"])
+def test_notebook_10_without_googles_split_leaves_its_table_alone(tmp_path, work, root, dataset):
+    shutil.copytree(CHECKOUT / "results" / "layout", tmp_path / "layout")
+    shutil.copytree(root, tmp_path / "data", ignore=shutil.ignore_patterns("*google*"))
+    before = files(tmp_path / "layout")
+    parameters = {"profile": "layout", "dataset": dataset, "data": str(tmp_path / "data")}
+    run_notebook("10_cmn_google_ref", parameters | {"results": str(tmp_path)})
+    assert before.items() <= files(tmp_path / "layout").items()
+
+
+def test_only_a_run_in_the_papers_own_set_up_reproduces(tmp_path, work):
+    """The published figures themselves, as if measured, in two profiles."""
+    figures = pd.concat(map(report.published, ["table1", "cmn_table1"])).drop(columns="label")
+    figures = figures.replace({"features": {"res101": "mattnet"}})
+    figures = figures.assign(ci_low=figures.value - 1, ci_high=figures.value + 1, seed=0)
+    figures = figures.assign(n=900, n_images=90, n_official=900)
+    figures["run"] = figures.dataset + "-" + figures.method + "-seed0"
+    for profile in ("paper", "photos"):
+        (tmp_path / profile).mkdir()
+        figures.to_csv(tmp_path / profile / "metrics.csv", index=False)
+    rows = report.scorecard(tmp_path).frame.fillna({"verdict": ""}).set_index("profile")
+    assert list(rows.verdict["paper"]) == ["reproduces"] * 3 and not any(rows.verdict["photos"])
+    assert set(rows.order["paper"]) == {"yes"} and rows.published["photos"].isna().sum() == 1
 
 
 @pytest.mark.parametrize("dataset", ["nested_shapes", "refcoco"])
@@ -230,4 +432,3 @@ def test_a_difference_is_tested_against_the_published_one(dataset, images, ahead
         assert verdicts.published.iloc[0] == pytest.approx((85.63 + 85.08 - 82.21 - 82.16) / 2)
     text = report.lay_out_claims(verdicts).text
     assert f"| {words} |" in text.partition("**By expression")[0]
-    assert ("People's expressions" in text) == (dataset == "refcoco")

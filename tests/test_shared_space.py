@@ -92,8 +92,8 @@ def test_a_word_is_nearest_to_the_region_that_has_its_vector():
 
 def test_photos_gives_it_to_the_papers_methods_and_says_so(photos_study):
     part = photos_study.select(["chain", "nmtree", "cmn"])
-    runs = [run for run in part.measurements().runs if not run.joint]
-    assert len(runs) == 3 and all("shared_size = 192" in run.departures for run in runs)
+    runs = [run for run in part.measurements().runs if run["dataset"] == "refcoco"]
+    assert len(runs) == 3 and all("shared_size = 192" in run["departures"] for run in runs)
     assert set(part.metrics().regions) == {"gt", "gt_boxes", "det"}
     (plus,) = photos_study.select(["nmtree_plus"]).runs()
     assert plus.checkpoint.config.shared_size == 0

@@ -1,121 +1,174 @@
-"""All that a table needs, as plain data that a results folder keeps: `metrics.csv`, `runs.json`."""
+"""What runs have measured, and the files in which a results folder keeps it.
+
+`predictions.csv.xz`, `perturbed.csv.xz` and `assembly.csv.xz` hold the answers, and `runs.json`
+describes the runs. `metrics.csv` follows from those. Format 1 of `runs.json` has fewer fields and
+no answers beside it; a folder older than that has only `metrics.csv`.
+"""
 
 import json
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
 from nmtree import methods, metrics
-from nmtree.data import names
 from nmtree.errors import InputError, check_format
 from nmtree.experiment.run import Run
 from nmtree.files import expecting, read_csv, read_json, write_csv, write_text
 
-FORMAT = 1
+FORMAT = 2
+_RUN = ["method", "variant", "features", "seed", "run"]
+_IMAGE = ["dataset", "split", "regions", "image"]
+_EXPRESSION = [*_IMAGE, "expression_id", "words", "depth", "kind"]
+_OF_THE_RECORD = (
+    *("method", "variant", "dataset", "seed", "backbone", "n_train", "n_train_official"),
+    *("departures", "command", "commit", "versions", "machine", "cpu_seconds", "finished"),
+)
 
 
-@dataclass(frozen=True)
-class RunSummary:
-    """What a run's figures must be read with."""
-
-    name: str  # as in the column `run` of the metrics
-    method: str
-    variant: str
-    label: str
-    dataset: str  # what it was trained on
-    features: str
-    backbone: bool = False  # it repeats another run with other features
-    n_train: int = 0
-    n_train_official: int | None = None
-    departures: list[str] = field(default_factory=list)  # from its paper's settings
-    notes: dict[str, list[str]] = field(default_factory=dict)  # by dataset
-
-    @property
-    def joint(self) -> bool:
-        return self.dataset in names.JOINTS
-
-
-def _summary(run: Run) -> RunSummary:
-    notes = {run.dataset: list(run.record.notes)}
+def _described(run: Run) -> dict[str, Any]:
+    """Its entry in `runs.json`."""
+    label = run.label
+    if run.record.settings["model"].get("supervision") == "strong" and run.variant != "strong":
+        label += ", strong supervision"
+    notes, evaluations = {run.dataset: run.record.notes}, []
     for each in run.evaluations:
         notes[each.dataset] = list(dict.fromkeys(notes.get(each.dataset, []) + each.notes))
-    return RunSummary(
-        name=run.folder.name,
-        method=run.method,
-        variant=run.variant,
-        label=run.label,
-        dataset=run.dataset,
-        features=run.features,
-        backbone=run.job is not None and run.job.backbone,
-        n_train=run.record.n_train,
-        n_train_official=run.record.n_train_official,
-        departures=run.record.departures,
-        notes=notes,
-    )
-
-
-def _summaries_without_notes(rows: pd.DataFrame) -> list[RunSummary]:
-    """For a folder that has only `metrics.csv`. A run's name starts with its dataset."""
-    runs = rows[["run", "method", "variant", "features"]].drop_duplicates()
-    return [
-        RunSummary(
-            name=name,
-            method=method,
-            variant=variant,
-            label=methods.label(method, variant),
-            dataset=name.rpartition(f"-{method}-")[0],
-            features=features,
+        official = {row["split"]: row["n_official"] for row in each.metrics}
+        about = metrics.Measured(
+            each.dataset, each.regions, [*official], official, each.perturbation
         )
-        for name, method, variant, features in runs.itertuples(index=False)
+        evaluations.append(about._asdict())
+    record = {name: getattr(run.record, name) for name in _OF_THE_RECORD}
+    names = {"name": run.folder.name, "label": label, "features": run.features}
+    return names | record | {"notes": notes, "evaluations": evaluations}
+
+
+def _described_by_name(rows: pd.DataFrame) -> list[dict[str, Any]]:
+    """For a folder that has only `metrics.csv`. A run's name starts with its dataset."""
+    return [
+        {
+            "name": name,
+            "label": methods.label(method, variant),
+            "method": method,
+            "dataset": name.rpartition(f"-{method}-")[0],
+            "notes": {},
+        }
+        for method, variant, name in rows[["method", "variant", "run"]].drop_duplicates().values
     ]
+
+
+def _answers(run: Run) -> pd.DataFrame:
+    rows = run.predictions().astype({"expression_id": str})
+    return rows.assign(kind=rows.get("kind", ""), **metrics.counted(rows).astype("Int64"))
+
+
+def _perturbed_answers(run: Run) -> pd.DataFrame:
+    rows = run.predictions(perturbed=True).query("perturbation != ''")
+    groups = rows.groupby([*_IMAGE, "perturbation", *_RUN], as_index=False)
+    return groups.correct.agg(correct="sum", n="size")
+
+
+def _nodes(run: Run) -> pd.DataFrame:
+    rows = metrics.of_test(run.assembly())
+    rows["tag"] = rows.tag.astype(str).str[:2]
+    groups = rows.groupby(["dataset", "split", "image", "tag", "module", *_RUN], as_index=False)
+    return groups.word.agg(n="size")
 
 
 @dataclass(frozen=True, eq=False)
 class Measurements:
     metrics: pd.DataFrame  # a row for each run and measurement
-    runs: list[RunSummary]
-    read_from: Path | None = None  # the folder that had them saved; None for runs in `work/`
+    runs: list[dict[str, Any]]  # as in `runs.json`
+    read_from: Path | None = None  # the folder that had them saved
     changes: list[str] = field(default_factory=list)  # from the profile's full run
+    finished: Sequence[Run] = ()  # the runs themselves, unless they were read from a folder
 
     @classmethod
     def of(cls, runs: Sequence[Run]) -> "Measurements":
         rows = [row for run in runs for row in run.metrics().to_dict("records")]
-        return cls(metrics.as_frame(rows), [_summary(run) for run in runs])
+        return cls(metrics.as_frame(rows), list(map(_described, runs)), finished=runs)
 
     @classmethod
-    def load(cls, folder: str | Path) -> "Measurements":
-        """What a results folder has saved; nothing, if it has no `metrics.csv`."""
+    def load(cls, folder: str | Path, anew: bool = False) -> "Measurements":
+        """What a results folder has saved, if anything. `anew` measures its answers again."""
         folder = Path(folder).expanduser()
-        if not (folder / "metrics.csv").exists():
+        if not (anew or (folder / "metrics.csv").exists()):
             return cls.of([])
-        with expecting("a table of metrics", folder / "metrics.csv"):
-            rows = metrics.as_frame(read_csv(folder / "metrics.csv")[metrics.COLUMNS])
-        if not (path := folder / "runs.json").exists():
-            return cls(rows, _summaries_without_notes(rows), folder)
-        with expecting("a list of runs", path):
+        with expecting("a folder of results", folder):
+            rows = None if anew else read_csv(folder / "metrics.csv")[metrics.COLUMNS]
+            path = folder / "runs.json"
+            if rows is not None and not path.exists():
+                return cls(metrics.as_frame(rows), _described_by_name(rows), folder)
             content = read_json(path)
             check_format(content.get("format"), FORMAT, path)
-            return cls(
-                rows, [RunSummary(**run) for run in content["runs"]], folder, content["changes"]
-            )
+            if anew:
+                rows = _measured(folder, content["runs"])
+            return cls(metrics.as_frame(rows), content["runs"], folder, content["changes"])
 
-    def save(self, folder: Path) -> None:
+    def only(self, rows: pd.Series) -> "Measurements":
+        """Those rows of `metrics`, and their runs."""
+        names = set(self.metrics.run[rows])
+        runs = [run for run in self.runs if run["name"] in names]
+        finished = [run for run in self.finished if run.folder.name in names]
+        return replace(self, metrics=self.metrics[rows], runs=runs, finished=finished)
+
+    def _rows(
+        self, name: str, of_run: Callable[[Run], pd.DataFrame], columns: list[str]
+    ) -> pd.DataFrame:
+        frames = [of_run(run)[columns] for run in self.finished]
+        if self.read_from:
+            frames = list(map(read_csv, self.read_from.glob(f"{name}.csv.xz")))
+        rows = pd.concat(frames or [pd.DataFrame(columns=columns)], ignore_index=True)
+        return rows[rows.run.isin(self.metrics.run) & rows.dataset.isin(self.metrics.dataset)]
+
+    def predictions(self) -> pd.DataFrame:
+        """A row for each run and unperturbed expression, without its words or any box."""
+        return self._rows(
+            "predictions", _answers, [*_EXPRESSION, *_RUN, "correct", *metrics.COUNTED]
+        )
+
+    def perturbed(self) -> pd.DataFrame:
+        """A row for each run, perturbation and image: `correct` of its `n` expressions."""
+        columns = [*_IMAGE, "n", "perturbation", *_RUN, "correct"]
+        return self._rows("perturbed", _perturbed_answers, columns)
+
+    def assembly(self) -> pd.DataFrame:
+        """NMTree's `n` inner nodes by run, test image, module, and a tag's first two letters."""
+        columns = ["dataset", "split", "image", "tag", *_RUN, "module", "n"]
+        return self.only(self.metrics.method == "nmtree")._rows("assembly", _nodes, columns)
+
+    def save(self, folder: Path, profile: str, description: str) -> None:
+        """Rows are sorted by expression and then by run, which packs far smaller."""
+        for frame, name, keys in (
+            (self.predictions(), "predictions", [*_IMAGE, "expression_id"]),
+            (self.perturbed(), "perturbed", _IMAGE),
+            (self.assembly(), "assembly", ["dataset", "split", "image", "tag"]),
+        ):
+            write_csv(frame.sort_values(keys), folder / f"{name}.csv.xz")
         write_csv(self.metrics, folder / "metrics.csv")
-        lines = ",\n".join(json.dumps(asdict(run)) for run in self.runs)
-        start = f'"format": {FORMAT}, "changes": {json.dumps(self.changes)}'
-        write_text(folder / "runs.json", f'{{{start}, "runs": [\n{lines}\n]}}\n')
-
-    def only(self, runs: Sequence[RunSummary]) -> "Measurements":
-        own = self.metrics.run.isin([run.name for run in runs])
-        return replace(self, metrics=self.metrics[own], runs=list(runs))
+        head = {"format": FORMAT, "profile": profile, "description": description}
+        start = json.dumps(head | {"changes": self.changes})[:-1]
+        lines = ",\n".join(map(json.dumps, self.runs))
+        write_text(folder / "runs.json", f'{start}, "runs": [\n{lines}\n]}}\n')
 
 
-def holds_full_run(folder: Path) -> bool:
-    """Whether a results folder has the figures of a whole profile, as it is written."""
-    try:
-        saved = Measurements.load(folder)
-    except InputError:
-        return False
-    return bool(saved.runs) and not saved.changes
+def _measured(folder: Path, runs: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """The rows of `metrics.csv`, from a folder's answers."""
+    answers: dict[Any, pd.DataFrame] = {}
+    for name in ("predictions", "perturbed"):
+        rows = read_csv(folder / f"{name}.csv.xz")
+        rows = rows.assign(perturbation=rows.get("perturbation", ""))
+        answers.update(list(rows.groupby(["run", "dataset", "regions", "perturbation"])))
+    if {key[0] for key in answers} != {run["name"] for run in runs}:
+        raise InputError(f"The predictions in {folder} are of other runs than its runs.json lists.")
+    result = []
+    for run in runs:
+        for about in (metrics.Measured(**each) for each in run["evaluations"]):
+            key = run["name"], about.dataset, about.regions, about.perturbation
+            if key in answers:
+                found = metrics.measure(answers[key], about, "pooled" in about.splits)
+                result += [run | {"run": run["name"]} | row for row in found]
+    return result

@@ -3,8 +3,6 @@
 from importlib import import_module
 from typing import Any
 
-from nmtree.report.cells import over_seeds
-from nmtree.report.curves import plot_curves
 from nmtree.report.diagram import plot_diagram
 from nmtree.report.examples import (
     draw_examples,
@@ -14,18 +12,26 @@ from nmtree.report.examples import (
     sample,
     showcase,
 )
-from nmtree.report.layouts import published
-from nmtree.report.saving import claims, table, write_metrics, write_report
-from nmtree.report.scorecard import scorecard
+from nmtree.report.plots import plot_curves
+from nmtree.report.saving import (
+    claims,
+    collect,
+    gather,
+    redraw,
+    scorecard,
+    table,
+    write_metrics,
+    write_report,
+)
 from nmtree.report.section import Section, save_figure, save_table
-from nmtree.report.summary import gather
-from nmtree.report.tables import lay_out
+from nmtree.report.tables import lay_out, over_seeds, published
 from nmtree.report.verdicts import judge_claims, lay_out_claims, paired_difference
 from nmtree.report.words import plot_comp_shares, plot_wordclouds
 
 __all__ = [
     "Section",
     "claims",
+    "collect",
     "draw_examples",
     "explore",
     "gather",
@@ -44,6 +50,7 @@ __all__ = [
     "plot_reliability",
     "plot_wordclouds",
     "published",
+    "redraw",
     "sample",
     "save_figure",
     "save_table",

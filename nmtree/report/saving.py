@@ -1,92 +1,205 @@
-"""Writing a study's metrics and tables, so that only a full run replaces those of a full run."""
+"""A study's results folder: its predictions first, and everything else drawn from those."""
 
+import re
 from dataclasses import replace
 from pathlib import Path
 
-from nmtree.experiment import Measurements, Study
-from nmtree.experiment.measurements import holds_full_run
-from nmtree.files import read_csv
-from nmtree.report import verdicts
-from nmtree.report.cells import over_seeds
-from nmtree.report.layouts import layout, table_names
-from nmtree.report.markup import escape
-from nmtree.report.section import Section, save_table
-from nmtree.report.summary import gather
-from nmtree.report.tables import lay_out
+import pandas as pd
+
+from nmtree.data import names
+from nmtree.errors import InputError
+from nmtree.experiment import Measurements, Study, run_notebook
+from nmtree.files import read_csv, read_json, write_csv, write_text
+from nmtree.report import tables, verdicts
+from nmtree.report.section import NOT_SAVED, Section, escape, has_less, save_figure, save_table
+from nmtree.report.words import plot_comp_shares, plot_wordclouds
+
+_FIGURES = {
+    "qualitative_tree_1": "NMTree's Figure 5: each node's scores, from the leaves to the root",
+    "qualitative_comp": "NMTree's Figure 6: inside Comp",
+    "wordclouds": "NMTree's Figure 3: the words that became Sum, and Comp",
+    "comp_shares": "How often each frequent word became Comp",
+    "cmn_shapes": "CMN's Figure 3: the baseline's scores, and CMN's for subject and object",
+    "training_photos": "NMTree on RefCOCO+, by the number of training photos",
+    "reliability": "nmtree.ground: how often it is right, by its confidence",
+    "learning_curves": "Learning curves",
+}
+_DRAWN = (
+    "README.md",
+    "word_counts.csv.xz",
+    "training_photos.csv",
+    "photos.csv",
+    "tables/**/*.*",
+    "figures/*.*",
+)
 
 
-def _from_saved(section: Section, study: Study, file: str) -> Section:
-    where = escape(
-        Path(study.results.relative_to(study.results.parents[len(study.name.parts)]), file)
-    )
-    origin = f"These figures are redrawn from the saved {where}: nothing was trained here."
-    return replace(section, text=f"{section.text}\n\n{origin}")
+def _own_or_saved(study: Study, name: str = "") -> Measurements:
+    found = tables.of_table(name, study.measurements())
+    return found if found.runs else tables.of_table(name, Measurements.load(study.results))
 
 
-def would_replace(study: Study, measurements: Measurements) -> bool:
-    """Only a profile's full run replaces the results of one."""
-    return bool(measurements.changes) and holds_full_run(study.results)
+def collect(study: Study, table: str = "") -> Measurements:
+    """Train the study's runs, or only those of one table, and return their measurements.
+
+    If their data is missing, it returns the profile's saved results instead, and says so.
+    """
+    if table:
+        others = tables.other_methods(table) & set(study.methods)
+        if others:
+            study = study.select(methods=[name for name in study.methods if name not in others])
+        others = tables.other_datasets(table, [d for d in study.datasets if not names.is_file(d)])
+        if others:
+            study = study.select(datasets=[name for name in study.datasets if name not in others])
+    has_data = study.has_data()
+    if has_data:
+        study.train()
+    found = _own_or_saved(study, table)
+    if not (found.runs or has_data or study.changes or study.weights):
+        folder = study.results.parent if study.name.parent.name else study.results
+        found = tables.of_table(table, Measurements.load(folder))
+    if found.runs and found.read_from:
+        print(
+            f"Nothing is trained here: this uses the saved files in results/{found.read_from.name}."
+        )
+    elif not found.runs:
+        print("This study has no such runs, or lacks their data. No results of them are saved.")
+    return found
 
 
-def _unsaved(section: Section, measurements: Measurements) -> Section:
-    reason = f"the folder holds a full run, and this study has {'; '.join(measurements.changes)}"
-    return replace(section, text=f"{section.text}\n\nNot saved: {escape(reason)}.")
-
-
-def _table(study: Study, name: str, measurements: Measurements) -> Section:
-    own = layout(name).of(measurements)
-    if not own.runs:
-        own = layout(name).of(Measurements.load(study.results))
-    section = lay_out(name, over_seeds(own.metrics), own)
-    if own.read_from and own.runs:
-        saved = (study.results / "tables" / f"{name}.{end}" for end in ("md", "csv", "tex"))
-        if not all(map(Path.exists, saved)):
-            save_table(section, name, study.results)
-        return _from_saved(section, study, "metrics.csv")
-    if own.runs and would_replace(study, measurements):
-        return _unsaved(section, measurements)
-    return save_table(section, name, study.results)
+def _table(name: str, measurements: Measurements) -> Section:
+    if name != "claims":
+        return tables.lay_out(name, tables.over_seeds(measurements.metrics), measurements)
+    answers = pd.concat([measurements.predictions(), measurements.perturbed()])
+    return verdicts.lay_out_claims(verdicts.judge_claims(answers, measurements.assembly()))
 
 
 def table(study: Study, name: str) -> Section:
-    """Write `tables/NAME.csv`, `.md` and `.tex`: table1 to 3, cmn_table1 to 4, or a method's own.
+    """Write `tables/NAME.csv`, `.md` and `.tex`: table1 to 3, cmn_table1 to 4, or nmtree_plus.
 
     If the study has no finished run for it, it is redrawn from the folder's `metrics.csv`.
     """
-    return _table(study, name, study.measurements())
+    return save_table(_table(name, _own_or_saved(study, name)), name, study.results)
 
 
 def claims(study: Study) -> Section:
     """Write `tables/claims.csv`, `.md` and `.tex`: a verdict on each claim that can be tested."""
-    part = study.select([name for name in study.methods if name in verdicts.CLAIM_METHODS])
-    found = verdicts.judge_claims(part.predictions(perturbed=True), part.assembly())
-    if found.empty and (saved := study.results / "tables" / "claims.csv").exists():
-        return _from_saved(verdicts.lay_out_claims(read_csv(saved)), study, "tables/claims.csv")
-    if would_replace(study, measurements := study.measurements()):
-        return _unsaved(verdicts.lay_out_claims(found), measurements)
-    return save_table(verdicts.lay_out_claims(found), "claims", study.results)
+    found, saved = _own_or_saved(study), study.results / "tables" / "claims.csv"
+    if found.read_from and saved.exists():
+        section = Section(saved.with_suffix(".md").read_text("utf-8"), frame=read_csv(saved))
+        return tables.with_origin(section, found.read_from)
+    return save_table(_table("claims", found), "claims", study.results)
+
+
+def _is_whole(study: Study, found: Measurements) -> bool:
+    return not study.selected and len(found.finished) == len(study.jobs()) > 0
 
 
 def write_metrics(study: Study) -> Section:
-    """Write `metrics.csv` and `runs.json`. Only a full run replaces those of a full run."""
-    measurements = study.measurements()
-    if not measurements.runs and (study.results / "metrics.csv").exists():
-        measurements = Measurements.load(study.results)
-    elif would_replace(study, measurements):
-        return _unsaved(Section("`metrics.csv` stays.", frame=measurements.metrics), measurements)
-    else:
-        measurements.save(study.results)
-    metrics = measurements.metrics
-    text = f"`metrics.csv` has {len(metrics):,} measurements of {metrics.run.nunique()} runs."
-    section = Section(text, frame=metrics)
-    return _from_saved(section, study, "metrics.csv") if measurements.read_from else section
+    """Write the predictions, `metrics.csv` and `runs.json`.
+
+    A finished study replaces what its folder holds; a selection does so only if it has no less.
+    The tables and figures of the results that are replaced go with them.
+    """
+    found, folder = _own_or_saved(study), study.results
+    text = f"`metrics.csv` has {len(found.metrics):,} measurements of {len(found.runs)} runs."
+    if found.read_from:
+        return tables.with_origin(Section(text, frame=found.metrics), folder)
+    if not _is_whole(study, found) and has_less(found.metrics, folder / "metrics.csv"):
+        return Section(NOT_SAVED, frame=found.metrics)
+    try:
+        saved = Measurements.load(folder)
+    except InputError:  # a damaged folder is written anew
+        saved = Measurements.of([])
+    is_same = saved.runs == found.runs and saved.metrics.equals(found.metrics)
+    is_same &= study.selected or saved.changes == found.changes
+    if not (is_same and len(list(folder.glob("[pa]*.csv.xz"))) == 3):
+        (folder / "README.md").unlink(missing_ok=True)
+        if any(run not in found.runs for run in saved.runs):
+            newest = max((run.folder / "run.json").stat().st_mtime for run in found.finished)
+            for path in [path for pattern in _DRAWN for path in folder.glob(pattern)]:
+                if path.stat().st_mtime < newest:
+                    path.unlink()
+        found.save(folder, study.profile.name, study.profile.description)
+    return Section(text, frame=found.metrics)
+
+
+def _redraw(folder: Path) -> Section:
+    """Everything that follows from one folder's predictions."""
+    saved, about = Measurements.load(folder, anew=True), read_json(folder / "runs.json")
+    write_csv(saved.metrics, folder / "metrics.csv")
+    for name in ("claims", *tables.TITLES):
+        section = _table(name, saved if name == "claims" else replace(saved, read_from=None))
+        (folder / "tables" / f"{name}.csv").unlink(missing_ok=True)
+        save_table(section, name, folder)
+    return gather(folder, about["profile"], about["description"])
 
 
 def write_report(study: Study) -> Section:
     """Write the metrics, the verdicts and every table, and gather them in `README.md`."""
     write_metrics(study)
+    if _is_whole(study, study.measurements()):
+        return _redraw(study.results)
     claims(study)
-    measurements = study.measurements()
-    for name in table_names():
-        _table(study, name, measurements)
-    return gather(study.results, study.plan.profile.name, study.plan.profile.description)
+    for name in tables.TITLES:
+        table(study, name)
+    return gather(study.results, study.profile.name, study.profile.description)
+
+
+def redraw(results: str | Path) -> Section:
+    """Remake every table, the word clouds and the scorecard from the predictions in `results`."""
+    results = Path(results).expanduser()
+    if (results / "metrics.csv").exists():
+        raise InputError(f"{results} is one profile's folder. Name the folder that holds it.")
+    paths = sorted(results.rglob("predictions.csv.xz"))
+    if not paths:
+        raise InputError(f"No folder in {results} has a predictions.csv.xz to redraw from.")
+    for folder in (path.parent for path in paths):
+        for counts in map(read_csv, folder.glob("word_counts.csv.xz")):
+            save_figure(plot_wordclouds(counts), "wordclouds", folder / "figures")
+            save_figure(plot_comp_shares(counts), "comp_shares", folder / "figures")
+        _redraw(folder)
+    return scorecard(results)
+
+
+def gather(results: str | Path, title: str, description: str = "") -> Section:
+    """Write `README.md`: the tables that have a measured cell, and the figures."""
+    folder = Path(results).expanduser()
+    saved = Measurements.load(folder)
+    parts = [
+        f"# Results: {escape(title)}",
+        f"{escape(description)} [metrics.csv](metrics.csv) has {len(saved.metrics):,} measurements "
+        f"of {len(saved.runs)} runs. [The papers' claims](tables/claims.md) are tested on them.",
+    ]
+    if saved.changes:
+        parts.append(
+            f"**This is not the profile's full run.** It has {escape('; '.join(saved.changes))}."
+        )
+    absent = []
+    for name in dict.fromkeys(
+        [*tables.TITLES, *sorted(p.stem for p in folder.glob("tables/*.md"))]
+    ):
+        path = folder / "tables" / f"{name}.md"
+        if not path.exists():
+            save_table(_table(name, replace(saved, read_from=None)), name, folder)
+        if name in tables.TITLES and read_csv(path.with_suffix(".csv")).n.isna().all():
+            absent.append(f"[{tables.TITLES[name]}](tables/{name}.md)")
+        elif name != "claims":
+            text = re.sub(r"\]\((?!\w+:)", "](tables/", path.read_text("utf-8").strip())
+            parts.append(text.replace("tables/../", ""))
+    if absent:
+        parts.append(f"Not run here: {'; '.join(absent)}.")
+    text = "\n\n".join(parts)
+    for name, caption in _FIGURES.items():
+        if (folder / "figures" / f"{name}.png").exists():
+            parts += [f"## {caption}", f"![{caption}](figures/{name}.png)"]
+    write_text(folder / "README.md", "\n\n".join(parts) + "\n")
+    return Section(text)
+
+
+def scorecard(results: str | Path) -> Section:
+    """Write `README.md` and its plot in the folder that holds each profile's results."""
+    folder = Path(results).expanduser().absolute()
+    run_notebook("scorecard", {"results": str(folder)})
+    text = re.sub(r"!\[.*", "", (folder / "README.md").read_text("utf-8"))
+    return Section(text, list(folder.glob("scorecard.png")), read_csv(folder / "scorecard.csv"))

@@ -33,6 +33,7 @@ def plot_wordclouds(counts: pd.DataFrame) -> Figure:
             axes.imshow(cloud.fit_words(own.set_index("word").nodes).to_array())
         title = f"{counting}\n{names.title(dataset)}: {module}, {own.nodes.sum():,} nodes"
         axes.set(title=title.strip(), xticks=[], yticks=[], box_aspect=170 / 380)
+    figure.frame = counts.groupby("dataset", as_index=False).nodes.sum()  # type: ignore[attr-defined]
     return figure
 
 
@@ -55,4 +56,5 @@ def plot_comp_shares(counts: pd.DataFrame, words: int = 20) -> Figure:
         axes.set(title=names.title(dataset), xlim=(0, 100), xlabel="nodes that are Comp (%)")
     if len(countings) > 1:
         figure.legend(axes.containers, countings, loc="outside upper center", frameon=False)  # type: ignore[call-overload]
+    figure.frame = counts.groupby("dataset", as_index=False).nodes.sum()  # type: ignore[attr-defined]
     return figure
