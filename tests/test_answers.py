@@ -213,7 +213,8 @@ def test_files_as_people_save_them(study, perfect, tmp_path):
     perfect.astype(float).to_csv(tmp_path / "b.tsv", sep="\t", index=False)
     perfect.to_json(tmp_path / "c.jsonl", orient="records", lines=True)
     with warnings.catch_warnings(action="error"):
-        for answers in (*tmp_path.iterdir(), perfect.set_index("expression_id")):
+        indexed = perfect.assign(seed=0).set_index(["seed", "expression_id"])
+        for answers in (*tmp_path.iterdir(), perfect.set_index("expression_id"), indexed):
             assert study.score(answers, "mine").correct.all()
 
 

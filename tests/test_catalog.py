@@ -2,6 +2,8 @@
 
 import os
 import shutil
+import subprocess
+import sys
 import zipfile
 
 import pytest
@@ -122,3 +124,19 @@ def test_moved_features_keep_their_cache(own_root):
     moved = shutil.copytree(own_root, own_root.with_name("second"), copy_function=shutil.copy)
     second, _ = mattnet.import_features(mattnet.locate(moved, "refcoco"), scenes, False)
     assert second.folder == first.folder and second.read(keys[:1])[0][:, 0].tolist() == [10, 11, 12]
+
+
+def test_the_papers_datasets_are_read_without_the_extension_and_titles_without_pillow(root):
+    program = f"""
+import sys
+from pathlib import Path
+sys.modules["nmtree.plus"] = None
+from nmtree.data import names
+print(names.title("visual7w"), "PIL" in sys.modules)
+from nmtree.data.catalog import REGISTRY, Dataset
+print(all(Dataset(name, Path({str(root)!r}), 10).read().scenes for name in REGISTRY))
+Dataset("coco_small").size()
+"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert done.stdout == "Visual7W False\nTrue\n"
+    assert "InputError: coco_small needs the folder plus/" in done.stderr

@@ -153,10 +153,10 @@ def test_features_are_computed_once_shared_and_resumed(root, work, monkeypatch):
     assert len(calls) == 20 + 8  # the first shard, of 16, was kept
     assert "1 were scaled" in loaded.notes[0]
 
-    regions, cpu = np.arange(3, 9), torch.device("cpu")
-    in_memory = loaded.features(cpu)(regions)
+    regions = np.arange(3, 9)
+    in_memory = loaded.visual(regions)
     monkeypatch.setattr(prepared, "_HOST_BYTES", 0)
-    assert torch.equal(loaded.features(cpu)(regions), in_memory)
+    assert torch.equal(replace(loaded).visual(regions), in_memory)
 
 
 def test_missing_photos(root, tmp_path):

@@ -67,7 +67,7 @@ def check_size(image: Image.Image) -> None:
         raise ValueError(f"{image.width}x{image.height} is past the limit of {MAX_PIXELS:,} pixels")
 
 
-def white_of(top: float) -> int:
+def white_of(top: float | np.number) -> int:
     """Of 16-bit values up to `top`. Cameras and scanners put 8, 10, 12 or 14 bits in them."""
     return next(2**bits - 1 for bits in (8, 10, 12, 14, 16) if top < 2**bits or bits == 16)
 
@@ -84,7 +84,7 @@ def decode(source: Path | IO[bytes], name: str, upright: bool = True) -> Image.I
             check_size(image)
             is_deep = image.format == "PNG" and image.tile[0].args == "RGB;16B"
             photo = to_rgb(turned(image))
-        if not is_deep or np.max(photo) >= 2**14 // 256:
+        if not is_deep or np.asarray(photo).max() >= 2**14 // 256:
             return photo
         with Image.open(source) as image:
             image.tile = [tile._replace(args="RGB;16L") for tile in image.tile]

@@ -30,7 +30,7 @@ def _some(ids: pd.Series) -> str:
 def _read(answers: pd.DataFrame | str | Path) -> tuple[pd.DataFrame, str]:
     """The rows, with their four numbers under BOX; and the format that their columns suggest."""
     if isinstance(answers, pd.DataFrame):
-        source = answers.reset_index(drop=answers.index.name in (None, *answers))
+        source = answers.reset_index([*{*answers.index.names} - {None, *answers}])
     elif isinstance(answers, str | Path):
         source = Path(answers).expanduser()
     else:
@@ -114,7 +114,7 @@ def _other_readings(truth: np.ndarray, sizes: np.ndarray) -> Iterator[tuple[str,
         yield "a square to which the photo was padded", boxes, True
 
 
-def _fit(boxes: np.ndarray, truth: np.ndarray) -> tuple[float, int]:
+def _fit(boxes: np.ndarray, truth: np.ndarray) -> tuple[float, np.integer]:
     """Summed over the boxes; and how many are right."""
     iou = paired_iou(boxes, truth)
     return 2 * (iou - RIGHT_IOU).clip(0).sum(), (iou >= RIGHT_IOU).sum()

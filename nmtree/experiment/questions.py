@@ -33,7 +33,7 @@ def _rows_of_file(data: Prepared) -> tuple[list[tuple], list[tuple]]:
         raise InputError(f"This prepared file of {data.dataset} lacks the true boxes.")
     images = np.array(data.images)
     said = np.array(data.splits)[data.split], images[data.image], data.expression_ids, data.texts
-    truth = *data.true_box.T, data.true_categories, *data.image_size[data.image].T
+    truth = *data.true_box.T, data.true_categories, *data.image_size[data.image].T.tolist()
     regions = images.repeat(data.region_count), *data.boxes.T, data.spelt("category")
     return [*zip(*said, *truth, strict=True)], [*zip(*regions, strict=True)]
 
