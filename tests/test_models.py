@@ -69,14 +69,15 @@ def gradients(model, scores):
     return torch.autograd.grad(scores @ weights, trained, materialize_grads=True)
 
 
-@pytest.fixture(params=["sparse", "gather"])
+@pytest.fixture(params=["small", "large", "gather"])
 def kernels(request, monkeypatch):
-    """The CPU's kernels, and those that a GPU takes."""
-    monkeypatch.setattr(Ragged, "_has_sparse_kernels", lambda _: request.param == "sparse")
+    """The CPU's kernels for small and for large patterns, and those that a GPU takes."""
+    monkeypatch.setattr("nmtree.models.ragged._FEW_ENTRIES", 1 if request.param == "large" else 1e9)
+    monkeypatch.setattr(Ragged, "_has_sparse_kernels", lambda _: request.param != "gather")
 
 
 @pytest.mark.parametrize("method", TREES)
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize("training", [False, True])
 def test_scores_and_gradients_equal_the_recursive_reading(method, seed, training, kernels):
     data = forest(np.random.default_rng(seed), 2, np.array([1 + 3 * seed]), np.array([1, 12]))

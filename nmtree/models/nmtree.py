@@ -331,7 +331,8 @@ class NMTree(TreeModel):
         """From the deepest level up. Returns what each level passes up, and its nodes' beta."""
         own, leaves = batch.by_level(single)  # Eq. 10: a leaf passes up its Single score
         choices = is_comp.split(batch.per_level(batch.inner))
-        passed, contexts = [leaves[-1]], []
+        passed = [leaves[-1]]
+        contexts: list[Tensor] = []
         for depth in reversed(range(len(batch.levels) - 1)):
             to_parents = batch.levels[depth].child_entries
             scores = torch.zeros_like(own[depth]).index_add_(

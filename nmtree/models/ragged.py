@@ -3,10 +3,13 @@
 from functools import cached_property
 from itertools import pairwise
 from typing import Any
+from warnings import catch_warnings
 
 import numpy as np
 import torch
 from torch import Tensor
+
+_FEW_ENTRIES = 3000  # below this, a sparse matrix takes longer to set up than it saves
 
 
 def upload(array: np.ndarray, device: torch.device) -> Tensor:
@@ -136,8 +139,8 @@ class Ragged:
             return _Mix.apply(self, weights, columns)
         return self.sum(weights[:, None] * self.by_column(columns))
 
-    # A CPU cannot afford the (P, D) tensors of `dot` and `mix`, so it takes the kernels of an
-    # embedding bag. Each of the two is the other's derivative. These record no gradient.
+    # A CPU cannot afford the (P, D) tensors of `dot` and `mix`, so it takes sparse kernels.
+    # They record no gradient; each of the two operations is the other's derivative.
 
     def _has_sparse_kernels(self) -> bool:
         return self.device.type == "cpu"
@@ -156,8 +159,16 @@ class Ragged:
         )
 
     def _dot(self, rows: Tensor, columns: Tensor) -> Tensor:
-        kernel = torch.ops.aten._embedding_bag_per_sample_weights_backward.default
-        return kernel(rows.contiguous(), columns, self._columns, self._starts, self._rows, 0)
+        if len(self.columns) < _FEW_ENTRIES:
+            kernel = torch.ops.aten._embedding_bag_per_sample_weights_backward.default
+            return kernel(rows.contiguous(), columns, self._columns, self._starts, self._rows, 0)
+        values, size = rows.new_zeros(len(self.columns)), (len(rows), len(columns))
+        with catch_warnings(action="ignore"), torch.autocast("cpu", enabled=False):  # "CSR is beta"
+            matrix = torch.sparse_csr_tensor(
+                torch.from_numpy(self.edges), self._columns, values, size, check_invariants=False
+            )
+            torch.sparse.sampled_addmm(matrix, rows, columns.T, out=matrix)
+        return values
 
     def _mix(self, weights: Tensor, columns: Tensor) -> Tensor:
         weights, columns = weights.detach().contiguous(), columns.detach().contiguous()
