@@ -13,7 +13,7 @@ import pytest
 from nmtree import InputError
 from nmtree.data import names, refer, shapes
 from nmtree.data.catalog import Dataset
-from nmtree.data.drawing import COLOURS
+from nmtree.data.shapes import COLOURS
 from nmtree.vision.detectors import find_shapes
 from tiny_data import save
 

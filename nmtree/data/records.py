@@ -48,15 +48,6 @@ class Regions:
     def __len__(self) -> int:
         return len(self.boxes)
 
-    def only(self, kept: Iterable[int]) -> "Regions":
-        """Those of a detector's regions."""
-        own = list(kept)
-        names, ids, masks, scores = (
-            tuple(each[n] for n in own) if each else ()
-            for each in (self.categories, self.ids, self.masks, self.scores)
-        )
-        return Regions(self.boxes[own], names, ids, masks, scores=scores)  # type: ignore[arg-type]
-
 
 class Thresholds(NamedTuple):
     """Which of a detector's boxes are kept. By default MAttNet's, as in the papers' "det"."""

@@ -1,24 +1,39 @@
 """The two generated datasets: CMN's `shapes` (its Section 4.1) and `nested_shapes`.
 
-In both, a relation means the adjacent cell, exactly one object fits an expression, and several
-would fit without its last relation.
+Both are drawn on a 5 x 5 grid. A relation means the adjacent cell, exactly one object fits an
+expression, and several would fit without its last relation.
 """
 
 import functools
 from collections.abc import Iterator
+from dataclasses import dataclass
 from random import Random
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from nmtree.data import drawing
-from nmtree.data.drawing import COLOURS, SHAPES, SIDE, SIZES, STEPS, Drawing, Shape
-from nmtree.data.records import Expression, Regions, Scene, Source
+from nmtree.data.records import Expression, Mask, Regions, Scene, Source
+from nmtree.files import digest
 
 if TYPE_CHECKING:
+    from PIL.Image import Image
+
     from nmtree.data.catalog import Dataset
 
-_CELLS, _FILLED = drawing.GRID**2, 20
+GRID, CELL = 5, 32
+SIDE = GRID * CELL
+SHAPES = ("circle", "square", "triangle")
+# From the Okabe-Ito palette, which colour-blind readers can tell apart.
+COLOURS = {
+    "red": (213, 64, 0),
+    "green": (0, 158, 115),
+    "blue": (0, 84, 198),
+    "yellow": (240, 200, 40),
+}
+SIZES = {"small": 16, "large": 26}
+# "A left of B": the step in rows and columns from A to B, which is in the adjacent cell.
+STEPS = {"left": (0, 1), "right": (0, -1), "above": (1, 0), "below": (-1, 0)}
+_CELLS, _FILLED = GRID**2, 20
 _EVERY_CELL, _RELATIONS = frozenset(range(_CELLS)), list(STEPS)
 _SHARES = {"train": 0.8, "val": 0.1, "test": 0.1}
 _WORDINGS = {
@@ -30,6 +45,74 @@ _WORDINGS = {
 # Only the first relation may stand bare: a later one could then describe either noun before it.
 _CLAUSES = ("that is ", "which is ")
 _FIRST_LINKS = ("", "", "located ", *_CLAUSES)
+
+
+class Shape(NamedTuple):
+    size: str
+    colour: str
+    kind: str
+
+    def described(self, sized: bool, coloured: bool) -> tuple[str, ...]:
+        return (self.size,) * sized + (self.colour,) * coloured + (self.kind,)
+
+
+@functools.cache
+def _neighbour(cell: int, relation: str) -> int | None:
+    row, column = cell // GRID + STEPS[relation][0], cell % GRID + STEPS[relation][1]
+    return row * GRID + column if 0 <= row < GRID and 0 <= column < GRID else None
+
+
+def _cell_box(cell: int) -> tuple[int, int, int, int]:
+    x, y = cell % GRID * CELL, cell // GRID * CELL
+    return x, y, x + CELL, y + CELL
+
+
+@functools.cache
+def _stencil(kind: str, size: str) -> np.ndarray:
+    y, x = (np.indices((CELL, CELL)) + 0.5 - CELL / 2) / (SIZES[size] / 2)
+    square = (abs(x) < 1) & (abs(y) < 1)
+    forms = {"circle": x**2 + y**2 < 1, "square": square, "triangle": 2 * abs(x) < y + 1.1}
+    return forms[kind] & square
+
+
+@functools.cache
+def _tile(shape: Shape | None) -> np.ndarray:
+    tile = np.full((CELL, CELL, 3), 255, np.uint8)
+    if shape:
+        tile[_stencil(shape.kind, shape.size)] = COLOURS[shape.colour]
+    return tile
+
+
+@functools.cache
+def _outline(cell: int, kind: str, size: str) -> tuple[tuple[int, ...], Mask]:
+    """The tight box and the mask of a shape in a cell."""
+    x1, y1, x2, y2 = _cell_box(cell)
+    mask = np.zeros((SIDE, SIDE), bool)
+    mask[y1:y2, x1:x2] = _stencil(kind, size)
+    rows, columns = mask.nonzero()
+    changes = np.flatnonzero(np.diff(mask.ravel("F"))) + 1
+    counts = np.diff(changes, prepend=0, append=mask.size).tolist()
+    box = tuple(map(int, (columns.min(), rows.min(), columns.max() + 1, rows.max() + 1)))
+    return box, {"size": [SIDE, SIDE], "counts": counts}
+
+
+@dataclass(frozen=True)
+class Drawing:
+    cells: tuple[Shape | None, ...]
+
+    def open(self) -> "Image":
+        from PIL import Image  # a prepared file trains without it
+
+        tiles = np.stack([_tile(shape) for shape in self.cells]).reshape(GRID, GRID, CELL, CELL, 3)
+        return Image.fromarray(tiles.swapaxes(1, 2).reshape(SIDE, SIDE, 3))
+
+    def digest(self) -> str:
+        return digest(self.cells)
+
+    def matching(self, words: tuple[str, ...]) -> set[int]:
+        """The cells whose shape is all of `words`."""
+        wanted = set(words)
+        return {cell for cell, shape in enumerate(self.cells) if shape and wanted.issubset(shape)}
 
 
 class _Chain(NamedTuple):
@@ -52,7 +135,7 @@ def _draw(rng: Random, colours: list[str]) -> Drawing:
 
 @functools.lru_cache(maxsize=4096)
 def _moved(cells: frozenset[int], relation: str) -> frozenset[int]:
-    steps = (drawing.neighbour(cell, relation) for cell in cells)
+    steps = (_neighbour(cell, relation) for cell in cells)
     return frozenset(cell for cell in steps if cell is not None)
 
 
@@ -77,7 +160,7 @@ def _chain(
             if len(relations) == depth or len(ends) == 1:
                 break
             relations.append(rng.choice(_RELATIONS))
-            cell, ends = drawing.neighbour(cell, relations[-1]), _moved(ends, relations[-1])
+            cell, ends = _neighbour(cell, relations[-1]), _moved(ends, relations[-1])
     return None
 
 
@@ -99,7 +182,7 @@ def _seeded(name: str, count: int, shares: dict[str, float]) -> Iterator[tuple[s
 def cmn_shapes(count: int) -> Source:
     """One "[subject] [relation] [object]" a scene. All 25 cells are candidates."""
     cells = list(range(_CELLS))
-    regions = Regions(np.array([drawing.cell_box(c) for c in cells], np.float32), ("",) * _CELLS)
+    regions = Regions(np.array([_cell_box(c) for c in cells], np.float32), ("",) * _CELLS)
     scenes = []
     for key, split, rng in _seeded("shapes", count, _SHARES):
         chain = None
@@ -143,7 +226,7 @@ def nested_shapes(count: int) -> Source:
                 for number, relation in enumerate(chain.relations)
             ]
             expressions.append(_say(chain, links, split, list(shapes)))
-        outlines = [drawing.outline(cell, s.kind, s.size) for cell, s in shapes.items()]
+        outlines = [_outline(cell, s.kind, s.size) for cell, s in shapes.items()]
         boxes, masks = zip(*outlines, strict=True)
         regions = Regions(np.array(boxes, np.float32), ("",) * len(boxes), masks=masks)
         scenes.append(Scene(key, SIDE, SIDE, regions, tuple(expressions), picture))

@@ -22,7 +22,7 @@ from nmtree.plus.queries import (
     says_where,
     things_to_find,
 )
-from nmtree.plus.reading import WITH_CLOSE_UPS, merged, sure
+from nmtree.plus.reading import WITH_CLOSE_UPS, merged, only, sure
 from nmtree.vision.encoders import Encoders
 
 _DETECTOR_SIDE, _DETECTOR_SIDE_FOR_A_CLOSER_LOOK = 480, 640
@@ -45,7 +45,7 @@ def detect(checkpoint: Checkpoint, scene: Scene, detector: str, encoders: Encode
 
 def only_sure(scene: Scene) -> Scene:
     regions = scene.regions
-    return replace(scene, regions=regions.only(sure(regions))) if regions.scores else scene
+    return replace(scene, regions=only(regions, sure(regions))) if regions.scores else scene
 
 
 def _counts(tree: Tree) -> bool:
@@ -70,9 +70,9 @@ def kept_detections(scene: Scene, tree: Tree) -> Scene:
         return scene
     names, kept = detected.categories, sure(detected)
     lacking = set(named.values()) - {names[n] for n in kept}
-    if not _counts(tree) and _is_of_its_category(tree, detected.only(kept)):
+    if not _counts(tree) and _is_of_its_category(tree, only(detected, kept)):
         kept = sorted({*kept, *(n for n, name in enumerate(names) if name == named[root_of(tree)])})
-    found = detected.only([*kept, *(n for n, name in enumerate(names) if name in lacking)])
+    found = only(detected, [*kept, *(n for n, name in enumerate(names) if name in lacking)])
     return replace(scene, regions=replace(found, proposed=tuple(range(len(kept), len(found)))))
 
 

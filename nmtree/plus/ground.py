@@ -1,6 +1,7 @@
 """`nmtree.ground`: find what an expression refers to, in anyone's photo."""
 
 import functools
+import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -24,7 +25,7 @@ from nmtree.plus.photos import Loaded, read_photo
 from nmtree.plus.question import spec_of
 from nmtree.plus.result import Grounding
 from nmtree.prepare.sources import pretrained_models
-from nmtree.vision.hub import announce_downloads
+from nmtree.vision.hub import PINNED, snapshot
 from nmtree.vision.image_text import embed_texts
 from nmtree.vision.masks import decode
 
@@ -72,9 +73,16 @@ def networks(weights: str | Path, *others: str | None) -> list[str]:
     return [*pretrained_models(spec_of(load_checkpoint(weights))), *filter(None, others)]
 
 
+def _announce_downloads(*names: str) -> None:
+    """Say how much the first use of these models will fetch."""
+    if sizes := {n: PINNED[n][1] for n in names if n in PINNED and not snapshot(n)}:
+        each = ", ".join(f"{name} ({size} GB)" for name, size in sizes.items())
+        print(f"Downloading {sum(sizes.values()):.1f} GB, once: {each}.", file=sys.stderr)
+
+
 def fetch_models(dry_run: bool) -> None:
     """`nmtree download models`. It uses each of them, so that no file is forgotten."""
-    announce_downloads(*networks("shipped", DataConfig.detector, DataConfig.segmenter))
+    _announce_downloads(*networks("shipped", DataConfig.detector, DataConfig.segmenter))
     if not dry_run:
         photo = Image.new("RGB", (64, 64))
         ground(photo, "the cup")
@@ -135,7 +143,7 @@ def ground(
         with _TURN:
             grounder = Grounder(load_checkpoint(weights), given is not None)
             needed = networks(weights, None if given else detector, segmenter if masks else None)
-            announce_downloads(*needed)
+            _announce_downloads(*needed)
             if not given:
                 scene = detect(grounder.checkpoint, scene, detector, IN_MEMORY)
             grounder.encode(scene, texts)

@@ -1,6 +1,6 @@
 """How NMTree+ reads an expression and a photo: as noun phrases, with evidence for each."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import islice
 from typing import TYPE_CHECKING
@@ -24,6 +24,16 @@ _COMMON_WORDS = 9000
 _SAME_OBJECT = 0.85
 
 
+def only(found: Regions, kept: Iterable[int]) -> Regions:
+    """Those of a detector's regions."""
+    own = list(kept)
+    names, ids, masks, scores = (
+        tuple(each[n] for n in own) if each else ()
+        for each in (found.categories, found.ids, found.masks, found.scores)
+    )
+    return Regions(found.boxes[own], names, ids, masks, scores=scores)  # type: ignore[arg-type]
+
+
 def merged(found: Regions) -> Regions:
     """Without each box that repeats a surer, earlier one: under another name, or as part of it."""
     names, inside = np.array(found.categories), share_inside(found.boxes, found.boxes)
@@ -32,7 +42,7 @@ def merged(found: Regions) -> Regions:
     repeats = (box_iou(found.boxes, found.boxes) > _SAME_OBJECT) | (
         is_part & (np.minimum(inside, inside.T) > 0.15)
     )
-    return found.only(np.flatnonzero(~np.tril(repeats, -1).any(1)))
+    return only(found, np.flatnonzero(~np.tril(repeats, -1).any(1)))
 
 
 def sure(found: Regions) -> list[int]:
@@ -59,7 +69,7 @@ def _common_words() -> list[str]:
 
 def _sure_regions(detected: Regions) -> Regions:
     found = merged(detected)
-    return found.only(sure(found))
+    return only(found, sure(found))
 
 
 def _add_contexts(prepared: Prepared, annotated: Sequence[Scene]) -> None:

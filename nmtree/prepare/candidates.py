@@ -8,9 +8,9 @@ import numpy as np
 
 from nmtree.data import detections
 from nmtree.data.coco import Listing
-from nmtree.data.drawing import Drawing
 from nmtree.data.photos import pixels
 from nmtree.data.records import RIGHT_IOU, Regions, Scene, Source, box_iou
+from nmtree.data.shapes import Drawing
 from nmtree.files import expecting
 from nmtree.prepare import sources
 from nmtree.prepare.spec import Spec

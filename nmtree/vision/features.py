@@ -10,9 +10,9 @@ import numpy as np
 from PIL import Image
 
 from nmtree.config import NETWORKS, ONE_PASS, DataConfig, is_cnn
-from nmtree.data.drawing import Drawing
 from nmtree.data.photos import pixels
 from nmtree.data.records import Regions, Scene
+from nmtree.data.shapes import Drawing
 from nmtree.errors import InputError, unknown
 from nmtree.store import Store
 from nmtree.vision import cnn, hub

@@ -4,7 +4,6 @@ The hub's libraries are imported where they are used, since they take seconds to
 """
 
 import functools
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -17,7 +16,7 @@ from nmtree.files import digest, file_digest
 from nmtree.runtime import default_device
 
 # The models that the shipped weights and the results were made with: commit, and size in GB.
-_PINNED = {
+PINNED = {
     "google/siglip2-base-patch16-224": ("75de2d55ec2d0b4efc50b3e9ad70dba96a7b2fa2", 1.5),
     "google/siglip-base-patch16-224": ("7fd15f0689c79d79e38b1c2e2e2370a7bf2761ed", 0.8),
     "google/owlvit-base-patch32": ("cbc355fb364588351c5d51c7f74465e8e7ec6f72", 0.6),
@@ -49,7 +48,7 @@ def snapshot(name: str) -> Path | None:
     """The folder that has a model's weights, if they are on disk."""
     if (folder := Path(name).expanduser()).is_dir():
         return folder
-    commit = _PINNED[name][0] if name in _PINNED else "main"
+    commit = PINNED[name][0] if name in PINNED else "main"
     return next((path.parent for file in _WEIGHTS if (path := _cached(name, file, commit))), None)
 
 
@@ -91,14 +90,7 @@ def revision(name: str) -> str:
     """Changes when the weights behind a name or a folder do. Caches are keyed by it."""
     if (folder := Path(name).expanduser()).is_dir():
         return digest(sorted(file_digest(path) for path in folder.iterdir() if path.is_file()))
-    return _PINNED[name][0] if name in _PINNED else _latest_commit(name)
-
-
-def announce_downloads(*names: str) -> None:
-    """Say how much the first use of these models will fetch."""
-    if sizes := {n: _PINNED[n][1] for n in names if n in _PINNED and not snapshot(n)}:
-        each = ", ".join(f"{name} ({size} GB)" for name, size in sizes.items())
-        print(f"Downloading {sum(sizes.values()):.1f} GB, once: {each}.", file=sys.stderr)
+    return PINNED[name][0] if name in PINNED else _latest_commit(name)
 
 
 def timm_repository(name: str) -> str | None:
