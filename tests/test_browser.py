@@ -22,6 +22,7 @@ from test_ground import BOXES, PHOTO
 pytestmark = pytest.mark.slow
 api = pytest.importorskip("playwright.sync_api", reason="needs --slow, which installs playwright")
 expect = api.expect
+FLAGS = "--disable-gpu --disable-quic --disable-background-networking --disable-component-update"
 
 
 @pytest.fixture
@@ -31,7 +32,7 @@ def page():
         pytest.skip("needs Chromium on PATH")
     expect.set_options(timeout=120_000)
     with api.sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium, args=["--disable-quic"])
+        browser = playwright.chromium.launch(executable_path=chromium, args=FLAGS.split())
         yield browser.new_page(viewport={"width": 1280, "height": 1500})
 
 

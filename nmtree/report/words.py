@@ -48,12 +48,13 @@ def plot_comp_shares(counts: pd.DataFrame, words: int = 20) -> Figure:
     for number, (dataset, own) in enumerate(counts.groupby("dataset", sort=False), 1):
         nodes = own.pivot_table("nodes", "word", "counting", "sum")
         comp = own[own.module == "Comp"].pivot_table("nodes", "word", "counting", "sum")
-        total = nodes[own.counting.iloc[0]].nlargest(words)[::-1]
+        total = nodes[own.counting.iloc[0]].nlargest(words)
         shares = 100 * comp.div(nodes, fill_value=0).reindex(total.index, columns=countings)
         shares.index = [f"{word[:15]} ({count:,.0f})" for word, count in total.items()]
         axes = figure.add_subplot(rows, columns, number)
         shares.plot.barh(ax=axes, width=0.8, color=[RED, BLACK, "silver"], legend=False)
         axes.set(title=names.title(dataset), xlim=(0, 100), xlabel="nodes that are Comp (%)")
+        axes.invert_yaxis()
     if len(countings) > 1:
         figure.legend(axes.containers, countings, loc="outside upper center", frameon=False)  # type: ignore[call-overload]
     figure.frame = counts.groupby("dataset", as_index=False).nodes.sum()  # type: ignore[attr-defined]
