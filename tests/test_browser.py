@@ -39,8 +39,8 @@ def page():
 @pytest.fixture
 def address(shapes_study, tmp_path):
     notebook = nbformat.read(notebooks() / "explore.ipynb", 4)
-    profile = str(shapes_study.results.with_suffix(".toml"))
-    notebook.cells[1].source += f"\nprofile, settings = {profile!r}, {shapes_study.plan.settings!r}"
+    profile = str(shapes_study.profile.path)
+    notebook.cells[1].source += f"\nprofile, settings = {profile!r}, {shapes_study.settings!r}"
     nbformat.write(notebook, tmp_path / "explore.ipynb")
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
