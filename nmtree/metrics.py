@@ -24,8 +24,8 @@ COUNTED = [
 @functools.lru_cache(maxsize=200)
 def _resamples(images: int) -> np.ndarray:
     """(2000, images): how often each image is drawn in each round of the bootstrap."""
-    rng = np.random.default_rng(0)
-    return rng.multinomial(images, np.full(images, 1 / images), 2000).astype(np.uint8)
+    draws = np.random.default_rng(0).integers(images, size=(2000, images))
+    return np.array([np.bincount(drawn, minlength=images) for drawn in draws], np.uint8)
 
 
 def _bootstrap(hits: Any, out_of: Any) -> np.ndarray:
