@@ -145,6 +145,15 @@ def test_22_words_are_legible_on_a_page_and_nothing_overlaps(tree):
     assert all(figure.bbox.contains(*point) for each in extents for point in each.corners())
 
 
+@pytest.mark.parametrize(
+    ("parents", "size"), [([-1], (1, 1)), ([-1, 0, 0], (4000, 9)), (range(-1, 70), (9, 4000))]
+)
+def test_any_picture_and_any_length_can_be_drawn(parents, size):
+    view = made_up(parents, image=Image.new("RGB", size))
+    view = replace(view, boxes=CELLS / (400, 300, 400, 300) * (*size, *size))
+    assert png(as_figure(view)) and "<svg" in as_html(view)
+
+
 def test_a_mask_leaves_its_shapes_colour():
     mask = np.zeros((300, 400), bool)
     mask[120:180, 120:180] = True

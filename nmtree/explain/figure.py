@@ -57,7 +57,7 @@ def _notes(view: View) -> list[str]:
     if len(view.steps) > _MOST_NODES:
         notes.append(f"Only the first {_MOST_NODES} nodes are drawn.")
     if view.steps:
-        notes.append("Black: Single. Blue: Sum. Red: Comp. Brighter regions score higher.")
+        notes.append("Black: Single. Blue: Sum. Red: Comp. Faded regions score low.")
     if view.truth is not None:
         notes.append("In the corner, the truth is green.")
     return notes

@@ -27,7 +27,7 @@ def picture(view: View, side: int, masks: bool = False) -> Image.Image:
     """The picture, with this longer side. A line goes round each mask, and covers none of it."""
     image = view.image.resize(fitted(view, side, side).round().astype(int).clip(1).tolist())
     for mask, colour, gap in ((view.true_mask, GREEN, 0.017), (view.answer_mask, BLUE, 0.004)):
-        if masks and mask is not None:
+        if masks and mask is not None and mask.any():
             outside = ~np.asarray(Image.fromarray(mask).resize(image.size))
             distance = distance_transform_edt(outside) / side
             for paint, margin in (("white", 0.003), (colour, 0)):
