@@ -17,7 +17,7 @@ import nmtree
 import tiny_data
 from nmtree import InputError, report
 from nmtree.experiment import Measurements, Study, run_notebook
-from nmtree.files import work_dir
+from nmtree.files import read_csv, work_dir, write_csv
 from nmtree.metrics import compare, percentage
 from nmtree.models import NMTree
 from nmtree.report.plots import plot_table
@@ -158,6 +158,24 @@ def test_the_report(written):
     assert "Explanations are true" in (written.results / "tables" / "claims.md").read_text()
     contexts = pd.read_csv(written.results / "metrics.csv").query("metric == 'context_accuracy'")
     assert set(contexts.method) == {"nmtree", "nmtree_plus", "cmn"}
+
+
+def test_redraw_needs_only_the_answers_and_follows_them(written, tmp_path, work):
+    report.write_report(written)
+    folder = shutil.copytree(written.results, tmp_path / "results" / "demo")
+    wanted = files(folder / "tables")
+    shutil.rmtree(folder / "tables")
+    (folder / "metrics.csv").unlink()
+    report.redraw(folder.parent)
+    assert files(folder / "tables") == wanted and (folder.parent / "README.md").exists()
+    assert not (work / "runs").exists() and not (work / "prepared").exists()
+
+    rows = read_csv(folder / "predictions.csv.xz")
+    write_csv(rows.assign(correct=rows.method == "chain"), folder / "predictions.csv.xz")
+    cells = drawn("table1", Measurements.load(folder, anew=True)).frame.query("n > 0")
+    assert set(zip(cells.method, cells.value, strict=True)) == {("chain", 100), ("nmtree", 0)}
+    with pytest.raises(InputError, match="one profile's folder"):
+        report.redraw(folder)
 
 
 def test_saved_answers_give_the_verdicts_of_the_runs(written):
