@@ -279,7 +279,9 @@ def ground_batch(model: Any, batch: Batch, sample: bool = False) -> Iterator[Ten
             sentence.of_whole[name] = alone.whole_evidence(name).to(x)
         categories = x[:, :0]
         if model.category_count:
-            categories = alone.categories(model.category_count).to(x)
+            categories = alone.send(
+                data.category_probabilities(alone.regions, model.category_count)
+            ).to(x)
         aspect = alone.send(geometry.aspects(alone)[0]).to(x)
         picture = Picture(x, categories, alone.location[:, :4].to(x), aspect, model.config.depth)
         yield ground(model, sentence, picture, None if noise is None else noise[nodes])
