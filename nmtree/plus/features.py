@@ -203,7 +203,7 @@ def _kinds(question: Question) -> np.ndarray:
     found[list(regions.proposed)] *= _PROPOSED
     if category in prepared.predicted_categories:
         rows, column = prepared.probability_row, prepared.predicted_categories.index(category)
-        found = np.where(rows >= 0, prepared.probability_table[rows, column], found)
+        found[rows >= 0] = prepared.probability_table[rows[rows >= 0], column]
     return found
 
 
