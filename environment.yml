@@ -29,6 +29,7 @@ dependencies:
   - wordcloud=1.9.6
   - requests=2.34.2
   - urllib3=2.8.0
+  - submitit=1.5.4
   - filelock=4.2.0
   - tqdm=4.70.1
   - jinja2=3.1.6

@@ -1,15 +1,15 @@
 """The `nmtree` command. Each subcommand imports what it needs, so that `--help` is instant."""
 
 import argparse
-import atexit
-import gc
 import json
 import os
 import shlex
 import sys
 import tempfile
 import warnings
+from collections.abc import Callable
 from contextlib import redirect_stdout
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -20,6 +20,9 @@ if TYPE_CHECKING:
     from nmtree.experiment import Study
 
 _STUDY = ("profile", "dataset", "method", "data", "seeds", "weights", "settings", "results")
+WEIGHTS = "shipped, shipped:nmtree, shipped:cmn, a checkpoint, or the folder of a run"
+
+type Commands = Callable[..., Any]  # adds a command, and returns its `add_argument`
 
 
 class _Parser(argparse.ArgumentParser):
@@ -30,10 +33,10 @@ class _Parser(argparse.ArgumentParser):
 def _study(args: argparse.Namespace) -> "Study":
     from nmtree.experiment import Study
 
-    return Study(**_parameters(args, *_STUDY))
+    return Study(**given(args, *_STUDY))
 
 
-def _parameters(args: argparse.Namespace, *names: str) -> dict[str, Any]:
+def given(args: argparse.Namespace, *names: str) -> dict[str, Any]:
     return {name: getattr(args, name) for name in names if getattr(args, name, None)}
 
 
@@ -48,11 +51,15 @@ def _reproduce(args: argparse.Namespace) -> None:
         return
     jobs = study.jobs()
     runner.require_data(jobs)
+    if args.slurm is not None:
+        from nmtree.experiment.slurm import run_on_slurm
+
+        run_on_slurm(study, args.slurm)
     # Two, where a run keeps to one core. More would be faster, but each needs its own memory.
     is_narrow = all(job.settings.train.threads == 1 for job in jobs)
     processes = args.jobs or (min(2, usable_cores()) if is_narrow else 1)
     with ranks(processes, args.argv):
-        reproduce.reproduce(study.name, {"dataset": ""} | _parameters(args, *_STUDY), processes)
+        reproduce.reproduce(study.name, {"dataset": ""} | given(args, *_STUDY), processes)
     if rank() == 0:
         print(f"\n{study}.\nResults: {study.results / 'README.md'}")
         if study.profile.next:
@@ -65,7 +72,7 @@ def _program(args: argparse.Namespace) -> str:
     return os.environ.get("NMTREE_COMMAND") or f"nmtree {args.command}"
 
 
-def _root(args: argparse.Namespace) -> Path:
+def data_root(args: argparse.Namespace) -> Path:
     if not (root := args.data or os.environ.get("NMTREE_DATA")):
         raise InputError("Name the data root, with --data or NMTREE_DATA.")
     return Path(root).expanduser().absolute()
@@ -81,7 +88,7 @@ def _download(args: argparse.Namespace) -> None:
         args.names = [name for name in args.names if name != "models"]
         if not args.names:
             return
-    download(args.names, _root(args), args.photos, args.mirror, args.dry_run, args.photo_list)
+    download(args.names, data_root(args), args.photos, args.mirror, args.dry_run, args.photo_list)
 
 
 def _prepare(args: argparse.Namespace) -> None:
@@ -150,17 +157,6 @@ def _train(args: argparse.Namespace) -> None:
         runs[0].checkpoint.save(export)
 
 
-def _ground(args: argparse.Namespace) -> int:
-    # Imports make millions of lasting objects. Collecting among them, then and at exit, is a
-    # fifth of one answer's time.
-    gc.set_threshold(200_000)
-    atexit.register(gc.freeze)
-    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # PyTorch then has fewer page faults
-    from nmtree.plus.command import run
-
-    return run(args)
-
-
 def _redraw(args: argparse.Namespace) -> None:
     from nmtree import report
     from nmtree.files import results_dir
@@ -170,18 +166,11 @@ def _redraw(args: argparse.Namespace) -> None:
     print(f"Redrawn from the saved predictions: {folder / 'README.md'}")
 
 
-def _calibrate(args: argparse.Namespace) -> None:
-    from nmtree.experiment import run_notebook
-
-    parameters = _parameters(args, "export", "photos") | {"data": str(_root(args))}
-    print(f"Wrote {args.export}. The steps: {run_notebook('calibrate', parameters)}")
-
-
 def _benchmark(args: argparse.Namespace) -> None:
     from nmtree.config import parse_settings
     from nmtree.experiment import run_notebook
 
-    parameters = _parameters(args, "data", "steps") | {"settings": parse_settings(args.settings)}
+    parameters = given(args, "data", "steps") | {"settings": parse_settings(args.settings)}
     parameters |= {"latency": not args.no_latency, "scaling": args.scaling}
     with tempfile.TemporaryDirectory() as folder, redirect_stdout(sys.stderr):
         output = Path(folder, "figures.json")
@@ -191,7 +180,7 @@ def _benchmark(args: argparse.Namespace) -> None:
     print(json.dumps(figures, indent=1) if args.json else "\n".join(lines))
 
 
-def _positive(text: str) -> int:
+def positive(text: str) -> int:
     if not text.isdigit() or not int(text):
         raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
     return int(text)
@@ -205,96 +194,57 @@ def _parser() -> argparse.ArgumentParser:
     def command(name: str, run: Any, summary: str) -> Any:
         sub = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         sub.set_defaults(run=run)
-        if name not in ("ground", "redraw"):
-            sub.add_argument(
-                "--data", default="", metavar="DIR", help="the data root (NMTREE_DATA)"
-            )
-        if name not in ("ground", "redraw", "download", "calibrate"):
-            sub.add_argument(
-                "--set",
-                dest="settings",
-                action="append",
-                default=[],
-                metavar="NAME=VALUE",
-                help="change a setting",
-            )
         return sub.add_argument
 
-    profile = "demo, layout, photos, plus, paper, paper_layout, paper_shapes, or a .toml file"
-    weights = "shipped, shipped:nmtree, shipped:cmn, a checkpoint, or the folder of a run"
-    dataset = "a name, a table (.csv, .tsv, .jsonl), or a prepared .h5 file"
-    add = reproduce = command("reproduce", _reproduce, "Regenerate a profile's tables and figures.")
-    add("profile", nargs="?", help=profile)
-    add("--dataset", help=dataset)
-    add("--method", help="one method (default: all of the profile's)")
-    add("--weights", help=f"{weights}, to start from")
-    add("--results", metavar="DIR", help="where each profile's folder goes (default: results)")
-    add("--dry-run", action="store_true", help="list the runs, and the data and disk they need")
-
-    add = command("redraw", _redraw, "Remake the tables and the scorecard from saved predictions.")
-    add("--results", metavar="DIR", help="the folder with each profile's (default: results)")
-
+    reproduce = command("reproduce", _reproduce, "Regenerate a profile's tables and figures.")
+    redraw = command("redraw", _redraw, "Remake the tables and scorecard from saved predictions.")
+    download = command("download", _download, "Fetch annotations, GloVe, photos and networks.")
     prepare = command("prepare", _prepare, "Parse a dataset and describe its regions.")
     train = command("train", _train, "Train and evaluate, anew or from given weights.")
-    evaluate = command(
-        "evaluate", _train, "Score the shipped model, other weights, or any model's boxes."
-    )
-    for add in (prepare, train, evaluate):
-        add("--dataset", required=add is not prepare, help=dataset)
-        add("--profile", help=f"{profile} (default: the smallest that suits the dataset)")
+    evaluate = command("evaluate", _train, "Score the shipped model, other weights, or any boxes.")
+    benchmark = command("benchmark", _benchmark, "Measure speed at the paper's size.")
+
+    profile = "demo, layout, photos, plus, paper, paper_layout, paper_shapes, or a .toml file"
+    dataset = "a name, a table (.csv, .tsv, .jsonl), or a prepared .h5 file"
+    for add in (reproduce, download, prepare, train, evaluate, benchmark):
+        add("--data", help="the data root (default: NMTREE_DATA)")
+    for add in (reproduce, prepare, train, evaluate, benchmark):
+        add("--set", dest="settings", action="append", default=[], help="NAME=VALUE of a setting")
+    for add in (reproduce, prepare, train, evaluate):
+        add("--dataset", required=add in (train, evaluate), help=dataset)
         add("--method", help="one method (default: all of the profile's)")
-    evaluate(
-        "--predictions", metavar="FILE", help="score these boxes: expression_id, x1, y1, x2, y2"
-    )
-    evaluate("--box-format", help="of the predictions: xyxy, xywh, cxcywh or yxyx")
-    evaluate("--box-unit", help="of the predictions: pixels, fraction or thousandths")
-    for add in (train, evaluate):
-        add("--weights", default="", help=weights)
-        add("--split", help="show this split only")
-        add("--export", metavar="FILE", help="also write the weights here, as .safetensors or .pt")
+    for add in (prepare, train, evaluate):
+        add("--profile", help=f"{profile} (default: the smallest that suits the dataset)")
     for add in (reproduce, train, evaluate):
         default = None if add is reproduce else 1  # a profile has its own
-        add("--seeds", type=_positive, default=default, help="repeat each run")
-        add("--jobs", type=_positive, default=default, help="processes to share the runs")
+        add("--weights", default="", help=WEIGHTS)
+        add("--seeds", type=positive, default=default, help="repeat each run")
+        add("--jobs", type=positive, default=default, help="processes to share the runs")
+    for add in (reproduce, redraw):
+        add("--results", help="the folder with each profile's (default: results)")
+    for add in (train, evaluate):
+        add("--split", help="show this split only")
+        add("--export", help="also write the weights to this .safetensors or .pt file")
 
-    add = command("download", _download, "Fetch annotations, GloVe, photos and pretrained models.")
-    add("names", nargs="+", metavar="NAME", help="datasets, glove, or models for `ground`")
-    add("--photos", action="store_true", help="also the photos that they use")
-    add("--photo-list", metavar="FILE", help="only the photos in a results folder's photos.csv")
-    add("--mirror", default="", metavar="URL", help="a folder that serves the same file names")
-    add("--dry-run", action="store_true", help="only state the size")
+    reproduce("profile", nargs="?", help=profile)
+    reproduce("--dry-run", action="store_true", help="list the runs, their data and their disk")
+    reproduce("--slurm", help='train on a cluster, with submitit\'s "NAME=VALUE; ..."')
+    evaluate("--predictions", help="score this file of boxes: expression_id, x1, y1, x2, y2")
+    evaluate("--box-format", help="of the predictions: xyxy, xywh, cxcywh or yxyx")
+    evaluate("--box-unit", help="of the predictions: pixels, fraction or thousandths")
+    download("names", nargs="+", metavar="NAME", help="datasets, glove, or models for `ground`")
+    download("--photos", action="store_true", help="also the photos that they use")
+    download("--photo-list", help="only the photos in this photos.csv of a results folder")
+    download("--mirror", default="", help="the URL of a folder that serves the same file names")
+    download("--dry-run", action="store_true", help="only state the size")
+    benchmark("--steps", type=positive, default=8, help="training steps to time")
+    benchmark("--no-latency", action="store_true", help="skip nmtree.ground, which needs SigLIP")
+    benchmark("--scaling", action="store_true", help="also time outsize batches, in more memory")
+    benchmark("--json", action="store_true", help="print JSON")
+    if find_spec("nmtree.plus"):
+        from nmtree.plus.cli import add_commands
 
-    add = command("ground", _ground, "Find what an expression refers to in a photo.")
-    add("inputs", nargs="+", metavar="PHOTO... TEXT", help="photos or folders, then expressions")
-    add("-e", "--expression", action="append", default=[], help="an expression; may be repeated")
-    outputs = (
-        "a figure (.png, .pdf, .svg), a page (.html) or .json; for several, .csv or COCO .json"
-    )
-    add("-o", "--output", metavar="FILE", help=outputs)
-    add(
-        "--box",
-        action="append",
-        metavar="X1,Y1,X2,Y2",
-        help="a candidate, in place of the detector's",
-    )
-    add("--label", action="append", help="the category of each --box, in order")
-    forms = "csv", "coco-results", "coco-dataset"
-    add("--format", choices=forms, default="", help="of several answers (default: by the suffix)")
-    add("--masks", action="store_true", help="segment the answer")
-    add("--weights", default="shipped", help=weights)
-    add("--detector", help="a Hugging Face model")
-    add("--segmenter", help="a SAM model")
-    add("--json", action="store_true", help="print the whole result")
-
-    add = command("calibrate", _calibrate, "Fit the confidence and the thresholds of `ground`.")
-    add("--export", metavar="FILE", required=True, help="where the .json file goes")
-    add("--photos", type=_positive, help="use only so many photos of each dataset")
-
-    add = command("benchmark", _benchmark, "Measure training and inference at the paper's size.")
-    add("--steps", type=_positive, default=8, help="training steps to time")
-    add("--no-latency", action="store_true", help="skip nmtree.ground, which needs SigLIP")
-    add("--scaling", action="store_true", help="also time outsize batches, in more memory")
-    add("--json", action="store_true", help="print JSON")
+        add_commands(command)
     return parser
 
 

@@ -196,13 +196,15 @@ def checked(values: dict[str, Any], where: str, folder: Path = Path()) -> dict[s
     return result
 
 
+def pairs_of(text: list[str] | str) -> dict[str, str]:
+    """Of text such as "epochs=3; candidates=detector", or of a list of such items."""
+    items = text if isinstance(text, list) else str(text).split(";")
+    pairs = [str(item).partition("=") for item in items if str(item).strip()]
+    return {name.strip(): value.strip() for name, _, value in pairs}
+
+
 def parse_settings(given: dict[str, Any] | list[str] | str) -> dict[str, Any]:
-    """Settings from a dict, or from text such as "epochs=3; candidates=detector"."""
-    if not isinstance(given, dict):
-        items = given if isinstance(given, list) else str(given).split(";")
-        pairs = [str(item).partition("=") for item in items if str(item).strip()]
-        given = {name.strip(): value.strip() for name, _, value in pairs}
-    return checked(given, "settings")
+    return checked(given if isinstance(given, dict) else pairs_of(given), "settings")
 
 
 def overlaid(values: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:

@@ -6,9 +6,11 @@ import hashlib
 import json
 import lzma
 import os
+import platform
+import time
 import uuid
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -18,6 +20,8 @@ if TYPE_CHECKING:  # one photo is grounded without it
     import pandas as pd
 
 _LARGE = 50_000_000  # bytes
+_DAY = 86_400
+_HOST = platform.node().replace("-", "_")
 
 
 def work_dir() -> Path:
@@ -71,12 +75,27 @@ def _content_digest(stamped: tuple[str, int, int]) -> str:
     return found
 
 
+def _remove_abandoned(folder: Path) -> None:
+    """The scratch files of killed processes: this machine's at once, and another's after a day."""
+    for path in folder.glob(".nmtree-*.part"):
+        _, host, process, _ = path.name.split("-")
+        with suppress(OSError):  # its writer has finished meanwhile, or is another user
+            try:
+                if host == _HOST:
+                    os.kill(int(process), 0)  # only asks whether it lives
+                if time.time() - path.stat().st_mtime > _DAY:
+                    path.unlink()
+            except ProcessLookupError:
+                path.unlink()
+
+
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
     """Yield a scratch path that replaces `path` only once it is completely written."""
-    scratch = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.part")
+    scratch = path.with_name(f".nmtree-{_HOST}-{os.getpid()}-{uuid.uuid4().hex}.part")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
+        _remove_abandoned(path.parent)
         yield scratch
         with scratch.open("rb") as file:
             os.fsync(file.fileno())

@@ -17,6 +17,8 @@ from filelock import FileLock, Timeout  # a dependency of torch
 
 from nmtree.errors import InputError
 
+NO_LOCKS = "NMTREE_NO_LOCKS"  # set for processes that share no work, as under --slurm
+
 
 def rank() -> int:
     """This process's number under torchrun, or 0."""
@@ -38,29 +40,25 @@ def threads_each(jobs: int) -> int:
     return min(share, int(asked)) if asked.isdigit() and int(asked) else share
 
 
-def lock(path: Path) -> FileLock:
-    """A lock between processes, which the system releases when its holder dies."""
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"Cannot write to {path.parent}: {error.strerror}.") from error
-    return FileLock(path)
-
-
 def share[T](jobs: Sequence[T], lock_path: Callable[[T], Path]) -> Iterator[T]:
     """Yield each job once, while holding its lock; the caller skips those that are finished.
 
     Jobs that another process holds come last, when it has finished them or died. So ranks deal
     the work among themselves, and each leaves the loop only when all of it is done.
     """
+    if NO_LOCKS in os.environ:
+        yield from jobs
+        return
     waiting = [(job, 0.0) for job in jobs]
     for job, patience in waiting:
-        held = lock(lock_path(job))
+        held = FileLock(lock_path(job))  # which the system releases when its holder dies
         try:
             held.acquire(timeout=patience)
         except Timeout:
             waiting.append((job, -1.0))
             continue
+        except OSError as error:
+            raise InputError(f"Cannot write {held.lock_file}: {error.strerror}.") from error
         try:
             yield job
         finally:

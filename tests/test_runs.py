@@ -194,3 +194,16 @@ def test_the_paper_profile_has_the_papers_settings():
     assert [ours[n] for n in ("region_mlp", "position_waves", "score_scale")] == [0, 0, 1]
     recipe = ("features", "xavier", "momentum", "images_per_step", "max_steps", "decay_steps")
     assert [cmn[name] for name in recipe] == ["vgg16", True, 0.95, 1, 300_000, 120_000]
+
+
+def test_the_next_writer_removes_a_killed_ones_scratch_file_but_not_a_living_ones(tmp_path):
+    program = (
+        "import os, pathlib, sys; from nmtree.files import atomic\n"
+        "with atomic(pathlib.Path(sys.argv[1])) as part: part.touch(); os.kill(os.getpid(), 9)"
+    )
+    with files.atomic(tmp_path / "living") as living:
+        living.touch()
+        subprocess.run([sys.executable, "-c", program, tmp_path / "killed"])
+        assert len(list(tmp_path.glob("*.part"))) == 2
+        files.write_text(tmp_path / "next", "")
+        assert list(tmp_path.glob("*.part")) == [living]
