@@ -23,7 +23,7 @@ _NO_BOX = r"(?i)(nan|n/?a|none|null|[\[\], ])*"
 _BETTER, _LEAST_FIT = 1.25, 0.05
 
 
-def _some(ids: pd.Series) -> str:
+def _some(ids: pd.Series | list) -> str:
     return ", ".join(map(str, ids[:5])) + (f" and {len(ids) - 5:,} more" if len(ids) > 5 else "")
 
 
@@ -36,8 +36,10 @@ def _read(answers: pd.DataFrame | str | Path) -> tuple[pd.DataFrame, str]:
     else:
         raise InputError(f"The answers are a DataFrame or a file, not {type(answers).__name__}.")
     rows = read_table(source, "expression_id or sent_id", "x1 or x or bbox")
-    columns = next((own for own in (BOX, [*"xywh"], ["bbox"]) if {*own} <= {*rows}), None)
-    if columns is None:
+    for columns in BOX, [*"xywh"], ["bbox"]:
+        if {*columns} <= {*rows}:
+            break
+    else:
         raise InputError(
             f"{rows.index[0]}: a box is x1, y1, x2, y2, or x, y, w, h, or a list bbox."
         )
@@ -58,10 +60,11 @@ def _read(answers: pd.DataFrame | str | Path) -> tuple[pd.DataFrame, str]:
 def _places(rows: pd.DataFrame, asked: pd.DataFrame) -> list[int]:
     """The row of `asked` that each answers. Datasets may share ids, and are then told by name."""
     known = asked.groupby(asked.expression_id.astype(str)).indices
-    datasets, places = [*asked.dataset], []
+    datasets, places, strays = [*asked.dataset], [], []
     is_told = rows.dataset.isin(names.NAMES) | (len({*datasets}) > 1)  # a table's may be any text
-    told = rows.dataset.where(is_told, "")
-    for where, own, dataset in zip(rows.index, rows.id, told, strict=True):
+    for where, own, dataset in zip(
+        rows.index, rows.id, rows.dataset.where(is_told, ""), strict=True
+    ):
         found = known.get(own, known.get(own.removesuffix(".0"), []))  # as pandas may save it
         found = [place for place in found if dataset in ("", datasets[place])]
         if len(found) > 1:
@@ -69,9 +72,10 @@ def _places(rows: pd.DataFrame, asked: pd.DataFrame) -> list[int]:
                 f"{where}: the id {own} names {len(found)} expressions. Score one dataset, or add "
                 "the column dataset; within one, ids must differ."
             )
-        places.append(found[0] if found else -1)
-    ids = (rows.id.replace("", "(empty)") + " of " + told).str.removesuffix(" of ")
-    if len(strays := ids[np.less(places, 0)]):
+        if not found:
+            strays.append((own or "(empty)") + (dataset and f" of {dataset}"))
+        places += found
+    if strays:
         raise InputError(f"{len(strays):,} ids are not among the expressions: {_some(strays)}.")
     return places
 
@@ -86,31 +90,16 @@ def _same_words(given: str, own: str) -> bool:
     return re.findall(r"\w", given.lower()) == re.findall(r"\w", own.lower())
 
 
-def _check_agreement(rows: pd.DataFrame, asked: pd.DataFrame) -> None:
-    for column, agree in (("image", _same_image), ("expression", _same_words)):
-        for (where, given), own in zip(rows[column].items(), asked[column], strict=True):
-            if given and not agree(given, own):
-                raise InputError(
-                    f"{where}: its {column} is {given!r}, but that of the id {rows.id[where]} is "
-                    f"{own!r}. Take the ids from expressions()."
-                )
-
-
 def _other_readings(truth: np.ndarray, sizes: np.ndarray) -> Iterator[tuple[str, np.ndarray, bool]]:
     """The true boxes as a model may count them, and whether that is but for one scale."""
-    side = sizes.max(1, keepdims=True)
-    padded = truth + (side - sizes) / 2
     for unit, span in (_UNITS | {"percent": 100}).items():
         yield unit, truth / sizes * span if span else truth, False
-    for resized in (
-        1,
-        sizes,
-        side,
-        sizes.min(1, keepdims=True),
-        sizes.prod(1, keepdims=True) ** 0.25,
-    ):
+    width, height = sizes[:, :1], sizes[:, 1:2]
+    side = np.maximum(width, height)
+    for resized in 1, sizes, side, np.minimum(width, height), np.sqrt(width * height):
         yield "the pixels of a resized or padded copy", truth / resized, True
-    for boxes in (padded, padded / side, padded / side * sizes, truth / side * sizes):
+    padded = truth + (side - sizes) / 2
+    for boxes in padded, padded / side, padded / side * sizes, truth / side * sizes:
         yield "a square to which the photo was padded", boxes, True
 
 
@@ -140,23 +129,6 @@ def _better_reading(
     return found
 
 
-def _boxes(
-    rows: pd.DataFrame, asked: pd.DataFrame, box_format: str, unit: str
-) -> tuple[np.ndarray, str]:
-    """In pixels, with NaN for none or a garbled one; and a doubt about the format or the unit."""
-    numbers, truth = rows[BOX].replace([np.inf, -np.inf], np.nan).values, asked[TRUE_BOX].values
-    sizes = asked[["width", "height"] * 2].values
-    boxes = to_corners(numbers, box_format, float) * (sizes / _UNITS[unit] if _UNITS[unit] else 1)
-    known = np.isfinite(numbers + truth).all(1)
-    doubt = ""
-    if known.any():
-        doubt = _better_reading(numbers[known], boxes[known], truth[known], sizes[known])
-        if not doubt and unit == "pixels" and 0 < np.median(numbers[known].max(1)) < 1:
-            doubt = "The boxes seem to be in the unit fraction, from 0 to 1."
-    boxes[~(boxes[:, 2:] >= boxes[:, :2]).all(1)] = np.nan
-    return boxes, doubt
-
-
 def judged(
     asked: pd.DataFrame,
     answers: pd.DataFrame | str | Path,
@@ -170,15 +142,34 @@ def judged(
             raise unknown(f"box {kind}", name, known)
     rows, suggested = _read(answers)
     rows["place"] = _places(rows, asked)
-    _check_agreement(rows, asked.iloc[rows.place])
+    for column, agree in ("image", _same_image), ("expression", _same_words):
+        for (where, given), own in zip(
+            rows[column].items(), asked[column][rows.place], strict=True
+        ):
+            if given and not agree(given, own):
+                raise InputError(
+                    f"{where}: its {column} is {given!r}, but that of the id {rows.id[where]} is "
+                    f"{own!r}. Take the ids from expressions()."
+                )
     rows = rows.drop_duplicates(["seed", "place", *BOX])
     if len(repeated := rows.id[rows.duplicated(["seed", "place"])].drop_duplicates()):
         raise InputError(
             f"{len(repeated):,} ids are repeated with other boxes: {_some(repeated)}. Give one box "
             "for each, or tell several runs apart by a column seed."
         )
+
+    reading, unit = box_format or suggested, box_unit or "pixels"
     own = asked.iloc[rows.place]
-    rows[BOX], doubt = _boxes(rows, own, box_format or suggested, box_unit or "pixels")
+    numbers, truth = rows[BOX].where(np.isfinite).values, own[TRUE_BOX].values
+    sizes = own[["width", "height"] * 2].values
+    boxes = to_corners(numbers, reading, float) * (sizes / _UNITS[unit] if _UNITS[unit] else 1)
+    known, doubt = np.isfinite(numbers + truth).all(1), ""
+    if known.any():
+        doubt = _better_reading(numbers[known], boxes[known], truth[known], sizes[known])
+        if not doubt and unit == "pixels" and 0 < np.median(numbers[known].max(1)) < 1:
+            doubt = "The boxes seem to be in the unit fraction, from 0 to 1."
+    boxes[~(boxes[:, 2:] >= boxes[:, :2]).all(1)] = np.nan
+    rows[BOX] = boxes
     if doubt and not (box_format and box_unit):
         raise InputError(
             f"{doubt} Convert them, or declare box_format and box_unit (--box-format, --box-unit). "
@@ -188,26 +179,26 @@ def judged(
     if len(garbled := rows.id[rows.x1.isna() & ~rows.is_empty]):
         remarks.append(
             f"{len(garbled):,} boxes are reversed or not four numbers, and count as misses: "
-            f"{_some(garbled)}. The format is {box_format or suggested}."
+            f"{_some(garbled)}. The format is {reading}."
         )
     frames = []
     for seed, given in rows.set_index("place").groupby("seed"):
-        frame = asked.join(given[[*BOX, "is_empty"]])[wanted].assign(seed=seed)
+        frame = asked[wanted].join(given[BOX]).assign(seed=seed)
         frame["answered"] = frame.index.isin(given.index)
-        is_empty = frame.pop("is_empty").ne(False)
+        has_box = frame.index.isin(given.index[~given.is_empty])
         # Where nothing fits, the right answer is a row without a box.
-        is_absent = is_empty & frame.answered & frame.true_x1.isna()
+        is_absent = frame.true_x1.isna() & frame.answered & ~has_box
         iou = paired_iou(frame[BOX].values, frame[TRUE_BOX].values)
-        frames.append(frame.assign(correct=(iou >= RIGHT_IOU) | is_absent))
-        if len(missing := frame.expression_id[is_empty & ~is_absent]):
-            remark = (
+        frame["correct"] = is_absent | (iou >= RIGHT_IOU)
+        frames.append(frame)
+        if len(missing := frame.expression_id[~(is_absent | has_box)]):
+            remarks.append(
                 f"{len(missing):,} of {len(frame):,} expressions are missing an answer"
                 f"{f' of seed {seed}' if rows.seed.any() else ''}, and count as misses: "
                 f"{_some(missing)}."
             )
-            if len(answered := frames[-1].correct[frame.answered]):
-                remark += f" Of the {len(answered):,} with a row, {answered.mean():.2%} are right."
-            remarks.append(remark)
+            if len(right := frame.correct[frame.answered]):
+                remarks[-1] += f" Of the {len(right):,} with a row, {right.mean():.2%} are right."
     for remark in filter(None, remarks):
         warnings.warn(remark, stacklevel=4)
     return pd.concat(frames, ignore_index=True)

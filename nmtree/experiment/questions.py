@@ -1,23 +1,30 @@
 """What a study asks of any model, and how another model's answers become rows like ours."""
 
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from nmtree import metrics
 from nmtree.data import names
-from nmtree.data.records import Scene
 from nmtree.errors import InputError
 from nmtree.evaluate import BOX, TRUE_BOX
 from nmtree.experiment.answers import judged
 from nmtree.experiment.plan import Job
 from nmtree.experiment.run import PREDICTIONS, joined, with_numeric_ids
 from nmtree.prepare.spec import Spec
-from nmtree.prepared import Prepared
 
-_ASKED = ["split", "image", "expression_id", "expression", *TRUE_BOX, "true_category"]
+_ASKED = [
+    "split",
+    "image",
+    "expression_id",
+    "expression",
+    *TRUE_BOX,
+    "true_category",
+    "width",
+    "height",
+]
 
 
 class Questions(NamedTuple):
@@ -28,47 +35,49 @@ class Questions(NamedTuple):
     candidates: pd.DataFrame  # the regions of their images
 
 
-def _rows_of_file(data: Prepared) -> tuple[list[tuple], list[tuple]]:
-    if np.isnan(data.true_box).all():
-        raise InputError(f"This prepared file of {data.dataset} lacks the true boxes.")
-    images = np.array(data.images)
-    said = np.array(data.splits)[data.split], images[data.image], data.expression_ids, data.texts
-    truth = *data.true_box.T, data.true_categories, *data.image_size[data.image].T.tolist()
-    regions = images.repeat(data.region_count), *data.boxes.T, data.spelt("category")
-    return [*zip(*said, *truth, strict=True)], [*zip(*regions, strict=True)]
-
-
-def _rows_of_scenes(scenes: list[Scene]) -> tuple[list[tuple], list[tuple]]:
-    expressions, regions = [], []
-    for scene in scenes:
-        for e in scene.expressions:
-            box, category = scene.truth(e)
-            row = e.split, scene.id, e.id, e.text, *box.tolist(), category
-            expressions.append((*row, scene.width, scene.height))
-        each = zip(scene.regions.boxes.tolist(), scene.regions.categories, strict=True)
-        regions += [(scene.id, *box, category) for box, category in each]
-    return expressions, regions
-
-
 def _questions(spec: Spec, every_split: bool) -> Questions:
     if names.is_prepared(spec.dataset):
-        data = Prepared.load(Path(spec.dataset))
+        data = spec.load()
         dataset, regions, official = data.dataset, data.regions, data.official
-        rows, region_rows = _rows_of_file(data)
+        if np.isnan(data.true_box).all():
+            raise InputError(f"This prepared file of {dataset} lacks the true boxes.")
+        images = np.array(data.images)
+        rows: Any = zip(
+            np.take(data.splits, data.split),
+            images[data.image],
+            data.expression_ids,
+            data.texts,
+            *data.true_box.T,
+            data.true_categories,
+            *data.image_size[data.image].T.tolist(),
+            strict=True,
+        )
+        region_rows: Any = zip(
+            images.repeat(data.region_count), *data.boxes.T, data.spelt("category"), strict=True
+        )
     else:
         from nmtree.prepare.selection import annotated  # a prepared file does without it
 
         source = annotated(spec)
         dataset, regions, official = names.short(spec.dataset), spec.regions, source.official
-        rows, region_rows = _rows_of_scenes(source.scenes)
-    asked = pd.DataFrame(rows, columns=[*_ASKED, "width", "height"])
+        rows = [
+            (e.split, s.id, e.id, e.text, *s.truth(e)[0], s.truth(e)[1], s.width, s.height)
+            for s in source.scenes
+            for e in s.expressions
+        ]
+        region_rows = [
+            (s.id, *box, category)
+            for s in source.scenes
+            for box, category in zip(s.regions.boxes, s.regions.categories, strict=True)
+        ]
+    asked = pd.DataFrame(rows, columns=_ASKED)
     asked["expression_id"] = [
         str(n if own == "" else own) for n, own in asked.expression_id.items()
     ]
     asked = with_numeric_ids(asked[every_split | ~asked.split.isin(names.LEARNING)])
     candidates = pd.DataFrame(region_rows, columns=["image", *BOX, "category"])
     candidates = candidates[candidates.image.isin(asked.image)]
-    for frame, box in ((asked, TRUE_BOX), (candidates, BOX)):
+    for frame, box in (asked, TRUE_BOX), (candidates, BOX):
         frame[box] = frame[box].astype(float).round(2)
         frame.insert(0, "dataset", dataset)
     splits = sorted({*asked.split}, key=names.split_order)
@@ -100,14 +109,14 @@ def scored(
     """Rows with the columns of `Run.predictions`."""
     if not isinstance(method, str) or not method.strip():
         raise InputError('Name the method, as in study.score(answers, "mine").')
-    parts = [each.expressions.assign(regions=each.about.regions) for each in questions]
+    parts = [own.assign(regions=about.regions) for about, own, _ in questions]
     asked = pd.concat(parts, ignore_index=True)
     splits = list(asked.split.unique())
     wanted = asked.split.isin(names.split_names(split, splits) if split else splits)
     rows = judged(asked, answers, wanted, box_format, box_unit).drop(columns=["width", "height"])
-    run = method + "-seed" + rows.seed.astype(str)
-    own = {"method": method, "variant": "", "features": "", "category": "", "example": -1}
-    return joined([rows.assign(run=run, **own)], PREDICTIONS)
+    rows["run"] = method + "-seed" + rows.seed.astype(str)
+    rows = rows.assign(method=method, variant="", features="", category="", example=-1)
+    return joined([rows], PREDICTIONS)
 
 
 def metrics_of(questions: list[Questions], rows: pd.DataFrame) -> pd.DataFrame:
@@ -115,7 +124,7 @@ def metrics_of(questions: list[Questions], rows: pd.DataFrame) -> pd.DataFrame:
     found = []
     for about, *_ in questions:
         for _, own in rows[rows.dataset == about.dataset].groupby("run"):
-            run = own[["method", "variant", "features", "seed", "run"]].iloc[0].to_dict()
+            run = dict(own.iloc[0])  # `as_frame` keeps the columns that name the run
             found += [run | row for row in metrics.measure(own, about, pooled=True)]
             if not own.answered.all():
                 part = metrics.measure(own[own.answered], about, pooled=True)
