@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from importlib import metadata
 from importlib.util import find_spec
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -51,11 +52,7 @@ def triplet_roles(tree: Tree) -> list[int]:
     head = next((n for n in nodes if n > 0 and tree.dependencies[n] in ("pobj", "dobj")), None)
     if head is None:
         return [SUBJECT] * len(nodes)
-    relation = set()
-    for node in tree.ancestors(head):
-        if tree.is_noun(node) or node == 0:
-            break
-        relation.add(node)
+    relation = {*takewhile(lambda n: n > 0 and not tree.is_noun(n), tree.ancestors(head))}
     helpers = ("aux", "auxpass", "prt", "neg")
     relation |= {
         n for n in nodes if tree.parents[n] in relation and tree.dependencies[n] in helpers
@@ -133,11 +130,10 @@ def parse(texts: Sequence[str]) -> Iterator[Tree]:
 
 def parse_cached(texts: Sequence[str], stores: type[Store] = Store) -> list[Tree]:
     store = stores.named("trees", *version())
-    distinct = list(dict.fromkeys(texts))
-    store.fill({text: text for text in distinct}, lambda part: map(pack, parse(part)), chunk=8192)
-    trees = dict(zip(distinct, store.read(distinct), strict=True))
-    decoded = {text: Tree(*unpack(row)) for text, row in trees.items()}
-    return [decoded[text] for text in texts]
+    distinct = {text: text for text in texts}
+    store.fill(distinct, lambda part: map(pack, parse(part)), chunk=8192)
+    trees = {text: Tree(*unpack(row)) for text, row in store.read_by_key([*distinct]).items()}
+    return [trees[text] for text in texts]
 
 
 UNKNOWN = ""

@@ -51,24 +51,23 @@ def from_functions(
     if not (parser or scorers):
         return Preprocessing()
     own = Preprocessing(version=version, evidence=tuple(scorers), gather=partial(_gather, scorers))
-    return replace(own, parser="own", parse=partial(_parse, parser)) if parser else own
+    return (
+        replace(own, parser="own", parse=lambda texts, _: [_checked(parser, t) for t in texts])
+        if parser
+        else own
+    )
 
 
-def _parse(parser: Parser, texts: Sequence[str], _stores: type[Store]) -> list[Tree]:
-    trees = list(map(parser, texts))
-    for tree, text in zip(trees, texts, strict=True):
-        if not isinstance(tree, Tree) or len({len(field) for field in tree[:5]}) > 1:
-            raise InputError(
-                f"The parser must give a Tree with fields of one length, for {text!r}."
-            )
-        reached = [node for node, parent in enumerate(tree.parents) if parent == -1][:1]
-        for above in reached:
-            reached += [node for node, parent in enumerate(tree.parents) if parent == above]
-        if not reached or len(reached) < len(tree.words):
-            raise InputError(
-                f"The parser's words must hang from one root, of parent -1, in {text!r}."
-            )
-    return trees
+def _checked(parser: Parser, text: str) -> Tree:
+    tree = parser(text)
+    if not isinstance(tree, Tree) or len({*map(len, tree[:5])}) > 1:
+        raise InputError(f"The parser must give a Tree with fields of one length, for {text!r}.")
+    reached = [-1]
+    for above in reached:
+        reached += [node for node, parent in enumerate(tree.parents) if parent == above]
+    if [*tree.parents].count(-1) != 1 or len(reached) <= len(tree.words):
+        raise InputError(f"The parser's words must hang from one root, of parent -1, in {text!r}.")
+    return tree
 
 
 def _gather(

@@ -1,11 +1,12 @@
 """A cache of arrays by key, in HDF5 shards that never change once written."""
 
 import json
-import os
 import uuid
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from glob import glob
+from itertools import accumulate, batched
 from pathlib import Path
 from typing import Any
 
@@ -41,8 +42,7 @@ def write_hdf5(path: Path, arrays: Mapping[str, np.ndarray], **attributes: objec
     # Through a Python file, so that a full disk is an OSError and not a crash inside HDF5.
     with atomic(path) as scratch, scratch.open("w+b") as raw, h5py.File(raw, "w") as file:
         file.attrs.update(attributes)
-        for name, array in arrays.items():
-            file.create_dataset(name, data=array)
+        file.update(arrays)
 
 
 def pack(value: object) -> np.ndarray:
@@ -70,8 +70,21 @@ class Store:
     def missing(self, keys: Iterable[str]) -> list[str]:
         absent = [key for key in keys if key not in self._where]
         if absent:
-            self._scan()
+            for name in sorted({*glob("*.h5", root_dir=self.folder)} - self._shards):
+                self._shards.add(name)
+                self._index(self.folder / name)
         return [key for key in absent if key not in self._where]
+
+    def _index(self, shard: Path) -> None:
+        try:
+            with read_hdf5(shard) as file:
+                version = file.attrs.get("format")
+                keys, sizes = unpack(file["keys"][:]), file["sizes"][:].tolist()
+        except InputError:  # cut short: what it held is computed again
+            return
+        check_format(version, FORMAT, shard)
+        for key, size, stop in zip(keys, sizes, accumulate(sizes), strict=True):
+            self._where.setdefault(key, (shard, stop - size, stop))
 
     def read(self, keys: Sequence[str]) -> list[np.ndarray]:
         if self.missing(keys):
@@ -98,40 +111,14 @@ class Store:
         chunk: int = 16,
     ) -> None:
         """Compute what is missing, `chunk` items a shard, together with any other process."""
-        keys = sorted(items)
-        absent = set(self.missing(keys))
-        chunks = [keys[start : start + chunk] for start in range(0, len(keys), chunk)]
-        chunks = [part for part in chunks if absent.intersection(part)]
-        if len(absent) <= chunk:
-            chunks = [sorted(absent)] if absent else []
+        absent = set(self.missing(items))
+        chunks = [part for part in batched(sorted(items), chunk) if absent.intersection(part)]
+        if 0 < len(absent) <= chunk:
+            chunks = [tuple(sorted(absent))]
         jobs = share(chunks, lambda part: self.folder / "locks" / digest(part[0]))
         for part in progress(jobs, self.folder.name.rpartition("-")[0], len(chunks)):
             if todo := self.missing(part):
-                self._write(todo, list(compute([items[key] for key in todo])))
-
-    def _write(self, keys: list[str], arrays: list[np.ndarray]) -> None:
-        content = {
-            "keys": pack(keys),
-            "sizes": np.array([len(array) for array in arrays]),
-            "rows": np.concatenate(arrays),
-        }
-        write_hdf5(shard := self.folder / f"{uuid.uuid4().hex}.h5", content, format=FORMAT)
-        self._index(shard, keys, content["sizes"])
-
-    def _index(self, shard: Path, keys: list[str], sizes: np.ndarray) -> None:
-        self._shards.add(shard.name)
-        for key, size, stop in zip(keys, sizes.tolist(), sizes.cumsum().tolist(), strict=True):
-            self._where.setdefault(key, (shard, stop - size, stop))
-
-    def _scan(self) -> None:
-        names = set(os.listdir(self.folder)) if self.folder.is_dir() else set()
-        for shard in (self.folder / n for n in sorted(names - self._shards) if n.endswith(".h5")):
-            self._shards.add(shard.name)
-            try:
-                with read_hdf5(shard) as file:
-                    version = file.attrs.get("format")
-                    keys, sizes = unpack(file["keys"][:]), file["sizes"][:]
-            except InputError:  # cut short: what it held is computed again
-                continue
-            check_format(version, FORMAT, shard)
-            self._index(shard, keys, sizes)
+                arrays = list(compute([items[key] for key in todo]))
+                sizes = np.array([*map(len, arrays)])
+                content = {"keys": pack(todo), "sizes": sizes, "rows": np.concatenate(arrays)}
+                write_hdf5(self.folder / f"{uuid.uuid4().hex}.h5", content, format=FORMAT)

@@ -11,8 +11,10 @@ import pytest
 from huggingface_hub import hf_hub_url
 from test_download import server  # noqa: F401
 
+from nmtree import InputError
 from nmtree.config import DataConfig
 from nmtree.vision.features import is_available
+from nmtree.vision.hub import check_hub
 
 NAME, COMMIT = "someone/detector", "a" * 40
 LOAD = f"""
@@ -61,7 +63,21 @@ def test_a_model_on_disk_makes_no_request(silent_hub, hub, tmp_path):
 
 def test_a_first_download_that_fails_says_so_within_seconds(silent_hub):
     seconds, message = silent_hub[1]().split(maxsplit=1)
-    assert int(seconds) < 20 and "nmtree download models" in message
+    assert int(seconds) < 20 and f"`hf download {NAME} --revision main`" in message
+
+
+@pytest.mark.parametrize(
+    ("name", "command"),
+    [
+        (DataConfig.detector, "nmtree download models"),
+        ("timm/resnet50.a1_in1k", "hf download timm/resnet50.a1_in1k --revision main"),
+        ("google/siglip-base-patch16-224", r"hf download \S+ --revision 7fd15f\w+"),
+    ],
+)
+def test_the_advice_is_a_command_that_fetches_that_model(monkeypatch, name, command):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    with pytest.raises(InputError, match=f"`{command}`"):
+        check_hub(name)
 
 
 def test_availability_is_asked_of_the_disk_and_then_of_the_hub(server, hub, monkeypatch):  # noqa: F811

@@ -16,7 +16,7 @@ from nmtree.models.inputs import Sizes
 from nmtree.models.nmtree import PairScore, SingleScore
 from nmtree.models.synthetic import forest
 from nmtree.train import Stepper
-from nmtree.vision import shared_space
+from nmtree.vision.region_head import RegionHead, fit_basis
 from test_models import CLOSE, CPU, rows_of, whole
 
 SHARED = 64
@@ -83,10 +83,11 @@ def test_the_scores_are_eq_8_and_9_with_block_matrices():
 
 def test_a_word_is_nearest_to_the_region_that_has_its_vector():
     words = np.random.default_rng(0).normal(size=(40, 24)).astype(np.float32)
-    fitted = shared_space.fit_basis(words, np.arange(1, 41))
+    fitted = fit_basis(words, [*range(1, 41)])
     fitted["mean"] = torch.from_numpy(3 + words.mean(0)).repeat(2)  # regions lie apart from texts
-    regions = shared_space.of_regions(3 + words[:, None].repeat(6, 1), fitted, 32)
-    similarity = shared_space.of_words(words, fitted, 32).astype(float) @ regions.T
+    head = RegionHead((), fitted)
+    regions = head.shared_regions(3 + words[:, None].repeat(6, 1), 32)
+    similarity = head.shared_words(words, 32).astype(float) @ regions.T
     assert (similarity.argmax(1) == np.arange(40)).all()
 
 

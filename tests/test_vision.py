@@ -27,8 +27,7 @@ from nmtree.prepare.spec import Spec
 from nmtree.prepared import Prepared
 from nmtree.vision import cnn, masks, one_pass
 from nmtree.vision import image_text as crops
-from nmtree.vision.encoders import Encoders
-from nmtree.vision.region_head import Sample, fit_head
+from nmtree.vision.region_head import fit_head
 
 CONFIG = DataConfig(features="random:resnet10t", photo_side=64, vectors="spacy", segmenter="")
 
@@ -68,8 +67,8 @@ def test_box_iou_agrees_with_pycocotools():
 def test_mask_overlaps_agree_with_pixels_and_pycocotools():
     first, second = np.random.default_rng(0).random((2, 20, 30)) < 0.4
     one, other = masks.encode(first), masks.encode(second)
-    area, (both,), (either,) = masks.overlaps(one, [other])
-    assert (area, both, either) == (first.sum(), (first & second).sum(), (first | second).sum())
+    ((both, either),) = masks.overlaps(one, [other])
+    assert (both, either) == ((first & second).sum(), (first | second).sum())
     assert both / either == pytest.approx(coco.iou([one], [other], [0])[0, 0])
 
 
@@ -129,10 +128,10 @@ def test_a_file_of_detections_and_a_photo_with_none(root, tmp_path):
 @pytest.mark.parametrize(("name", "size"), [("resnet101", 3072), ("vgg16", 4608)])
 def test_the_papers_backbones(name, size):
     boxes = np.array([[0, 0, 30, 40], [50, 10, 90, 60]], np.float32)
-    both = cnn.region_features(f"random:{name}", tiny_data.photo(1), boxes, 64)
-    alone = cnn.region_features(f"random:{name}", tiny_data.photo(1), boxes[1:], 64)
+    both = cnn.region_features(f"random:{name}", 64, tiny_data.photo(1), boxes)
+    alone = cnn.region_features(f"random:{name}", 64, tiny_data.photo(1), boxes[1:])
     assert both.shape == (2, size) and not np.allclose(both[0], both[1])
-    np.testing.assert_allclose(alone[0], both[1], rtol=1e-3, atol=1e-4 * both.max())
+    np.testing.assert_allclose(alone[0], both[1], rtol=2e-3, atol=1e-4 * both.max())
     cnn.timm_model.cache_clear()
 
 
@@ -188,7 +187,7 @@ def test_bad_detections(root, tmp_path):
     scenes = Dataset("refcoco", root).read().scenes
     with pytest.raises(InputError, match="image 1.*normalised"):
         spec = Spec("refcoco", root, replace(CONFIG, detector=str(file)), "det")
-        candidates.detect(Source(scenes), spec, Encoders())
+        candidates.detect(Source(scenes), spec)
 
 
 def test_features_fall_back_where_their_network_is_unknown():
@@ -217,8 +216,9 @@ def test_the_region_head_learns_categories():
     rng, categories = np.random.default_rng(0), np.arange(240) % 3
     vectors = rng.normal(size=(3, 1, 16))[categories] + rng.normal(size=(240, 6, 16))
     boxes = np.tile([0.1, 0.1, 0.5, 0.5], (240, 1))
-    sample = Sample(vectors[:200], boxes[:200], categories[:200], 1 + np.arange(200) // 70)
-    head = fit_head(["a", "b", "c"], np.zeros((3, 16), np.float32), lambda: [sample])
+    regions = [Regions(boxes[:1], ("abc"[category],)) for category in categories[:200]]
+    scenes = [Scene(str(number), 1, 1, own) for number, own in enumerate(regions)]
+    head = fit_head(scenes, [*"abc"], np.zeros((3, 16), np.float16), lambda: vectors[:200, None])
     _, probabilities = head.describe(vectors[200:], boxes[200:])
     assert (probabilities.argmax(1) == categories[200:]).all()
 

@@ -11,7 +11,6 @@ from nmtree.explain.example import Example, picture
 from nmtree.prepare.selection import select
 from nmtree.prepare.spec import Spec
 from nmtree.vision import masks
-from nmtree.vision.encoders import Encoders
 
 
 class Gallery:
@@ -23,7 +22,7 @@ class Gallery:
     @cached_property
     def _selection(self) -> Source | None:
         """None for a file that came without its dataset."""
-        return None if names.is_prepared(self._spec.dataset) else select(self._spec, Encoders())
+        return None if names.is_prepared(self._spec.dataset) else select(self._spec)
 
     def scene(self, row: int) -> Scene:
         """As the model met it."""

@@ -25,12 +25,19 @@ from nmtree.plus.photos import Loaded, read_photo
 from nmtree.plus.question import spec_of
 from nmtree.plus.result import Grounding
 from nmtree.prepare.sources import pretrained_models
-from nmtree.vision.hub import PINNED, snapshot
+from nmtree.vision.hub import snapshot
 from nmtree.vision.image_text import embed_texts
 from nmtree.vision.masks import decode
 
 # The models and the latest photos are shared, so calls from several threads take turns.
 _TURN = threading.RLock()
+_GIGABYTES = {
+    DataConfig.region_encoder: 1.5,
+    DataConfig.image_text: 0.8,
+    DataConfig.open_detector: 0.6,
+    DataConfig.detector: 0.2,
+    DataConfig.segmenter: 0.4,
+}
 
 
 @functools.lru_cache(maxsize=4)
@@ -63,8 +70,8 @@ def _with_masks(answer: Grounding, segmenter: str) -> Grounding:
     """If nothing was found, `mask` is the best guess's."""
     boxes = answer.boxes[list(answer.indices) or [answer.index or 0]]
     regions = Regions(boxes, ("",) * len(boxes))
-    (masked,) = IN_MEMORY.with_masks(segmenter, [replace(answer._scene, regions=regions)])
-    masks = tuple(map(decode, masked.masks))
+    (encoded,) = IN_MEMORY.masks(segmenter, [replace(answer._scene, regions=regions)])
+    masks = tuple(map(decode, encoded))
     return replace(answer, mask=np.logical_or.reduce(masks), masks=masks[: len(answer.indices)])
 
 
@@ -75,7 +82,7 @@ def networks(weights: str | Path, *others: str | None) -> list[str]:
 
 def _announce_downloads(*names: str) -> None:
     """Say how much the first use of these models will fetch."""
-    if sizes := {n: PINNED[n][1] for n in names if n in PINNED and not snapshot(n)}:
+    if sizes := {n: _GIGABYTES[n] for n in names if n in _GIGABYTES and not snapshot(n)}:
         each = ", ".join(f"{name} ({size} GB)" for name, size in sizes.items())
         print(f"Downloading {sum(sizes.values()):.1f} GB, once: {each}.", file=sys.stderr)
 

@@ -226,7 +226,7 @@ class Grounder:
 
 def finds(checkpoint: Checkpoint, spec: Spec, rows: Sequence[int]) -> list[bool]:
     """`found`, for these expressions of a dataset."""
-    chosen = select(spec, Encoders())
+    chosen = select(spec)
     asked = [(scene, e.text) for scene in chosen.scenes for e in scene.expressions]
     OpenStore.named.cache_clear()
     grounder = Grounder(checkpoint, chosen.regions != "det", ON_DISK)

@@ -1,9 +1,12 @@
 """Preparing a dataset: select its scenes, parse its expressions, describe its regions, store it."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
+from random import Random
+from typing import Any
 
 import numpy as np
 
@@ -13,14 +16,87 @@ from nmtree.data import glove, names
 from nmtree.data.records import Scene, Source
 from nmtree.errors import InputError
 from nmtree.files import work_dir
-from nmtree.prepare import candidates, encode, sources
-from nmtree.prepare.head import add_word_looks, fitted_head, from_one_pass
-from nmtree.prepare.selection import select
+from nmtree.language import UNKNOWN, Tree
+from nmtree.prepare import candidates, selection, sources
+from nmtree.prepare.head import fitted_head, from_one_pass, word_looks
 from nmtree.prepare.spec import Spec
 from nmtree.prepared import Prepared, is_usable
 from nmtree.vision import features, mattnet
 from nmtree.vision.encoders import Encoders
 from nmtree.vision.region_head import RegionHead
+
+
+def _trees(texts: list[str], spec: Spec, encoders: Encoders) -> list[Tree]:
+    """Each expression's, or what a perturbation leaves of it."""
+    if spec.perturbation == "no_expression":
+        return [Tree([UNKNOWN], [UNKNOWN], ["ROOT"], [-1], [0])] * len(texts)
+    if spec.perturbation == "shuffled_words":
+        texts = [" ".join(Random(t).sample(t.split(), len(t.split()))) for t in texts]
+    trees = spec.preprocessing.parse(texts, encoders.stores)
+    return [*map(_rewired, trees)] if spec.perturbation == "random_trees" else trees
+
+
+def _rewired(tree: Tree) -> Tree:
+    rng, parents = Random(" ".join(tree.words)), [-1] * len(tree.words)
+    order = rng.sample(range(len(parents)), len(parents))
+    for place, node in enumerate(order[1:], 1):
+        parents[node] = rng.choice(order[:place])
+    return tree._replace(parents=parents)
+
+
+def _ints(values: Iterable) -> np.ndarray:
+    return np.array(list(values), np.int32)
+
+
+def _indexed(values: list[str], order: Callable = str) -> tuple[list[str], np.ndarray]:
+    """A table of the distinct values, and each value's place in it."""
+    table = sorted(set(values), key=order)
+    return table, language.indices(values, table).astype(np.int32)
+
+
+def _first_object(scene: Scene) -> int:
+    """Proposals follow the choices. Where there are none, any region may be the object."""
+    after = max((choice + 1 for e in scene.expressions for choice in e.choices), default=0)
+    return after if after < len(scene.regions) else 0
+
+
+def _flat(scenes: Sequence[Scene], trees: list[Tree], **fields: Any) -> Prepared:
+    """The scenes and their expressions' trees as arrays, beside the given `fields`."""
+    expressions = [e for scene in scenes for e in scene.expressions]
+    columns = ([*chain(*column)] for column in zip(*trees, strict=True))
+    words, tags, dependencies, parents, _, named = columns
+    categories = [name for scene in scenes for name in scene.regions.categories]
+    symbols = {"word": words, "tag": tags, "dependency": dependencies, "category": categories}
+    for name, values in symbols.items():
+        symbols[name], fields[name] = _indexed(values)
+    fields["splits"], fields["split"] = _indexed([e.split for e in expressions], names.split_order)
+    if named:
+        fields["named_categories"], fields["named"] = _indexed(named)
+    return Prepared(
+        region_count=_ints(len(scene.regions) for scene in scenes),
+        first_object=_ints(map(_first_object, scenes)),
+        image_size=_ints((scene.width, scene.height) for scene in scenes),
+        boxes=np.concatenate([scene.regions.boxes for scene in scenes]),
+        location=np.concatenate([*map(features.location_features, scenes)]),
+        image=_ints(n for n, scene in enumerate(scenes) for _ in scene.expressions),
+        node_count=_ints(len(tree.words) for tree in trees),
+        target=_ints(e.target for e in expressions),
+        object=_ints(e.context[0] if e.context else -1 for e in expressions),
+        choices=_ints(e.choices for e in expressions),
+        parent=_ints(parents),
+        role=_ints(chain(*map(language.triplet_roles, trees))),
+        context=_ints(
+            dict(zip(e.context_at, e.context, strict=False)).get(start, -1)
+            for e, tree in zip(expressions, trees, strict=True)
+            for start in tree.starts
+        ),
+        symbols=symbols,
+        images=[scene.id for scene in scenes],
+        texts=[e.text for e in expressions],
+        expression_ids=[e.id for e in expressions],
+        kinds=[e.kind for e in expressions],
+        **fields,
+    )
 
 
 def describe(
@@ -30,29 +106,23 @@ def describe(
 
     Datasets and single photos both go through here.
     """
-    config, steps = spec.config, spec.preprocessing
-    trees = encode.parse_scenes(scenes, steps, encoders.stores, spec.perturbation)
+    config, steps, head = spec.config, spec.preprocessing, None
+    trees = _trees([e.text for scene in scenes for e in scene.expressions], spec, encoders)
+    if spec.predictor and not isinstance(spec.predictor, RegionHead):
+        scenes = spec.predictor.complete(scenes, config, encoders)
     if config.features == ONE_PASS:
         head = fitted_head(spec)
-        scenes, table, probabilities = from_one_pass(scenes, head, spec, encoders)
-        prepared = encode.encode(scenes, trees, ONE_PASS, table)
-        prepared.probability_table, prepared.probability_row = probabilities
-        prepared.predicted_categories = list(head.names)
-        if config.shared_size:
-            add_word_looks(prepared, head, config, encoders)
-        fitted = head.arrays
+        scenes, visual = from_one_pass(scenes, head, spec, encoders)
+    elif config.features == "mattnet":
+        files = mattnet.locate(spec.root, spec.dataset)
+        visual = features.in_store(*mattnet.import_features(files, scenes, spec.regions == "det"))
     else:
-        if spec.predictor and not isinstance(spec.predictor, RegionHead):
-            scenes = spec.predictor.complete(scenes, config, encoders)
-        visual: features.Features
-        if config.features == "mattnet":
-            files = mattnet.locate(spec.root, spec.dataset)
-            visual = mattnet.import_features(files, scenes, spec.regions == "det")
-        else:
-            visual = features.describe(config.features, config, scenes, encoders)
-        prepared, fitted = encode.encode(scenes, trees, config.features, visual), {}
-    prepared.parser = steps.parser
-    prepared.evidence = steps.gather(scenes, trees, config, encoders, fitted)
+        visual = features.describe(config, scenes, encoders)
+    prepared = _flat(scenes, trees, features=config.features, parser=steps.parser, **visual)
+    prepared.feature_size = prepared.feature_size or prepared.feature_table.shape[-1]
+    if head and config.shared_size:
+        prepared.word_looks = word_looks(prepared, head, spec, encoders)
+    prepared.evidence = steps.gather(scenes, trees, config, encoders, head.arrays if head else {})
     return scenes, prepared
 
 
@@ -72,25 +142,25 @@ def _note_predictions(chosen: Source, scenes: Sequence[Scene], spec: Spec) -> No
             for target in {e.target for e in true.expressions} - {-1}
         ]
         chosen.notes.append(
-            f"The predicted category is right for {100 * (after == truth).mean():.1f}% of the "
-            f"boxes and {100 * np.mean(referents):.1f}% of the referents."
+            f"The predicted category is right for {np.mean(after == truth):.1%} of the "
+            f"boxes and {np.mean(referents):.1%} of the referents."
         )
 
 
 def _word_vectors(spec: Spec, words: list[str], notes: list[str]) -> np.ndarray:
     if file := sources.vector_file(spec):
-        return glove.read(file, words).astype(np.float16)
-    if (source := language.spacy_vector_source()) != language.SPACY_VECTORS:
+        return glove.read(file, words)
+    if language.spacy_vector_source() != language.SPACY_VECTORS:
         notes.append(
-            f"Words start from {source}, which gives many of them the same vector. For better "
-            f"results: python -m spacy download {language.SPACY_VECTORS}"
+            f"Words start from {language.MODEL}, which gives many of them the same vector. For "
+            f"better results: python -m spacy download {language.SPACY_VECTORS}"
         )
         print(notes[-1], file=sys.stderr)
-    return language.spacy_vectors(words).astype(np.float16)
+    return language.spacy_vectors(words)
 
 
 def build(spec: Spec) -> Prepared:
-    chosen = select(spec, Encoders())
+    chosen = selection.select(spec)
     scenes, prepared = describe(chosen.scenes, spec, Encoders())
     _note_predictions(chosen, scenes, spec)
     truth = [scene.truth(e) for scene in chosen.annotated for e in scene.expressions]
@@ -104,21 +174,21 @@ def build(spec: Spec) -> Prepared:
         repeated=chosen.repeated,
         true_box=np.array([box for box, _ in truth]),
         true_categories=[category for _, category in truth],
-        **candidates.overlaps(chosen.annotated, chosen.scenes) if chosen.regions == "det" else {},
+        **candidates.overlaps(chosen) if chosen.regions == "det" else {},
     )
     spec.preprocessing.add_contexts(prepared, chosen.annotated)
     if spec.training:
         words = prepared.symbols["word"]
         prepared.common_words = spec.preprocessing.further_words()
-        words += sorted(set(prepared.common_words) - set(words))
-        prepared.vectors = _word_vectors(spec, words, prepared.notes)
+        words += sorted({*prepared.common_words} - {*words})
+        prepared.vectors = _word_vectors(spec, words, prepared.notes).astype(np.float16)
     return prepared
 
 
 def prepare(spec: Spec) -> Path:
     """The spec's prepared file, made if it is missing or damaged. Ranks share the encoding."""
     key = sources.fingerprints([spec]).get(spec)
-    if key is None:
+    if not key:
         raise InputError(f"Data is missing. Get it with: {sources.missing([spec])}")
     name = f"{Path(spec.dataset).stem}-{spec.perturbation or spec.regions}-{key[:10]}.h5"
     path = work_dir() / "prepared" / name

@@ -1,10 +1,10 @@
 """Candidate regions other than the true ones: detected boxes, their masks, and proposals."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from pycocotools import mask as coco
 
 from nmtree.data import detections
 from nmtree.data.coco import Listing
@@ -18,7 +18,7 @@ from nmtree.vision import detectors, masks
 from nmtree.vision.encoders import Encoders
 
 
-def _found(source: Source, spec: Spec, encoders: Encoders) -> tuple[list[Regions], str]:
+def _found(source: Source, spec: Spec) -> tuple[list[Regions], str]:
     """What is found in each scene, and by what."""
     scenes, name = source.scenes, spec.config.detector
     if isinstance(scenes[0].picture, Drawing):
@@ -27,11 +27,13 @@ def _found(source: Source, spec: Spec, encoders: Encoders) -> tuple[list[Regions
     file = sources.detection_file(spec)
     if file is None:
         side, thresholds = spec.config.detector_side, spec.preprocessing.thresholds
-        return encoders.detections(name, side, scenes, thresholds), f"the detector {_short(name)}"
-    categories, ids, beside = source.categories, {}, sources.json_beside(spec.dataset)
+        return Encoders().detections(name, side, scenes, thresholds), f"the detector {_short(name)}"
+    categories, ids = source.categories, {}
+    beside = sources.json_beside(spec.dataset)
     if beside and beside != file:
         listing = Listing(beside)
-        categories, ids = listing.categories, {n: s.id for s in scenes for n in listing.ids(s.id)}
+        categories = listing.categories
+        ids = {n: s.id for s in scenes for n in listing.ids(s.id)}
     found = detections.read(file, scenes, categories, ids)
     empty = sum(not regions for regions in found)
     lack = f", which has none for {empty:,} of {len(scenes):,} images" if empty else ""
@@ -42,21 +44,19 @@ def _short(model: str) -> str:
     return Path(model).name if Path(model).is_absolute() else model
 
 
-def detect(source: Source, spec: Spec, encoders: Encoders) -> None:
+def detect(source: Source, spec: Spec) -> None:
     """Give the scenes detected candidates, with masks where a target has a true one."""
     scenes, segmenter = source.scenes, spec.config.segmenter
-    found, origin = _found(source, spec, encoders)
+    found, origin = _found(source, spec)
     bare = {
-        number: replace(scene, regions=regions)
-        for number, (scene, regions) in enumerate(zip(scenes, found, strict=True))
-        if regions and not regions.masks and scene.regions.masks
+        number: replace(scene, regions=found[number])
+        for number, scene in enumerate(scenes)
+        if found[number] and not found[number].masks and scene.regions.masks
         if any(scene.regions.masks[e.target] for e in scene.expressions)
     }
     if segmenter and bare and all(scene.picture for scene in bare.values()):
-        for number, regions in zip(
-            bare, encoders.with_masks(segmenter, [*bare.values()]), strict=True
-        ):
-            found[number] = regions
+        for number, own in zip(bare, Encoders().masks(segmenter, [*bare.values()]), strict=True):
+            found[number] = replace(found[number], masks=own)
         origin += f", with masks from {_short(segmenter)}"
     if source.regions == "det":
         source.scenes = list(map(on_detections, scenes, map(spec.preprocessing.candidates, found)))
@@ -82,26 +82,29 @@ def _with_proposals(scene: Scene, found: Regions) -> Scene:
     return replace(scene, regions=Regions(boxes, ("",) * len(boxes)))
 
 
-def overlaps(annotated: Sequence[Scene], detected: Sequence[Scene]) -> dict[str, np.ndarray]:
+def overlaps(source: Source) -> dict[str, np.ndarray]:
     """All that scoring on detections needs, as arrays of `Prepared`, so it needs no pycocotools."""
-    any_masks = any(scene.regions.masks for scene in detected)
-    iou, measured = [], []
-    for scene, regions in zip(annotated, (scene.regions for scene in detected), strict=True):
-        size, candidates = (scene.width, scene.height), None
+    any_masks = any(scene.regions.masks for scene in source.scenes)
+    iou, areas, counts = [], [], []
+    for scene, detected in zip(source.annotated, source.scenes, strict=True):
+        size, found, candidates = (scene.width, scene.height), detected.regions, None
         for e in scene.expressions:
-            iou.append(box_iou(scene.truth(e)[0][None], regions.boxes)[0])
-            truth = scene.regions.masks[e.target] if any_masks and scene.regions.masks else None
+            iou.append(box_iou(scene.truth(e)[0][None], found.boxes)[0])
+            truth = any_masks and scene.regions.masks and scene.regions.masks[e.target]
             if not truth:
-                measured.append((-1, np.zeros(len(regions), int), np.zeros(len(regions), int)))
+                areas.append(-1)
+                counts += [[0, 0]] * len(found)
                 continue
             with expecting("in one of COCO's forms", f"A mask of image {scene.id}"):
-                given = regions.masks or (None,) * len(regions)
+                given = found.masks or [None] * len(found)
                 candidates = candidates or [masks.run_lengths(mask, *size) for mask in given]
-                measured.append(masks.overlaps(masks.run_lengths(truth, *size), candidates))
-    area, both, either = zip(*measured, strict=True)
+                rle = masks.run_lengths(truth, *size)
+                areas.append(int(coco.area(rle)))
+                counts += masks.overlaps(rle, candidates)
+    both, either = np.array(counts, int).reshape(-1, 2).T
     return {
         "box_iou": np.concatenate(iou),
-        "mask_both": np.concatenate(both),
-        "mask_either": np.concatenate(either),
-        "mask_area": np.array(area),
+        "mask_both": both,
+        "mask_either": either,
+        "mask_area": np.array(areas),
     }

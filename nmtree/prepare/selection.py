@@ -4,29 +4,22 @@ from dataclasses import replace
 
 from nmtree.data import names
 from nmtree.data.photos import PhotoFile
-from nmtree.data.records import Scene, Source
+from nmtree.data.records import Expression, Scene, Source
 from nmtree.errors import InputError
 from nmtree.prepare import candidates, sources
 from nmtree.prepare.head import training_photos
 from nmtree.prepare.spec import Spec
-from nmtree.vision.encoders import Encoders
 
 _MOST_COPIES = 3
 
 
-def _evaluation_only(scenes: list[Scene]) -> list[Scene]:
-    kept = []
-    for scene in scenes:
-        if expressions := tuple(e for e in scene.expressions if e.split not in names.LEARNING):
-            kept.append(replace(scene, expressions=expressions))
-    return kept
+def _evaluated(scene: Scene) -> tuple[Expression, ...]:
+    return tuple(e for e in scene.expressions if e.split not in names.LEARNING)
 
 
 def _without_shared_images(scenes: list[Scene], spec: Spec, notes: list[str]) -> list[Scene]:
     """Google's split divides objects, not images, so it trains on images that it evaluates on."""
-    if spec.dataset != "refcocog_google":
-        return scenes
-    kept = [(_evaluation_only([scene]) or [scene])[0] for scene in scenes]
+    kept = [replace(s, expressions=_evaluated(s) or s.expressions) for s in scenes]
     count = sum(len(s.expressions) for s in scenes) - sum(len(s.expressions) for s in kept)
     fate = "left out" if spec.config.disjoint_images else "kept, as in the paper"
     notes.append(f"{count:,} training expressions are on images of val, and are {fate}.")
@@ -56,15 +49,6 @@ def _mix_categories(chosen: Source, most_copies: int) -> None:
     )
 
 
-def _with_fewer_photos(scenes: list[Scene], spec: Spec) -> list[Scene]:
-    """Only the training images that the region head learns from keep theirs."""
-    kept = {scene.id for scene in training_photos(spec)}
-    return [
-        scene if scene.id in kept or _evaluation_only([scene]) else replace(scene, picture=None)
-        for scene in scenes
-    ]
-
-
 def _photographed(scenes: list[Scene], spec: Spec, notes: list[str]) -> list[Scene]:
     kept = [scene for scene in scenes if scene.picture]
     if not kept or (spec.config.all_photos and len(kept) < len(scenes)):
@@ -85,21 +69,24 @@ def _photographed(scenes: list[Scene], spec: Spec, notes: list[str]) -> list[Sce
 def annotated(spec: Spec) -> Source:
     """The scenes with their true regions, for which no network is needed."""
     source = sources.dataset(spec).read()
-    scenes = source.scenes if spec.training else _evaluation_only(source.scenes)
-    notes = list(source.notes)
+    scenes, notes = source.scenes, list(source.notes)
+    if not spec.training:
+        scenes = [replace(s, expressions=_evaluated(s)) for s in scenes if _evaluated(s)]
+    elif spec.dataset == "refcocog_google":
+        scenes = _without_shared_images(scenes, spec, notes)
     if not scenes:
         raise InputError(f"{spec.dataset} has no expression to evaluate on.")
-    if spec.training:
-        scenes = _without_shared_images(scenes, spec, notes)
     if spec.config.training_photos and spec.photos_are_optional:
-        scenes = _with_fewer_photos(scenes, spec)
+        # Only the training images that the region head learns from keep their photos.
+        kept = {scene.id for scene in training_photos(spec)}
+        scenes = [s if s.id in kept or _evaluated(s) else replace(s, picture=None) for s in scenes]
     if sources.uses_photos(spec):
         photographed = _photographed(scenes, spec, notes)
         scenes = scenes if spec.photos_are_optional else photographed
     return replace(source, scenes=scenes, annotated=scenes, regions=spec.regions, notes=notes)
 
 
-def select(spec: Spec, encoders: Encoders) -> Source:
+def select(spec: Spec) -> Source:
     chosen, is_table = annotated(spec), names.is_file(spec.dataset)
     listed, setting = sources.dataset(spec).candidates, spec.config.candidates
     # A table that has one box a photo gives no choice, so the detector proposes the rest.
@@ -110,8 +97,8 @@ def select(spec: Spec, encoders: Encoders) -> Source:
         origin = f"the boxes in {listed.name}" if listed else "the table's boxes on each photo"
         chosen.notes.append(f"Candidates are {origin}.")
     if chosen.regions in ("det", "choices"):
-        candidates.detect(chosen, spec, encoders)
-    alone = [len(s.regions) == 1 for s in _evaluation_only(chosen.scenes) for _ in s.expressions]
+        candidates.detect(chosen, spec)
+    alone = [len(s.regions) == 1 for s in chosen.scenes for _ in _evaluated(s)]
     if is_table and any(alone):
         chosen.notes.append(
             f"{sum(alone):,} of {len(alone):,} evaluation expressions have only one candidate, "

@@ -32,16 +32,16 @@ def json_beside(dataset: str) -> Path | None:
 
 def dataset(spec: Spec) -> Dataset:
     name, config = spec.dataset, spec.config
+    scenes, listed = 0, None
     if name in names.GENERATED:
-        return Dataset(name, spec.root, config.scenes)
-    if name in names.JOINTS:
-        return Dataset(name, spec.root, config.held_out_photos)
-    if not names.is_file(name) or config.candidates in ("table", "detector"):
-        return Dataset(name, spec.root)
-    if config.candidates == "auto":
-        return Dataset(name, spec.root, 0, json_beside(name))
-    listed = _existing(config.candidates, "candidates (auto, table, detector or a file)")
-    return Dataset(name, spec.root, 0, listed)
+        scenes = config.scenes
+    elif name in names.JOINTS:
+        scenes = config.held_out_photos
+    elif config.candidates == "auto":
+        listed = json_beside(name)
+    elif names.is_file(name) and config.candidates not in ("table", "detector"):
+        listed = _existing(config.candidates, "candidates (auto, table, detector or a file)")
+    return Dataset(name, spec.root, scenes, listed)
 
 
 def settled(config: DataConfig, name: str, root: Path | None) -> DataConfig:
@@ -62,10 +62,10 @@ def settled(config: DataConfig, name: str, root: Path | None) -> DataConfig:
 
 def can_detect(spec: Spec) -> bool:
     """MAttNet's features of detected boxes exist only as a file, for its own detections."""
-    if spec.config.features != "mattnet":
-        return True
-    has_features = "det_feats.h5" in mattnet.locate(spec.root, spec.dataset)
-    return has_features and spec.config.detector.endswith(".json")
+    return spec.config.features != "mattnet" or (
+        "det_feats.h5" in mattnet.locate(spec.root, spec.dataset)
+        and spec.config.detector.endswith(".json")
+    )
 
 
 def detection_file(spec: Spec) -> Path | None:

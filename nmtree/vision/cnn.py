@@ -1,5 +1,6 @@
 """Region features from any timm CNN."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -22,12 +23,11 @@ def _input(model: Any, images: list[Image.Image]) -> Tensor:
     return batch.to(next(model.parameters()).device, memory_format=torch.channels_last)
 
 
-@torch.inference_mode()
-def region_features(name: str, image: Image.Image, boxes: np.ndarray, side: int) -> np.ndarray:
+def region_features(name: str, side: int, image: Image.Image, boxes: np.ndarray) -> np.ndarray:
     """One pass over the photo, RoIAlign at stride 16, then the network's own last stage.
 
     The photo's shorter side becomes `side`. Returns (K, D): the pooled input of the last stage
-    beside its output, which are `pool5` and `fc7` in MAttNet's terms.
+    beside its output, which are `pool5` and `fc7` in MAttNet's terms, in half precision.
     """
     from torchvision.ops import roi_align  # slow to load
 
@@ -37,22 +37,20 @@ def region_features(name: str, image: Image.Image, boxes: np.ndarray, side: int)
         raise InputError(f"{name} is not a CNN with a last stage after stride {_STRIDE}.")
     scale = min(side / min(image.size), side * 5 / 3 / max(image.size))
     width, height = (max(2 * _STRIDE, round(length * scale)) for length in image.size)
-    scaled = torch.tensor(boxes * ([width / image.width, height / image.height] * 2)).float()
+    scaled = torch.tensor(boxes * ([width / image.width, height / image.height] * 2))
     pooled = []
 
     def swap_in_regions(_module: Any, _inputs: Any, output: Tensor) -> Tensor:
-        size = (_POOLED, _POOLED)
-        regions = roi_align(output.contiguous(), [scaled.to(output)], size, 1 / _STRIDE, 2, True)
+        regions = roi_align(output.contiguous(), [scaled.to(output)], _POOLED, 1 / _STRIDE, 2, True)
         pooled.append(regions.mean((2, 3)))
         return regions.contiguous(memory_format=torch.channels_last)
 
     with model.get_submodule(stages[-1]["module"]).register_forward_hook(swap_in_regions):
         last = model.forward_features(_input(model, [image.resize((width, height))]))
-    return torch.cat([pooled[0], model.forward_head(last, pre_logits=True)], 1).cpu().numpy()
+    return torch.hstack([*pooled, model.forward_head(last, pre_logits=True)]).half().cpu().numpy()
 
 
-@torch.inference_mode()
-def crop_features(name: str, crops: list[Image.Image]) -> np.ndarray:
+def crop_features(name: str, crops: Iterable[Image.Image]) -> np.ndarray:
     """Each crop through the whole network, as in CMN's shapes experiment. Returns (K, D)."""
     model = timm_model(name)
     size = model.pretrained_cfg["input_size"][1:]

@@ -1,7 +1,5 @@
 """Finding candidate regions, and their masks, in pixels."""
 
-from itertools import batched
-
 import numpy as np
 import torch
 from PIL import Image
@@ -15,7 +13,6 @@ from nmtree.vision.hub import hub_model
 _LEAST = 0.3
 
 
-@torch.inference_mode()
 def detect(name: str, image: Image.Image, side: int, thresholds: Thresholds) -> Regions:
     """Boxes and labels from a Hugging Face detector, on the photo with shorter side `side`."""
     from torchvision.ops import batched_nms  # slow to load
@@ -25,31 +22,30 @@ def detect(name: str, image: Image.Image, side: int, thresholds: Thresholds) -> 
     resizing = {"size": size} if processor.size.get("shortest_edge") else {}
     inputs = processor(images=image, return_tensors="pt", **resizing).to(model.device)
     # Convolutions are nearly twice as fast with the channels last.
-    inputs["pixel_values"] = inputs["pixel_values"].to(memory_format=torch.channels_last)
+    inputs["pixel_values"] = inputs.pixel_values.to(memory_format=torch.channels_last)
     (found,) = processor.post_process_object_detection(
         model(**inputs),
         threshold=min(_LEAST, thresholds.score),
-        target_sizes=[(image.height, image.width)],
+        target_sizes=[image.size[::-1]],
     )
-    order = batched_nms(found["boxes"], found["scores"], found["labels"], thresholds.overlap)
-    keep = order[: max(1, int((found["scores"][order] >= thresholds.score).sum()))]
-    labels = tuple(model.config.id2label[label] for label in found["labels"][keep].tolist())
-    boxes = clipped(found["boxes"][keep].cpu().numpy(), *image.size)
-    return Regions(boxes, labels, scores=tuple(found["scores"][keep].tolist()))
+    boxes, scores, labels = (found[name].cpu() for name in ("boxes", "scores", "labels"))
+    order = batched_nms(boxes, scores, labels, thresholds.overlap)
+    keep = order[: max(1, (scores[order] >= thresholds.score).sum())]
+    names = tuple(map(model.config.id2label.get, labels[keep].tolist()))
+    corners = clipped(boxes[keep].numpy(), *image.size)
+    return Regions(corners, names, scores=tuple(scores[keep].tolist()))
 
 
-@torch.inference_mode()
 def segment(name: str, image: Image.Image, boxes: np.ndarray) -> list[masks.RunLengths]:
     """SAM's mask for each box."""
     model, processor = hub_model(name, "SamModel", "SamProcessor")
     inputs = processor(images=image, input_boxes=[boxes.tolist()], return_tensors="pt")
-    embedding = model.get_image_embeddings(inputs["pixel_values"].to(model.device))
+    embedding = model.get_image_embeddings(inputs.pixel_values.to(model.device))
     found = []
-    for part in batched(inputs["input_boxes"][0].float().to(model.device), 4):
-        prompts = torch.stack(part)[None]
+    for prompts in inputs.input_boxes.float().to(model.device).split(4, dim=1):
         output = model(image_embeddings=embedding, input_boxes=prompts, multimask_output=False)
         (full,) = processor.post_process_masks(
-            output.pred_masks.cpu(), inputs["original_sizes"], inputs["reshaped_input_sizes"]
+            output.pred_masks.cpu(), inputs.original_sizes, inputs.reshaped_input_sizes
         )
         found += [masks.encode(mask[0].numpy()) for mask in full]
     return found

@@ -4,35 +4,38 @@ On disk, a kill costs one shard, ranks share the work, and memory does not grow 
 dataset. The number after each store's name is its stage's version.
 """
 
-from collections import OrderedDict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 from PIL import Image
-from torch import Tensor
 
 from nmtree.data.photos import pixels
 from nmtree.data.records import Regions, Scene, Thresholds
 from nmtree.files import digest
 from nmtree.store import Store, pack, unpack
-from nmtree.vision import cnn, detectors, image_text, one_pass, panorama
+from nmtree.vision import detectors, image_text, one_pass, panorama
 from nmtree.vision.hub import revision
 
-_GRIDS: OrderedDict[str, tuple[Tensor, Tensor]] = OrderedDict()
-_GRIDS_KEPT = panorama.MOST_WINDOWS + 1
+type Cached = tuple[Store, list[str]]  # and each scene's key in it
+
+# Of the latest photos, the latest last, so that other boxes on them need no further pass.
+_GRIDS: dict[str, tuple] = {}
 
 
-def _patch_grids(name: str, image: Image.Image, tiles: int) -> tuple[Tensor, Tensor]:
-    """Those of the latest photos are kept, so that other boxes on them need no further pass."""
-    key = digest(revision(name), tiles, image.size, image.tobytes())
-    if key not in _GRIDS:
-        _GRIDS[key] = one_pass.patch_grids(name, image, tiles)
-    _GRIDS.move_to_end(key)
-    if len(_GRIDS) > _GRIDS_KEPT:
-        _GRIDS.popitem(last=False)
-    return _GRIDS[key]
+def _region_vectors(name: str, tiles: int, image: Image.Image, boxes: np.ndarray) -> np.ndarray:
+    homes = panorama.homes(boxes, *image.size)
+    vectors: dict[int, np.ndarray] = {}
+    for window in np.unique(homes, axis=0):
+        own, picture = np.flatnonzero((homes == window).all(1)), image.crop(window)
+        key = digest(revision(name), tiles, picture.size, picture.tobytes())
+        _GRIDS[key] = _GRIDS.pop(key, None) or one_pass.patch_grids(name, picture, tiles)
+        if len(_GRIDS) > panorama.MOST_WINDOWS + 1:
+            del _GRIDS[next(iter(_GRIDS))]
+        within = (boxes[own] - np.tile(window[:2], 2)) / (picture.size * 2)
+        vectors.update(zip(own, one_pass.pool(name, _GRIDS[key], within), strict=True))
+    return np.stack([vectors[region] for region in sorted(vectors)])
 
 
 @dataclass(frozen=True)
@@ -42,7 +45,7 @@ class Encoders:
     @staticmethod
     def key(scene: Scene, with_boxes: bool = True) -> str:
         """Of a photo and its boxes in any store; empty for a scene without a photo or a box."""
-        if not scene.picture or (with_boxes and not len(scene.regions)):
+        if not scene.picture or (with_boxes and not scene.regions):
             return ""
         boxes = scene.regions.boxes.round(2).tobytes() if with_boxes else b""
         windows = panorama.windows(scene.width, scene.height)[1:].tolist()
@@ -72,39 +75,20 @@ class Encoders:
         store.fill({text: text for text in texts}, lambda part: embed(part)[:, None], chunk=256)
         return store
 
-    def cnn(self, name: str, side: int, scenes: Sequence[Scene]) -> tuple[Store, list[str]]:
-        """The store of (K, D) features, and each scene's key in it."""
-        store = self.stores.named("cnn", 1, name, side)
-
-        def compute(image: Image.Image, boxes: np.ndarray) -> np.ndarray:
-            return cnn.region_features(name, image, boxes, side).astype(np.float16)
-
-        return store, self.each_photo(store, scenes, compute, chunk=16)
-
-    def crops(self, name: str, scenes: Sequence[Scene]) -> tuple[Store, list[str]]:
-        """The store of (K, D) image-text vectors of each region's crop, and each scene's key."""
+    def crops(self, name: str, scenes: Sequence[Scene]) -> Cached:
+        """(K, D): an image-text model's vector of each region's crop."""
         store = self.stores.named("crops", 1, revision(name))
         return store, self.each_photo(store, scenes, partial(image_text.embed_crops, name))
 
-    def regions(self, name: str, tiles: int, scenes: Sequence[Scene]) -> tuple[Store, list[str]]:
-        """The store of (K, V, D) vectors from one pass a photo, and each scene's key in it."""
+    def regions(self, name: str, tiles: int, scenes: Sequence[Scene]) -> Cached:
+        """(K, V, D), from one pass a photo."""
         store = self.stores.named("regions", 1, revision(name), tiles)
-
-        def compute(image: Image.Image, boxes: np.ndarray) -> np.ndarray:
-            homes, vectors = panorama.homes(boxes, *image.size), dict[int, np.ndarray]()
-            for window in np.unique(homes, axis=0):
-                own, picture = np.flatnonzero((homes == window).all(1)), image.crop(tuple(window))
-                within = (boxes[own] - np.tile(window[:2], 2)) / (picture.size * 2)
-                pooled = one_pass.pool(name, _patch_grids(name, picture, tiles), within)
-                vectors.update(zip(own.tolist(), pooled, strict=True))
-            return np.stack([vectors[region] for region in range(len(boxes))])
-
-        return store, self.each_photo(store, scenes, compute)
+        return store, self.each_photo(store, scenes, partial(_region_vectors, name, tiles))
 
     def text_store(self, name: str, texts: Sequence[str], half: bool = False) -> Store:
         """The store of an image-text model's vectors, with those of `texts` in it."""
         store = self.stores.named("texts", 1, revision(name), half)
-        return self.each_text(store, texts, lambda part: image_text.embed_texts(name, part, half))
+        return self.each_text(store, texts, partial(image_text.embed_texts, name, half=half))
 
     def texts(self, name: str, texts: Sequence[str], half: bool = False) -> np.ndarray:
         """(T, D), from an image-text model."""
@@ -114,25 +98,19 @@ class Encoders:
         self, name: str, side: int, scenes: Sequence[Scene], thresholds: Thresholds
     ) -> list[Regions]:
         store = self.stores.named("detections", 2, revision(name), side, thresholds)
-
-        def compute(image: Image.Image, _: np.ndarray) -> np.ndarray:
-            windows = panorama.cut(image)
-            found = panorama.joined(
-                [(window, detectors.detect(name, own, side, thresholds)) for window, own in windows]
-            )
-            return pack([found.boxes.tolist(), found.categories, found.scores])
-
-        rows = map(unpack, store.read(self.each_photo(store, scenes, compute, with_boxes=False)))
+        detect = partial(detectors.detect, name, side=side, thresholds=thresholds)
+        keys = self.each_photo(
+            store, scenes, lambda image, _: pack(panorama.joined(image, detect)), with_boxes=False
+        )
         return [
             Regions(np.array(boxes, np.float32).reshape(-1, 4), tuple(names), scores=tuple(scores))
-            for boxes, names, scores in rows
+            for boxes, names, scores in map(unpack, store.read(keys))
         ]
 
-    def with_masks(self, name: str, scenes: Sequence[Scene]) -> list[Regions]:
-        """Each scene's regions, of which it must have some, with a mask for every box."""
+    def masks(self, name: str, scenes: Sequence[Scene]) -> list[tuple]:
+        """One for each box of each scene, which must have some."""
         store = self.stores.named("masks", 1, revision(name))
         keys = self.each_photo(
             store, scenes, lambda i, b: pack(detectors.segment(name, i, b)), chunk=2
         )
-        rows = zip(scenes, store.read(keys), strict=True)
-        return [replace(scene.regions, masks=tuple(unpack(row))) for scene, row in rows]
+        return [tuple(unpack(row)) for row in store.read(keys)]

@@ -1,19 +1,17 @@
 """A region's features: its location, and what the named kind of features sees in its pixels."""
 
-import functools
 from collections.abc import Sequence
-from contextlib import suppress
+from functools import partial
 from itertools import batched
-from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
 
 from nmtree.config import NETWORKS, ONE_PASS, DataConfig, is_cnn
 from nmtree.data.photos import pixels
-from nmtree.data.records import Regions, Scene
+from nmtree.data.records import Scene
 from nmtree.data.shapes import Drawing
-from nmtree.errors import InputError, unknown
+from nmtree.errors import unknown
 from nmtree.store import Store
 from nmtree.vision import cnn, hub
 from nmtree.vision.encoders import Encoders
@@ -22,27 +20,17 @@ _THUMBNAIL = 10, 10
 _NEIGHBOURS = 5
 
 
-class Table(NamedTuple):
-    """Features of the distinct crops, and each region's row among them."""
-
-    values: np.ndarray
-    rows: np.ndarray
-
-
-type Features = Table | tuple[Store, list[str]] | None
-
-
-def location_features(regions: Regions, width: int, height: int) -> np.ndarray:
+def location_features(scene: Scene) -> np.ndarray:
     """(K, 30): 5 numbers about a box, and 25 about its five nearest of the same category.
 
     Corners lie in [-1, 1]; offsets and area ratios are log-compressed.
     """
-    boxes, categories = regions.boxes, np.array(regions.categories)
+    boxes, categories = scene.regions.boxes, np.array(scene.regions.categories)
     sides = np.maximum(boxes[:, 2:] - boxes[:, :2], 1)
     areas = sides.prod(1)
     features = np.zeros((len(boxes), 1 + _NEIGHBOURS, 5), np.float32)
-    features[:, 0, :4] = 2 * boxes / [width, height, width, height] - 1
-    features[:, 0, 4] = areas / (width * height)
+    features[:, 0, :4] = 2 * scene.relative_boxes - 1
+    features[:, 0, 4] = areas / (scene.width * scene.height)
 
     centres = boxes[:, :2] + boxes[:, 2:]
     distance = np.square(centres[:, None] - centres).sum(2)
@@ -57,9 +45,10 @@ def location_features(regions: Regions, width: int, height: int) -> np.ndarray:
     return features.reshape(len(boxes), 30)
 
 
-def _distinct_crops(scenes: Sequence[Scene], shrink: bool) -> tuple[list[Image.Image], np.ndarray]:
+def _distinct_crops(scenes: Sequence[Scene], shrink: bool) -> tuple[list[Image.Image], list[int]]:
+    """And each region's place among them."""
     crops: list[Image.Image] = []
-    seen: dict[tuple[int, bytes], int] = {}
+    seen: dict[tuple, int] = {}
     rows = []
     for scene in scenes:
         image = np.asarray(pixels(scene))
@@ -72,7 +61,7 @@ def _distinct_crops(scenes: Sequence[Scene], shrink: bool) -> tuple[list[Image.I
             if rows[-1] == len(crops):
                 crop = Image.fromarray(part)
                 crops.append(crop.resize(_THUMBNAIL, Image.Resampling.BOX) if shrink else crop)
-    return crops, np.array(rows, np.int32)
+    return crops, rows
 
 
 def _network(name: str, config: DataConfig) -> str:
@@ -84,41 +73,37 @@ def _network(name: str, config: DataConfig) -> str:
     return known.get(name) or name.removeprefix("timm:").removeprefix("hf:")
 
 
-@functools.cache
-def _is_on_hub(repository: str) -> bool:
-    """Asked once, since a hub that does not answer costs seconds."""
-    with suppress(InputError):
-        hub.check_hub(repository)
-        return True
-    return False
-
-
 def is_available(name: str, config: DataConfig) -> bool:
     """Whether these features' network is on disk or on the hub. Nothing is downloaded or loaded."""
     if name in ("layout", "pixels") or name.startswith("random:"):
         return True
     network = _network(name, config)
     repository = hub.timm_repository(network) if is_cnn(name) else network
-    with suppress(ValueError):  # a name that no model can have
-        return bool(repository and (hub.snapshot(repository) or _is_on_hub(repository)))
-    return False
+    return bool(repository) and hub.exists(repository)
 
 
-def describe(
-    name: str, config: DataConfig, scenes: Sequence[Scene], encoders: Encoders
-) -> Features:
-    """`layout` has none. A CNN sees a photo once, and a drawing's distinct crops once each."""
+def in_store(store: Store, keys: list[str]) -> dict:
+    """The fields of `Prepared` for features that stay in their cache."""
+    size = next((store.read([key])[0].shape[1] for key in keys if key), 0)
+    return {"store": store, "feature_keys": keys, "feature_size": size}
+
+
+def describe(config: DataConfig, scenes: Sequence[Scene], encoders: Encoders) -> dict:
+    """Fields of `Prepared`. A CNN sees a photo once, and a drawing's distinct crops once each."""
+    name, side = config.features, config.photo_side
     if name == "layout":
-        return None
+        return {}
     if name == "pixels":
         crops, rows = _distinct_crops(scenes, shrink=True)
-        ink = 1 - np.array(crops, np.float32).reshape(-1, 3 * np.prod(_THUMBNAIL)) / 255
-        return Table(ink, rows)
-    network = _network(name, config)
-    if not is_cnn(name):
-        return encoders.crops(network, scenes)
-    if not isinstance(scenes[0].picture, Drawing):
-        return encoders.cnn(network, config.photo_side, scenes)
-    crops, rows = _distinct_crops(scenes, shrink=False)
-    parts = [cnn.crop_features(network, list(part)) for part in batched(crops, 8)]
-    return Table(np.concatenate(parts), rows)
+        table = 1 - np.array(crops, np.float32).reshape(-1, 3 * np.prod(_THUMBNAIL)) / 255
+    else:
+        network = _network(name, config)
+        if not is_cnn(name):
+            return in_store(*encoders.crops(network, scenes))
+        if not isinstance(scenes[0].picture, Drawing):
+            store = encoders.stores.named("cnn", 1, network, side)
+            compute = partial(cnn.region_features, network, side)
+            return in_store(store, encoders.each_photo(store, scenes, compute, chunk=16))
+        crops, rows = _distinct_crops(scenes, shrink=False)
+        table = np.concatenate([cnn.crop_features(network, part) for part in batched(crops, 8)])
+    return {"feature_table": table, "feature_row": np.array(rows, np.int32)}

@@ -1,7 +1,7 @@
 """A frozen image-text model such as SigLIP, and texts in its space."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterable
 from itertools import batched
 from typing import Any
 
@@ -10,10 +10,10 @@ import torch
 from PIL import Image
 from torch.nn.functional import normalize
 
+from nmtree.config import DataConfig
 from nmtree.errors import InputError
-from nmtree.vision.hub import hub_file, hub_model, hub_processor, revision
+from nmtree.vision.hub import hub_file, hub_model
 
-_SIGLIP2 = "google/siglip2-base-patch16-224"
 _BATCH = 8  # more would not stay in a CPU's cache
 
 
@@ -30,45 +30,35 @@ def _splitter(name: str) -> Any:
     """SentencePiece loads SigLIP 2's 256,000 tokens in a twentieth of the time that JSON takes."""
     from sentencepiece import SentencePieceProcessor
 
-    return SentencePieceProcessor(str(hub_file(name, "tokenizer.model", revision(name))))
+    return SentencePieceProcessor(str(hub_file(name, "tokenizer.model")))
 
 
-def _token_ids(name: str, texts: list[str], length: int) -> list[list[int]]:
-    if name == _SIGLIP2:
-        splitter = _splitter(name)
-        ended = [[*ids[: length - 1], splitter.eos_id()] for ids in splitter.encode(texts)]
-        return [ids + [splitter.pad_id()] * (length - len(ids)) for ids in ended]
-    tokenizer = hub_processor(name, "AutoTokenizer")
-    return tokenizer(texts, padding="max_length", max_length=length, truncation=True).input_ids
+def _unit_vectors(outputs: Iterable) -> np.ndarray:
+    """In half precision, as they are cached."""
+    vectors = torch.cat([output.pooler_output for output in outputs])
+    return normalize(vectors.float()).half().cpu().numpy()
 
 
-@torch.inference_mode()
-def embed_texts(name: str, texts: Sequence[str], half: bool = False) -> np.ndarray:
+def embed_texts(name: str, texts: list[str], half: bool = False) -> np.ndarray:
     """Unit vectors (T, D). SigLIP was trained on texts padded to full length, and needs it."""
     model, _ = load(name, half)
     length = model.config.text_config.max_position_embeddings
-    vectors = []
-    for part in batched(texts, _BATCH):
-        ids = _token_ids(name, list(part), length)
-        output = model.get_text_features(input_ids=torch.tensor(ids, device=model.device))
-        vectors.append(output.pooler_output.float())
-    return normalize(torch.cat(vectors), dim=1).half().cpu().numpy()
+    if name == DataConfig.region_encoder:
+        splitter = _splitter(name)
+        ending = [splitter.eos_id()] + [splitter.pad_id()] * length
+        ids = [(own[: length - 1] + ending)[:length] for own in splitter.encode(texts)]
+    else:
+        _, tokenizer = hub_model(name, "AutoModel", "AutoTokenizer", half)
+        ids = tokenizer(texts, padding="max_length", max_length=length, truncation=True).input_ids
+    parts = torch.tensor(ids, device=model.device).split(_BATCH)
+    return _unit_vectors(map(model.get_text_features, parts))
 
 
-def _crop(image: Image.Image, box: np.ndarray) -> Image.Image:
-    """The pixels that a box touches, at least one."""
-    x1, y1 = np.floor(box[:2]).clip(0, [image.width - 1, image.height - 1]).astype(int)
-    x2, y2 = np.ceil(box[2:]).clip([x1 + 1, y1 + 1], image.size).astype(int)
-    return image.crop((x1, y1, x2, y2))
-
-
-@torch.inference_mode()
 def embed_crops(name: str, image: Image.Image, boxes: np.ndarray) -> np.ndarray:
-    """Unit vectors (K, D), in half precision as they are cached."""
+    """Unit vectors (K, D), one for each box's crop."""
     model, processor = load(name)
-    vectors = []
-    for part in batched(boxes, _BATCH):
-        crops = [_crop(image, box) for box in part]
-        inputs = processor(images=crops, return_tensors="pt").to(model.device)
-        vectors.append(model.get_image_features(**inputs).pooler_output)
-    return normalize(torch.cat(vectors), dim=1).half().cpu().numpy()
+    starts = np.floor(boxes[:, :2]).clip(0, np.subtract(image.size, 1))
+    touched = np.c_[starts, np.ceil(boxes[:, 2:]).clip(starts + 1, image.size)]  # at least a pixel
+    parts = batched(map(image.crop, touched), _BATCH)
+    inputs = (processor(list(part), return_tensors="pt").to(model.device) for part in parts)
+    return _unit_vectors(model.get_image_features(**each) for each in inputs)

@@ -7,15 +7,14 @@ lies in the space of the model's texts.
 Letters: K regions, P patches, V views, D features.
 """
 
-import functools
-from copy import deepcopy
+from itertools import pairwise, product
 from typing import Any
 
 import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
-from torch.nn.functional import normalize
+from torch.nn.functional import linear, normalize, pad
 
 from nmtree.errors import InputError
 from nmtree.vision import image_text
@@ -30,22 +29,17 @@ _DISCOUNT = 0.9  # of a patch that a smaller box covers
 
 
 def _model(name: str) -> tuple[Any, Any]:
+    """The network for pictures, whose head stays in single precision; and its processor."""
     model, processor = image_text.load(name, half=True)
     if not hasattr(getattr(model.vision_model, "head", None), "probe"):
         raise InputError(f"{name} has no attention-pooling head, as SigLIP's models do.")
-    return model, processor
+    model.vision_model.head.float()
+    return model.vision_model, processor
 
 
-@functools.cache
-def _head(name: str) -> Any:
-    return deepcopy(_model(name)[0].vision_model.head).float()
-
-
-@torch.inference_mode()
 def quick_grids(name: str, pictures: list[Image.Image]) -> Tensor:
     """The patch tokens (pictures, n, n, D), without the pooling that takes a third of the time."""
-    model, processor = _model(name)
-    network = model.vision_model
+    network, processor = _model(name)
     pixels = processor(images=pictures, return_tensors="pt").pixel_values
     patches = network.embeddings(pixels.to(network.device, network.dtype))
     tokens = network.post_layernorm(network.encoder(patches).last_hidden_state).float()
@@ -54,18 +48,11 @@ def quick_grids(name: str, pictures: list[Image.Image]) -> Tensor:
 
 def patch_grids(name: str, image: Image.Image, tiles: int) -> tuple[Tensor, Tensor]:
     """The patch tokens (n, n, D) of the whole photo, and of its `tiles` x `tiles` tiles, joined."""
-    width, height = max(image.width, tiles), max(image.height, tiles)
-    pictures = [image]
-    for row, column in np.ndindex(tiles, tiles) if tiles > 1 else ():
-        left, right = column * width // tiles, (column + 1) * width // tiles
-        top, bottom = row * height // tiles, (row + 1) * height // tiles
-        pictures.append(image.crop((left, top, right, bottom)))
-    grids = quick_grids(name, pictures)
-    whole, side = grids[0], grids.shape[1]
-    if tiles == 1:
-        return whole, whole
-    joined = grids[1:].view(tiles, tiles, side, side, -1).transpose(1, 2)
-    return whole, joined.reshape(tiles * side, tiles * side, -1)
+    across, down = (pairwise(np.arange(tiles + 1) * max(n, tiles) // tiles) for n in image.size)
+    parts = [image.crop((x1, y1, x2, y2)) for (y1, y2), (x1, x2) in product(down, across)]
+    grids = quick_grids(name, [image, *parts] if tiles > 1 else parts)
+    joined = grids[-len(parts) :].unflatten(0, (tiles, tiles)).transpose(1, 2)
+    return grids[0], joined.flatten(2, 3).flatten(0, 1)
 
 
 def _cover(boxes: Tensor, side: int) -> Tensor:
@@ -80,7 +67,7 @@ def _without_smaller_boxes(cover: Tensor) -> Tensor:
     """A person's box holds their bag too. This takes the bag's patches nearly out of it."""
     area = cover.sum(1)
     rising, order = area.sort()
-    covered = torch.cat([torch.zeros_like(cover[:1]), cover[order].cummax(0).values])
+    covered = pad(cover[order].cummax(0).values, (0, 0, 1, 0))
     return cover * (1 - _DISCOUNT * covered[torch.searchsorted(rising, area)])
 
 
@@ -89,10 +76,8 @@ def _pool(head: Any, grid: Tensor, boxes: Tensor, power: float) -> Tensor:
     attention, tokens = head.attention, grid.flatten(0, 1)
     weights, biases = attention.in_proj_weight.chunk(3), attention.in_proj_bias.chunk(3)
     query, keys, values = (
-        torch.addmm(bias, inputs, weight.T).unflatten(1, (attention.num_heads, -1))
-        for inputs, weight, bias in zip(
-            (head.probe[0], tokens, tokens), weights, biases, strict=True
-        )
+        each.unflatten(1, (attention.num_heads, -1))
+        for each in map(linear, (head.probe[0], tokens, tokens), weights, biases)
     )
     logits = (query * keys).sum(2).T / attention.head_dim**0.5  # (heads, P)
     cover = _cover(boxes, len(grid))
@@ -104,11 +89,10 @@ def _pool(head: Any, grid: Tensor, boxes: Tensor, power: float) -> Tensor:
     return normalize(pooled + head.mlp(head.layernorm(pooled)), dim=2)
 
 
-@torch.inference_mode()
 def pool(name: str, grids: tuple[Tensor, Tensor], boxes: np.ndarray) -> np.ndarray:
     """Unit vectors (K, V, D) for `boxes` in fractions of the photo, in half precision as cached."""
-    corners = torch.tensor(boxes, dtype=torch.float32, device=grids[0].device)
-    head, (whole, tiled) = _head(name), grids
+    head, (whole, tiled) = _model(name)[0].head, grids
+    corners = whole.new_tensor(boxes)
     second_power = _TIGHT if len(tiled) > len(whole) else _LOOSE
     views = [_pool(head, whole, corners, _TIGHT), _pool(head, tiled, corners, second_power)]
-    return torch.cat(views, dim=1).half().cpu().numpy()
+    return torch.cat(views, 1).half().cpu().numpy()

@@ -1,12 +1,12 @@
 """Reading a very wide or tall picture in windows, since the networks shrink it to a square."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable
 
 import numpy as np
 from PIL import Image
 
-from nmtree.data.records import Regions, box_iou, share_inside
+from nmtree.data.records import Regions, paired_iou, share_inside
 
 _WHOLE_UP_TO = 3.0  # in length over breadth
 _LENGTH, _OVERLAP = 2.0, 1 / 3  # of a window, in breadths; and of two, in windows
@@ -21,14 +21,14 @@ def windows(width: int, height: int) -> np.ndarray:
         return np.array([[0, 0, width, height]])
     count = min(math.ceil((length / breadth / _LENGTH - _OVERLAP) / (1 - _OVERLAP)), MOST_WINDOWS)
     size = math.ceil(length / (count * (1 - _OVERLAP) + _OVERLAP))
-    starts = np.linspace(0, length - size, count).round().astype(int)
+    starts = map(round, np.linspace(0, length - size, count))
     along = np.array([[start, 0, start + size, breadth] for start in starts])
     return along if width > height else along[:, [1, 0, 3, 2]]
 
 
 def cut(image: Image.Image) -> list[tuple[np.ndarray, Image.Image]]:
     """Each window, with its pixels."""
-    return [(window, image.crop(tuple(window))) for window in windows(*image.size)]
+    return [(window, image.crop(window)) for window in windows(*image.size)]
 
 
 def homes(boxes: np.ndarray, width: int, height: int) -> np.ndarray:
@@ -38,23 +38,28 @@ def homes(boxes: np.ndarray, width: int, height: int) -> np.ndarray:
     return np.where(inside.max(1)[:, None] >= _FITS, own[inside.argmax(1)], [0, 0, width, height])
 
 
-def joined(found: Sequence[tuple[np.ndarray, Regions]]) -> Regions:
-    """From each window's detections. Two are one object if they agree where the windows overlap."""
+def joined(image: Image.Image, detect: Callable[[Image.Image], Regions]) -> tuple[list, ...]:
+    """The boxes, names and scores that are detected in all windows.
+
+    Two are one object if they agree where their windows overlap.
+    """
     boxes, names, scores = np.zeros((0, 4), np.float32), list[str](), list[float]()
-    for number, (window, regions) in enumerate(found):
-        earlier = len(boxes)
-        start, end = np.tile(window[:2], 2), np.tile(found[number - 1][0][2:], 2)
+    end = None  # of the window before
+    for window, picture in cut(image):
+        found, earlier, start = detect(picture), len(boxes), np.tile(window[:2], 2)
         for box, name, score in zip(
-            regions.boxes + start, regions.categories, regions.scores, strict=True
+            found.boxes + start, found.categories, found.scores, strict=True
         ):
-            overlap = box_iou(box[None].clip(start, end), boxes[:earlier].clip(start, end))[0]
+            overlap = paired_iou(box.clip(start, end), boxes[:earlier].clip(start, end))
             overlap *= [other == name for other in names[:earlier]]
-            if overlap.max(initial=0) >= _SAME_OBJECT:
-                twin = boxes[overlap.argmax()]
-                twin[:2], twin[2:] = np.minimum(twin, box)[:2], np.maximum(twin, box)[2:]
-                scores[overlap.argmax()] = max(scores[overlap.argmax()], score)
+            if (overlap >= _SAME_OBJECT).any():
+                twin = overlap.argmax()
+                boxes[twin, :2] = np.minimum(boxes[twin], box)[:2]
+                boxes[twin, 2:] = np.maximum(boxes[twin], box)[2:]
+                scores[twin] = max(scores[twin], score)
             else:
-                boxes = np.concatenate([boxes, box[None]], dtype=np.float32)
+                boxes = np.vstack([boxes, box], dtype=np.float32)
                 names.append(name)
                 scores.append(score)
-    return Regions(boxes, tuple(names), scores=tuple(scores))
+        end = np.tile(window[2:], 2)
+    return boxes.tolist(), names, scores
