@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+import tomllib
 import zipfile
 
 import pytest
@@ -11,6 +12,7 @@ import pytest
 import tiny_data
 from nmtree.data import genome, names
 from nmtree.data.catalog import Dataset
+from nmtree.data.relations import wording
 from nmtree.vision import mattnet
 
 NETWORKS = "res101_coco_minus_refer_notime_", "vgg16_coco_minus_refer_notime_"
@@ -21,14 +23,25 @@ def own_root(root, tmp_path, work):
     return shutil.copytree(root, tmp_path / "first")
 
 
-@pytest.mark.parametrize("name", [*names.NAMES, *names.JOINTS])
-def test_every_dataset_has_a_size_without_its_files(name):
-    images, regions = Dataset(name, None, 500).size()
+@pytest.mark.parametrize("name", sorted({*names.NAMES, *names.JOINTS} - {*names.GENERATED}))
+def test_every_public_dataset_has_a_size_without_its_files(name):
+    images, regions = Dataset(name).entry.size
     assert 400 < images < 100_000 and 5 < regions < 40
 
 
-def test_the_size_of_a_table(tmp_path):
-    assert Dataset(str(tiny_data.write_table(tmp_path, images=5))).size() == (5, 3)
+def test_edited_wording_is_not_served_old_expressions(own_root, monkeypatch):
+    def seen():
+        said = [e.text for s in datasets[0].read().scenes for e in s.expressions]
+        return said, *(dataset.fingerprint(with_photos=False) for dataset in datasets)
+
+    datasets = [Dataset(name, own_root) for name in (names.RELATIONS, "refcoco")]
+    said, of_relations, of_refcoco = seen()
+    edited = own_root / "wording.toml"
+    edited.write_text(names.WORDING.read_text().replace("{n}", "fine {n}"))
+    monkeypatch.setattr(names, "WORDING", edited)
+    monkeypatch.setattr(wording, "WORDS", tomllib.loads(edited.read_text()))
+    again = seen()
+    assert again[0] != said and again[1] != of_relations and again[2] == of_refcoco
 
 
 @pytest.mark.parametrize("name", ["refcoco", "refcoco_joint", "visual_genome", "visual7w", "table"])
@@ -133,9 +146,10 @@ from pathlib import Path
 sys.modules["nmtree.plus"] = None
 from nmtree.data import names
 print(names.title("visual7w"), "PIL" in sys.modules)
-from nmtree.data.catalog import REGISTRY, Dataset
-print(all(Dataset(name, Path({str(root)!r}), 10).read().scenes for name in REGISTRY))
-Dataset("coco_small").size()
+from nmtree.data.catalog import Dataset
+own = names.CATALOG["datasets"]
+print(all(Dataset(name, Path({str(root)!r}), 10).read().scenes for name in own))
+Dataset("coco_small").present()
 """
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert done.stdout == "Visual7W False\nTrue\n"

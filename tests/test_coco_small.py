@@ -41,7 +41,7 @@ def test_it_downloads_and_then_joins_training_without_its_test_split(
     shutil.copytree(root / "refer", tmp_path / "refer")
     assert "without coco_small" in Dataset(names.JOINT, tmp_path).read().notes[-1]
     file = tiny_data.save(tmp_path / "scratch.json", instances)
-    server.files[coco_small.ARCHIVE] = zipped(
+    server.files["annotations_trainval2017.zip"] = zipped(
         {"annotations/instances_val2017.json": file.read_text()}
     )
     for image in IMAGES:

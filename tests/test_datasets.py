@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from nmtree import InputError
-from nmtree.data import names, refer, shapes
+from nmtree.data import names, shapes
 from nmtree.data.catalog import Dataset
 from nmtree.data.shapes import COLOURS
 from nmtree.vision.detectors import find_shapes
@@ -46,24 +46,24 @@ def solve(scene, text, without_last=False):
     return [cell for cell in cells if fits(cell, parts)], len(parts) // 2
 
 
-@pytest.mark.parametrize("generate", [shapes.cmn_shapes, shapes.nested_shapes])
-def test_one_answer_and_the_last_relation_is_needed(generate):
+@pytest.mark.parametrize("name", names.GENERATED)
+def test_one_answer_and_the_last_relation_is_needed(name):
     depths = {}
-    for scene in generate(150).scenes:
+    for scene in Dataset(name, None, 150).read().scenes:
         for said in scene.expressions:
             box = scene.regions.boxes[said.target]
             answers, depth = solve(scene, said.text)
             assert answers == [(box[0] // 32, box[1] // 32)]
             assert len(solve(scene, said.text, without_last=True)[0]) > 1
             depths.setdefault(said.split, set()).add(depth)
-    assert depths["train"] == ({1} if generate is shapes.cmn_shapes else {1, 2, 3})
+    assert depths["train"] == ({1} if name == "shapes" else {1, 2, 3})
     assert depths.get("test_deep", {4}) == {4}
 
 
 def test_generation_is_seeded_and_shapes_are_found_from_pixels():
-    first, second = (shapes.nested_shapes(20).scenes for _ in range(2))
+    first, second = (shapes.read(Dataset("nested_shapes", None, 20)).scenes for _ in range(2))
     assert [s.expressions for s in first] == [s.expressions for s in second]
-    assert len({scene.picture for scene in first}) == len(first)
+    assert len({scene.picture.digest() for scene in first}) == len(first)
     found = find_shapes(first[0].picture.open())
     assert sorted(found.boxes.tolist()) == sorted(first[0].regions.boxes.tolist())
 
@@ -139,7 +139,7 @@ def test_real_evaluation_splits_are_complete(real_root, name):
     if not Dataset(name, real_root).present():
         pytest.skip(f"needs {name} under NMTREE_DATA")
     counts = Counter(e.split for s in Dataset(name, real_root).read().scenes for e in s.expressions)
-    assert counts | {"train": 0} == refer.OFFICIAL[name] | {"train": 0}
+    assert counts | {"train": 0} == Dataset(name).entry.official | {"train": 0}
 
 
 def test_real_visual_genome(real_root):

@@ -29,7 +29,7 @@ def solve(thing, regions):
     )
     keys = {"left": centre[:, 0], "right": -centre[:, 0], "top": centre[:, 1]}
     keys |= {"bottom": -centre[:, 1], "smallest": sides.prod(1), "largest": -sides.prod(1)}
-    own = [n for n, name in enumerate(regions.categories) if name == thing.category]
+    own = [n for n, name in enumerate(regions.categories) if name == thing.box.category]
     if relation := thing.relation:
         anchors = solve(relation.anchors[0], regions)
         if anchors is None or relation.name not in (*keys, "closest", "farthest"):
@@ -59,8 +59,8 @@ def test_an_expression_has_one_answer_and_needs_its_relation(kind):
         own = scene(seed)
         thing = Describer(own, Random(seed)).describe(kind)
         if thing and (answers := solve(thing, own.regions)) is not None:
-            assert answers == [thing.region]
-            assert own.regions.categories.count(thing.category) > 1
+            assert answers == [thing.box.region]
+            assert own.regions.categories.count(thing.box.category) > 1
             solved += 1
     assert solved >= 3
 
@@ -75,12 +75,8 @@ def test_the_context_nouns_are_where_it_says():
 
 
 def test_unseen_phrasings_are_in_no_table_of_training():
-    tables = [*wording._SELECTIONS.values(), *wording._RELATIONS.values(), wording._ORDINALS]
-    tables += wording._DIRECTLY.values()
-    seen, unseen = (
-        {each for table in tables for each in wording.phrasings(table, side)}
-        for side in (False, True)
-    )
+    tables = wording.WORDS["phrasings"].values()
+    seen, unseen = ({each for own in tables for each in own[side]} for side in ("seen", "unseen"))
     assert len(unseen) > 40 and not seen & unseen
 
 

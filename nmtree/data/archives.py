@@ -1,14 +1,15 @@
-"""The files of a data root: unpacked, still in their zip archive, or yet to be downloaded."""
+"""The files of a data root, unpacked or still in their zip archive, where `catalog.toml` says."""
 
 import os
+import re
 import zipfile
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import IO, Any, NamedTuple
 
+from nmtree.data.names import CATALOG
 from nmtree.errors import InputError
 from nmtree.files import parse_json
 
@@ -19,65 +20,63 @@ def open_zip(path: Path) -> Iterator[zipfile.ZipFile]:
     try:
         with zipfile.ZipFile(path) as archive:
             for name in archive.namelist():
-                entry = PurePosixPath(name.replace("\\", "/"))
-                if entry.is_absolute() or ".." in entry.parts or name[1:2] == ":":
+                if (
+                    name.startswith(("/", "\\"))
+                    or name[1:2] == ":"
+                    or ".." in re.split(r"[/\\]", name)
+                ):
                     raise InputError(f"{path} has an entry outside its folder: {name!r}.")
             yield archive
     except (zipfile.BadZipFile, zlib.error, EOFError) as error:
         raise InputError(f"{path} is truncated or not a zip archive ({error}).") from error
 
 
-@dataclass(frozen=True)
-class DataFile:
+class DataFile(NamedTuple):
     path: Path
-    member: str | None = None
+    member: str = ""  # of that archive
 
     def __str__(self) -> str:
-        return f"{self.path}:{self.member}" if self.member else str(self.path)
+        return f"{self.path}:{self.member}".removesuffix(":")
 
     @contextmanager
     def open(self) -> Iterator[IO[bytes]]:
-        if self.member is None:
-            with self.path.open("rb") as file:
-                yield file
-        else:
+        if self.member:
             with open_zip(self.path) as archive, archive.open(self.member) as entry:
                 yield entry
+        else:
+            with open(self.path, "rb") as file:
+                yield file
 
     def json(self) -> Any:
         with self.open() as file:
             return parse_json(file.read(), self)
 
 
-class Download(NamedTuple):
-    url: str
-    folder: str  # under the data root
-    holds: str = ""  # part of the name of a file that an archive must have
-
-    @property
-    def name(self) -> str:
-        return self.url.rpartition("/")[2]
+def _places(root: Path | None, table: dict) -> list[Path]:
+    return [root / parent / name for name in table["names"] for parent in table["parents"] if root]
 
 
-def find(
-    name: str, folders: list[Path], archive: str = "", unpacked: bool = True
-) -> list[DataFile]:
-    """The first file of that name in the folders, or else in their `archive` or NAME.zip."""
-    for folder in folders if unpacked else []:
-        if (folder / name).is_file():
-            return [DataFile(folder / name)]
-    for path in (folder / (archive or f"{name}.zip") for folder in folders):
-        if path.is_file():
-            with open_zip(path) as opened:
-                for member in opened.namelist():
-                    if f"/{member}".endswith(f"/{name}"):
-                        return [DataFile(path, member)]
-    return []
+def locate(name: str, root: Path | None) -> DataFile | None:
+    """One of the catalog's files."""
+    for place in _places(root, CATALOG["files"][name]):
+        path = place.parent
+        if place.is_file():
+            return DataFile(place)
+        if path.suffix == ".zip" and path.is_file():
+            with open_zip(path) as archive:
+                for member in archive.namelist():
+                    if Path(member).name == place.name:
+                        return DataFile(path, member)
+    return None
 
 
-def jpegs(root: Path, folders: Iterable[str]) -> Iterator[os.DirEntry]:
-    """One pass over each folder. A link that leads nowhere is no photo."""
-    for folder in folders:
-        if (root / folder).is_dir():
-            with os.scandir(root / folder) as files:
-                yield from (file for file in files if file.name.endswith(".jpg") and file.is_file())
+def find_photos(name: str, root: Path | None) -> dict[str, os.DirEntry]:
+    """Those of one of the catalog's collections, by key. A link that leads nowhere is no photo."""
+    table = CATALOG["photos"][name]
+    folders = filter(Path.is_dir, reversed(_places(root, table)))
+    return {
+        match[1]: file
+        for folder in folders
+        for file in os.scandir(folder)
+        if (match := re.fullmatch(table["pattern"], file.name)) and file.is_file()
+    }

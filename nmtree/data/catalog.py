@@ -3,56 +3,39 @@
 import functools
 import os
 import zlib
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
 
-from nmtree.data import family, genome, names, refer, shapes, visual7w
-from nmtree.data.archives import DataFile
-from nmtree.data.records import VERSION, Picture, Source
+from nmtree.data import names
+from nmtree.data.archives import DataFile, find_photos, locate
+from nmtree.data.records import VERSION, Source
 from nmtree.errors import InputError
-from nmtree.files import digest, file_digest, read_json, work_dir, write_text
+from nmtree.files import digest, file_digest, work_dir, write_text
 
 
 class Entry(NamedTuple):
-    """A dataset's title, its reader, and the size of the complete dataset.
+    """What is known of a dataset without its files. Most of it is in `catalog.toml`."""
 
-    A reader is a module with `read(dataset)`. That of files also has `locate(name, root)` and
-    `find_photos(name, root)`; that of a public dataset also `downloads(dataset)` and
-    `photo_downloads(dataset, ids)`.
-    """
-
-    title: str
-    reader: ModuleType
-    images: int  # 0 if the setting `scenes` says
-    regions: int  # an image, on average
+    reader: ModuleType  # with a function `read(dataset)`
+    size: Sequence[int] = ()  # of a complete public dataset: its images, and the regions an image
+    official: dict[str, int] = {}  # the expressions of each complete split
+    files: list[str] = []
+    optional: list[str] = []
+    photos: list[str] = []
+    paths: list[Path] = []  # of files that lie in no data root
 
 
-REGISTRY = {
-    "refcoco": Entry("RefCOCO", refer, 19_994, 10),
-    "refcoco+": Entry("RefCOCO+", refer, 19_992, 10),
-    "refcocog": Entry("RefCOCOg", refer, 25_799, 8),
-    "refcocog_google": Entry("RefCOCOg (google)", refer, 25_799, 8),
-    "refcoco_people": Entry("refcoco_people", family, 30_956, 9),
-    "coco_relations": Entry("coco_relations", family, 30_956, 9),
-    "nested_shapes": Entry("nested_shapes", shapes, 0, 20),
-    "shapes": Entry("shapes", shapes, 0, 25),
-    "visual_genome": Entry("Visual Genome", genome, 87_398, 35),
-    "visual7w": Entry("Visual7W", visual7w, 25_733, 30),
-}
-
-
-def _remembered(compute: Callable[[], int | str], *key: object) -> Any:
+def _remembered(compute: Callable[[], str], *key: object) -> str:
     """What takes long to find out about a dataset is kept in the work folder."""
-    path = work_dir() / "cache" / "datasets" / f"{digest(VERSION, *key)}.json"
+    path = work_dir() / "cache" / "datasets" / digest(VERSION, *key)
     if not path.exists():
-        write_text(path, f'"{compute()}"')
-    return read_json(path)
+        write_text(path, compute())
+    return path.read_text()
 
 
-def _jpeg_digest(path: os.PathLike) -> tuple[int, int]:
+def _jpeg_digest(path: Path) -> object:
     """A JPEG's size and its last bytes tell it from another; COCO's are 13 GB in all."""
     with open(path, "rb") as file:
         size = file.seek(0, os.SEEK_END)
@@ -60,8 +43,7 @@ def _jpeg_digest(path: os.PathLike) -> tuple[int, int]:
         return size, zlib.crc32(file.read())
 
 
-@dataclass(frozen=True)
-class Dataset:
+class Dataset(NamedTuple):
     """Everything that decides what a reader returns."""
 
     name: str
@@ -71,44 +53,49 @@ class Dataset:
 
     @property
     def entry(self) -> Entry:
+        from nmtree.data import family, genome, refer, shapes, visual7w  # they import this module
+
         if names.is_file(self.name):
             from nmtree.data import table  # a prepared file trains without its libraries
 
-            return Entry(self.name, table, 0, 0)
-        if self.name in REGISTRY:
-            return REGISTRY[self.name]
+            return Entry(table, paths=[Path(path) for path in (self.name, self.candidates) if path])
+        if own := names.CATALOG["datasets"].get(self.name):
+            readers = {
+                "refer": refer,
+                "family": family,
+                "shapes": shapes,
+                "genome": genome,
+                "visual7w": visual7w,
+            }
+            paths = [names.WORDING] if self.name == names.RELATIONS else []
+            return Entry(**own | {"reader": readers[own["reader"]]}, paths=paths)
         try:
-            from nmtree.plus.datasets import REGISTRY as FURTHER
+            from nmtree.plus.datasets import REGISTRY
         except ModuleNotFoundError as error:
             raise InputError(f"{self.name} needs the folder plus/ ({error}).") from error
-        return FURTHER[self.name]
-
-    def size(self) -> tuple[int, int]:
-        """The images of the complete dataset, and the regions an image. Only a table is read."""
-        if not names.is_file(self.name):
-            return self.entry.images or self.scenes, self.entry.regions
-        counts = [len(scene.regions) for scene in self.read().scenes]
-        return len(counts), round(sum(counts) / len(counts))
+        return REGISTRY[self.name]
 
     def download_command(self, photos: bool) -> str:
         return names.download_command(names.parts(self.name), self.root, photos)
 
-    def _has_files(self) -> bool:
-        return names.is_file(self.name) or bool(self.root and self.name not in names.GENERATED)
-
     def files(self) -> list[DataFile]:
-        """The annotation files; none if one is missing."""
-        found = self.entry.reader.locate(self.name, self.root) if self._has_files() else []
-        return [*found, DataFile(self.candidates)] if self.candidates else found
+        """The annotation files; none if one is missing that is not optional."""
+        entry = self.entry
+        found = [locate(name, self.root) for name in entry.files + entry.optional]
+        is_complete = all(found[: len(entry.files)])
+        return [*filter(None, found), *map(DataFile, entry.paths)] if is_complete else []
 
     def present(self) -> bool:
         return self.name in names.GENERATED or bool(self.files())
 
-    def photos(self) -> Mapping[str, os.PathLike]:
-        """Those that are there, by image id."""
-        return self.entry.reader.find_photos(self.name, self.root) if self._has_files() else {}
+    def photos(self) -> dict[str, Any]:
+        """The paths of those that are there, by image id."""
+        if names.is_file(self.name):
+            return self.entry.reader.find_photos(Path(self.name))
+        each = (find_photos(name, self.root) for name in self.entry.photos)
+        return {key: path for found in each for key, path in found.items()}
 
-    def pictures(self) -> Callable[[str], Picture | None]:
+    def pictures(self) -> Callable[[str], Any]:
         """From an image's id to its photo. Public datasets annotate the pixels as stored."""
         from nmtree.data.photos import PhotoFile  # a prepared file trains without Pillow
 
@@ -120,19 +107,20 @@ class Dataset:
         if not self.photos():
             return self.name not in names.GENERATED
 
-        def count() -> int:
-            return sum(scene.picture is None for scene in self.read().scenes)
+        def count() -> str:
+            return str(sum(not scene.picture for scene in self.read().scenes))
 
         return all_photos and _remembered(count, self.fingerprint(with_photos=True)) != "0"
 
-    def _stamp(self, photos: Mapping[str, os.PathLike]) -> str:
+    def _stamp(self, photos: dict) -> str:
         """A cheap hash, which changes when a file is written, touched or moved."""
         if not self.present():
             where = f"under {self.root}" if self.root else "without --data or NMTREE_DATA"
             command = self.download_command(photos=False)
             raise InputError(f"Cannot find {self.name} {where}. Get it with: {command}")
-        paths = [*map(os.fspath, [*(file.path for file in self.files()), *photos.values()])]
-        return digest(paths, [(s.st_size, s.st_mtime_ns, s.st_ino) for s in map(os.stat, paths)])
+        paths = [file.path for file in self.files()] + [*photos.values()]
+        stamps = [(s.st_size, s.st_mtime_ns, s.st_ino) for s in map(os.stat, paths)]
+        return digest([*map(os.fspath, paths)], stamps)
 
     def fingerprint(self, with_photos: bool) -> str:
         """A hash of the files' content, wherever they lie and whenever they were written."""
@@ -141,12 +129,13 @@ class Dataset:
         photos = self.photos() if with_photos or photos_shape_it else {}
 
         def content() -> str:
-            of_photo: Any = file_digest if is_table else _jpeg_digest
+            of_photo = file_digest if is_table else _jpeg_digest
             files = [file_digest(file.path) for file in self.files()]
             return digest(files, {key: of_photo(path) for key, path in photos.items()})
 
-        found = _remembered(content, self._stamp(photos)) if self._has_files() else self._stamp({})
-        return digest(VERSION, names.short(self.name), self.scenes, found)
+        stamp = self._stamp(photos)
+        found = stamp if self.name in names.GENERATED else _remembered(content, stamp)
+        return digest(VERSION, names.short(self.name), self.scenes, self.entry.official, found)
 
     def read(self) -> Source:
         return _read(self, self._stamp(self.photos()))
@@ -157,6 +146,7 @@ def _read(dataset: Dataset, _stamp: str) -> Source:
     return dataset.entry.reader.read(dataset)
 
 
-def read_family(root: Path) -> dict[str, Source]:
+def read_family(root: Path | None) -> dict[str, Source]:
     """Those of the RefCOCO datasets that are under `root`."""
-    return family.read_all(Dataset(names.JOINT_PEOPLE, root))
+    each = (Dataset(name, root) for name in names.REFER)
+    return {own.name: own.entry.reader.read(own) for own in each if own.present()}

@@ -2,40 +2,36 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from pathlib import Path, PurePosixPath
-from typing import Any
+from pathlib import Path
 
 from nmtree.data.records import Regions, Scene, check_region_count, clipped, to_corners
 from nmtree.errors import InputError
 from nmtree.files import expecting, read_json
 
-type _Entry = dict[str, Any]
-
 
 def _spellings(name: str, numbered: bool) -> list[str]:
     """An image's id or file name; then that without its folder, its suffix, and all but digits."""
-    path = PurePosixPath(name.replace("\\", "/"))
-    digits = re.search(r"\d+$", path.stem) if numbered else None
-    return [name, path.name, path.stem, *([str(int(digits[0]))] if digits else [])]
+    path = Path(name.replace("\\", "/"))
+    digits = re.search(r"0*(\d+)$", path.stem) if numbered else None
+    return [name, path.name, path.stem, digits[1] if digits else name]
 
 
-def _by_scene(entries: list[_Entry], scenes: Sequence[Scene], ids: Mapping[str, str]) -> dict:
+def _by_scene(entries: list[dict], scenes: list[Scene], ids: dict[str, str]) -> dict:
     owners, found = defaultdict(set), defaultdict(list)
     for scene in scenes:
-        is_coco_name = re.fullmatch(r"(COCO_\w+_)?\d+", PurePosixPath(scene.id).stem)
+        is_coco_name = re.fullmatch(r"(COCO_\w+_)?\d+", Path(scene.id).stem)
         for name in _spellings(scene.id, numbered=bool(is_coco_name) and not ids):
             owners[name].add(scene.id)
     known = {name: min(own) for name, own in owners.items() if len(own) == 1}
-    known |= {**ids, **{scene.id: scene.id for scene in scenes}}
+    known |= ids | {scene.id: scene.id for scene in scenes}
     for entry in entries:
         name = str(entry.get("file_name") or entry["image_id"])
         spellings = _spellings(name, numbered=all(scene.id.isdigit() for scene in scenes[:1]))
-        found[next((known[each] for each in spellings if each in known), None)].append(entry)
+        found[next(filter(None, map(known.get, spellings)), None)].append(entry)
     return found
 
 
-def _category(entry: _Entry, categories: dict[int, str], where: str) -> str:
+def _category(entry: dict, categories: dict[int, str], where: str) -> str:
     if name := entry.get("category_name") or entry.get("label"):
         return str(name)
     key = entry.get("category_id", "")
@@ -48,7 +44,7 @@ def _category(entry: _Entry, categories: dict[int, str], where: str) -> str:
     return categories.get(key, str(key))
 
 
-def _regions(found: list[_Entry], scene: Scene, categories: dict[int, str], where: str) -> Regions:
+def _regions(found: list[dict], scene: Scene, categories: dict[int, str], where: str) -> Regions:
     check_region_count(len(found), where)
     boxes = to_corners([e["box"] if "box" in e else e["bbox"] for e in found])
     if not (boxes[:, 2:] >= boxes[:, :2]).all():
@@ -71,9 +67,9 @@ def _regions(found: list[_Entry], scene: Scene, categories: dict[int, str], wher
 
 def read(
     path: Path,
-    scenes: Sequence[Scene],
+    scenes: list[Scene],
     categories: dict[int, str],
-    ids: Mapping[str, str] | None = None,
+    ids: dict[str, str] | None = None,
 ) -> list[Regions]:
     """Each scene's detections, all of them. `ids` leads from a table's COCO ids to its scenes."""
     with expecting("a list of detections", path):

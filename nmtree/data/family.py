@@ -2,30 +2,11 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
-from pathlib import Path
-from typing import TYPE_CHECKING
 
-from nmtree.data import names, refer
-from nmtree.data.archives import DataFile
+from nmtree.data import names
+from nmtree.data.catalog import Dataset, read_family
 from nmtree.data.records import Scene, Source
 from nmtree.files import digest
-
-if TYPE_CHECKING:
-    from nmtree.data.catalog import Dataset
-
-find_photos = refer.find_photos
-
-
-def locate(_name: str, root: Path) -> list[DataFile]:
-    """Google's split is not needed; where it is there, its val images are kept out too."""
-    found = {name: refer.locate(name, root) for name in names.REFER}
-    return sum(found.values(), []) if all(found[name] for name in names.JOINED) else []
-
-
-def read_all(dataset: "Dataset") -> dict[str, Source]:
-    """Those of the RefCOCO datasets that are in this dataset's root."""
-    each = (replace(dataset, name=name) for name in names.REFER)
-    return {own.name: refer.read(own) for own in each if own.present()}
 
 
 def evaluated_images(sources: Iterable[Source]) -> set[str]:
@@ -60,8 +41,8 @@ def join(sources: list[Source], held_out_photos: int) -> Source:
     return Source(scenes, notes=[note], categories=sources[0].categories)
 
 
-def read(dataset: "Dataset") -> Source:
-    found = read_all(dataset)
+def read(dataset: Dataset) -> Source:
+    found = read_family(dataset.root)
     sources = [found[name] for name in names.JOINED]
     if dataset.name == names.JOINT_PEOPLE:
         return join(sources, dataset.scenes)

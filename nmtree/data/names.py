@@ -3,17 +3,20 @@
 import os
 import re
 import shlex
+import tomllib
 from pathlib import Path
 
 from nmtree.errors import InputError, unknown
 
+CATALOG = tomllib.loads(Path(__file__).with_name("catalog.toml").read_text())
+WORDING = Path(__file__).parent / "relations/wording.toml"
 REFER = ("refcoco", "refcoco+", "refcocog", "refcocog_google")
 GENERATED = ("nested_shapes", "shapes")
 RELATIONS, SMALL = "coco_relations", "coco_small"
 KINDS_OF_SMALL = ("looks", "relation", "puzzle")  # of its expressions
 WORDED_BY_US = (RELATIONS, *GENERATED)
 NAMES = (*REFER, RELATIONS, SMALL, *GENERATED, "visual_genome", "visual7w")
-JOINED = ("refcoco", "refcoco+", "refcocog")
+JOINED = REFER[:3]  # without the split by Google
 # Those three as one training set: people's expressions alone; with coco_relations; and with
 # coco_small too, where the data root has it.
 JOINT_PEOPLE, JOINT_LARGE, JOINT = "refcoco_people", "refcoco_relations", "refcoco_joint"
@@ -24,21 +27,24 @@ LEARNING = ("train", "dev")
 _SUFFIXES = (".csv", ".tsv", ".txt", ".jsonl", ".ndjson", ".h5", ".xlsx", ".xls", ".ods")
 
 
+def squeezed(text: str) -> str:
+    """Its letters and digits, in lower case."""
+    return re.sub(r"[\W_]", "", text).lower()
+
+
 def canonical(name: str | Path) -> str:
     """A dataset's name however it is spelt, or the absolute path of a table or prepared file."""
-    path = Path(str(name)).expanduser()
+    text = str(name)
+    path = Path(text).expanduser()
     if path.suffix.lower() in _SUFFIXES:
         if not path.is_file():
             raise InputError(f"The dataset {path} does not exist.")
         return os.path.abspath(path)
-
-    def squeezed(text: str) -> str:
-        return re.sub(r"[\W_]", "", text.lower().replace("+", "plus"))
-
-    known = {squeezed(n): n for n in (*NAMES, JOINT_PEOPLE)} | {"refcocogumd": "refcocog"}
-    if squeezed(str(name)) not in known:
-        raise unknown("dataset", str(name), [*NAMES, "the path of a .csv, .tsv or .jsonl table"])
-    return known[squeezed(str(name))]
+    known = {squeezed(n.replace("+", "plus")): n for n in (*NAMES, JOINT_PEOPLE)}
+    known["refcocogumd"] = "refcocog"
+    if found := known.get(squeezed(text.replace("+", "plus"))):
+        return found
+    raise unknown("dataset", text, [*NAMES, "the path of a .csv, .tsv or .jsonl table"])
 
 
 def is_file(name: str) -> bool:
@@ -61,9 +67,7 @@ def short(name: str) -> str:
 
 def title(name: str) -> str:
     """The name as tables and figures spell it."""
-    from nmtree.data.catalog import REGISTRY  # whose readers import this module
-
-    return REGISTRY[name].title if name in REGISTRY else short(name)
+    return CATALOG["titles"].get(name, short(name))
 
 
 def split_order(name: str) -> tuple[int, str]:
@@ -72,10 +76,9 @@ def split_order(name: str) -> tuple[int, str]:
 
 def split_names(name: str, existing: list[str]) -> list[str]:
     """The splits that `name` means: `testa` is testA, and on RefCOCO `test` is testA and testB."""
-    wanted = re.sub(r"[\W_]", "", name.lower())
-    plain = {split: split.lower().replace("_", "") for split in existing}
-    found = [split for split in existing if plain[split] == wanted]
-    found = found or [split for split in existing if wanted == "test" == plain[split][:-1]]
+    wanted = squeezed(name)
+    found = [split for split in existing if wanted == squeezed(split)]
+    found = found or [split for split in existing if wanted == "test" == squeezed(split)[:-1]]
     if not found:
         raise unknown("split", name, existing)
     return found
@@ -83,5 +86,4 @@ def split_names(name: str, existing: list[str]) -> list[str]:
 
 def download_command(names: tuple[str, ...], root: Path | None, photos: bool) -> str:
     where = shlex.quote(str(root)) if root else "DIR"
-    command = f"nmtree download {' '.join(names)} --data {where}"
-    return f"{command} --photos" if photos else command
+    return f"nmtree download {' '.join(names)} --data {where}" + (" --photos" if photos else "")

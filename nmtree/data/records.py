@@ -80,7 +80,7 @@ class Scene:
     @property
     def relative_boxes(self) -> np.ndarray:
         """In fractions of the picture."""
-        return self.regions.boxes / [self.width, self.height, self.width, self.height]
+        return self.regions.boxes / ([self.width, self.height] * 2)
 
     def truth(self, expression: Expression) -> tuple[np.ndarray, str]:
         """The box and the category of an expression's target; NaN and "" if it has none."""
@@ -113,13 +113,13 @@ def split_images(ids: Iterable[str], splits: tuple[str, ...] = ("val", "test")) 
     """A tenth of the images for each of `splits` and the rest for training, by a hash of the id."""
     ordered = sorted(ids, key=digest)
     tenth = max(1, len(ordered) // 10) if len(ordered) > len(splits) else 0
-    names = [split for split in splits for _ in range(tenth)]
-    return {key: names[n] if n < len(names) else "train" for n, key in enumerate(ordered)}
+    held_out = (split for split in splits for _ in range(tenth))
+    return {key: next(held_out, "train") for key in ordered}
 
 
 def to_corners(boxes: Any, box_format: str = "xywh", dtype: type = np.float32) -> np.ndarray:
     """(K, 4), from one of BOX_FORMATS."""
-    corners = np.array(boxes, np.float64).reshape(-1, 4)
+    corners = np.array(boxes, float).reshape(-1, 4)
     if box_format == "cxcywh":
         corners[:, :2] -= corners[:, 2:] / 2
     if box_format.endswith("wh"):
@@ -127,19 +127,21 @@ def to_corners(boxes: Any, box_format: str = "xywh", dtype: type = np.float32) -
     return (corners[:, [1, 0, 3, 2]] if box_format == "yxyx" else corners).astype(dtype)
 
 
-def _area(boxes: np.ndarray) -> np.ndarray:
-    return (boxes[..., 2:] - boxes[..., :2]).clip(0).prod(-1)
+def is_empty(boxes: np.ndarray) -> np.ndarray:
+    return (boxes[:, 2:] <= boxes[:, :2]).any(1)
 
 
 def _shared_area(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    sides = np.minimum(first[..., 2:], second[..., 2:]) - np.maximum(first, second)[..., :2]
+    sides = np.minimum(first, second)[..., 2:] - np.maximum(first, second)[..., :2]
     return sides.clip(0).prod(-1)
 
 
 def paired_iou(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """Intersection over union of each box with its counterpart. An empty box overlaps nothing."""
     both = _shared_area(first, second)
-    return both / np.maximum(_area(first) + _area(second) - both, 1e-12)
+    return both / np.maximum(
+        _shared_area(first, first) + _shared_area(second, second) - both, 1e-12
+    )
 
 
 def box_iou(first: np.ndarray, second: np.ndarray) -> np.ndarray:
@@ -150,11 +152,11 @@ def box_iou(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 def share_inside(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """(M, K): how much of each of the first boxes lies in each of the second."""
     first = first[:, None].astype(float)
-    return _shared_area(first, second) / np.maximum(_area(first), 1e-12)
+    return _shared_area(first, second) / np.maximum(_shared_area(first, first), 1e-12)
 
 
 def clipped(boxes: np.ndarray, width: int, height: int) -> np.ndarray:
-    return boxes.clip(0, [width, height, width, height]).astype(np.float32)
+    return boxes.clip(0, [width, height] * 2).astype(np.float32)
 
 
 def check_expression(text: object, where: str = "The expression") -> str:
@@ -172,22 +174,21 @@ def check_expression(text: object, where: str = "The expression") -> str:
 def checked_boxes(boxes: Any, width: int, height: int, where: str) -> np.ndarray:
     """A user's boxes, clipped to the photo; those that cannot be meant are refused."""
     try:
-        array = np.array(boxes.tolist() if hasattr(boxes, "tolist") else boxes, dtype=np.float64)
+        array = np.array(boxes.tolist() if hasattr(boxes, "tolist") else boxes, float, ndmin=2)
     except (TypeError, ValueError) as error:
         raise InputError(f"{where}: boxes must be rows of four numbers.") from error
     if array.size == 0:
         raise InputError(f"{where}: there are no boxes.")
-    array = np.atleast_2d(array)
-    if array.ndim != 2 or array.shape[1] != 4:
+    if array.shape[1:] != (4,):
         raise InputError(f"{where}: boxes must be rows of four numbers, not shape {array.shape}.")
     check_region_count(len(array), where)
     inside = clipped(array, width, height)
-    normalised = np.abs(array).max() <= 1.5 and max(width, height) > 8
+    normalised = (abs(array).max() <= 1.5) & (max(width, height) > 8)
     for wrong, cause in (
         (~np.isfinite(array).all(1), "holds NaN or infinity"),
-        ((array[:, 2:] <= array[:, :2]).any(1), "is reversed or empty; expected x1 < x2, y1 < y2"),
-        (np.full(len(array), normalised), "looks normalised to 0..1; give pixels"),
-        ((inside[:, 2:] <= inside[:, :2]).any(1), f"lies outside the {width}x{height} photo"),
+        (is_empty(array), "is reversed or empty; expected x1 < x2, y1 < y2"),
+        (normalised, "looks normalised to 0..1; give pixels"),
+        (is_empty(inside), f"lies outside the {width}x{height} photo"),
     ):
         if wrong.any():
             raise InputError(f"{where}: the box {array[wrong.argmax()].tolist()} {cause}.")

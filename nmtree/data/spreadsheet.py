@@ -3,24 +3,18 @@
 import csv
 import io
 import json
-import re
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
+from nmtree.data.names import squeezed
 from nmtree.errors import InputError
 from nmtree.files import decode_text, read_bytes
 
-_GROUPED = r"[-+]?[1-9]\d{0,2}[.,]\d{3}"  # 1,234: a thousand, or a fraction?
 
-
-def _column(name: str) -> str:
-    return re.sub(r"[\W_]+", "", name).lower()
-
-
-def _has(columns: list[str], required: tuple[str, ...]) -> bool:
-    return all({*map(_column, names.split(" or "))} & {*columns} for names in required)
+def _has(columns: set[str], required: tuple[str, ...]) -> bool:
+    return all({*map(squeezed, names.split(" or "))} & columns for names in required)
 
 
 def read_table(source: Path | pd.DataFrame, *required: str) -> pd.DataFrame:
@@ -41,7 +35,7 @@ def read_table(source: Path | pd.DataFrame, *required: str) -> pd.DataFrame:
     if not rows:
         raise InputError(f"{name} has no rows.")
     table = pd.DataFrame(rows.values(), [f"{name}, row {number}" for number in rows]).fillna("")
-    if not _has([*table], required):
+    if not _has({*table}, required):
         raise InputError(f"{name} needs {', and '.join(required)}; it has {', '.join(table)}.")
     return table
 
@@ -58,14 +52,14 @@ def _as_text(value: object) -> str:
     return "" if value is None else str(value).strip()
 
 
-def _json_rows(name: str, text: str) -> dict[int, dict[str, str]]:
+def _json_rows(name: str, text: str) -> dict[int, dict]:
     rows, number = {}, 1
     is_list = text.lstrip().startswith("[")
     try:
         for number, line in enumerate(json.loads(text) if is_list else io.StringIO(text, None), 1):
             if is_list or line.strip():
                 row = line if is_list else json.loads(line)
-                rows[number] = {_column(key): _as_text(value) for key, value in row.items()}
+                rows[number] = {squeezed(key): _as_text(value) for key, value in row.items()}
     except (ValueError, AttributeError, RecursionError) as error:
         raise InputError(
             f"{name}, row {number}: not a JSON list of objects, nor one object a line ({error})."
@@ -73,14 +67,14 @@ def _json_rows(name: str, text: str) -> dict[int, dict[str, str]]:
     return rows
 
 
-def _csv_rows(name: str, text: str, required: tuple[str, ...]) -> dict[int, dict[str, str]]:
+def _csv_rows(name: str, text: str, required: tuple[str, ...]) -> dict[int, dict]:
     """The header is the first line that has the required columns, with any common delimiter."""
     lines = list(io.StringIO(text, newline=""))
     headers = (
         (start, delimiter)
         for start, line in enumerate(lines[:50])
         for delimiter in ",;\t|"
-        if _has([*map(_column, line.split(delimiter))], required)
+        if _has({*map(squeezed, line.split(delimiter))}, required)
     )
     start, delimiter = next(headers, (0, ""))
     if not delimiter:
@@ -88,7 +82,7 @@ def _csv_rows(name: str, text: str, required: tuple[str, ...]) -> dict[int, dict
     reader = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True)
     rows = {}
     try:
-        header = [*map(_column, next(reader))]
+        header = [*map(squeezed, next(reader))]
         if twice := [column for column in header if column and header.count(column) > 1]:
             raise csv.Error(f"the column {twice[0]!r} appears twice")
         first = start + reader.line_num
@@ -113,12 +107,13 @@ def read_numbers(table: pd.DataFrame) -> np.ndarray:
     """NaN where a cell holds none. Cells that can be read only one way settle the decimal mark."""
     cells = table.stack().str.normalize("NFKC")
     cells = cells.str.replace("[\\s'\u2019]", "", regex=True).str.replace("\u2212", "-")
-    is_grouped = cells.str.fullmatch(_GROUPED)
-    has_comma = cells.str.fullmatch(r"[-+]?[\d.]*,\d+(e[-+]?\d+)?", case=False)
-    has_point = cells.str.fullmatch(r"[-+]?[\d,]*\.\d+")
+    matches = cells.str.fullmatch
+    is_grouped = matches(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")  # 1,234: a thousand, or a fraction?
+    has_comma = matches(r"[-+]?[\d.]*,\d+([eE][-+]?\d+)?")
+    has_point = matches(r"[-+]?[\d,]*\.\d+")
     commas, points = has_comma[~is_grouped].any(), has_point[~is_grouped].any()
     # Alone, 1.240 may be thousands, but 240.500 is too large a number of pixels for that.
-    points = points or (not commas and cells.str.fullmatch(r"-?([2-9]\d|\d{3})\.\d{3}").any())
+    points = points or (not commas and matches(r"-?([2-9]\d|\d{3})\.\d{3}").any())
     if is_grouped.any() and commas == points:
         (where, column), cell = next(iter(cells[is_grouped].items()))
         raise InputError(

@@ -5,9 +5,8 @@ import functools
 import os
 import re
 from collections import Counter
-from collections.abc import Iterator
+from contextlib import suppress
 from itertools import groupby
-from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -15,20 +14,19 @@ import numpy as np
 import pandas as pd
 
 from nmtree.data import records
-from nmtree.data.archives import DataFile
 from nmtree.data.catalog import Dataset
 from nmtree.data.coco import Listing
 from nmtree.data.photos import PhotoFile
 from nmtree.data.records import Expression, Regions, Scene, Source, box_iou, to_corners
 from nmtree.data.spreadsheet import json_lines, read_numbers, read_table
 from nmtree.errors import InputError, unknown
-from nmtree.files import digest, work_dir, write_text
+from nmtree.files import digest, file_digest, work_dir, write_text
 
 _COLUMNS = {"xywh": ["x", "y", "w", "h"], "xyxy": ["x1", "y1", "x2", "y2"]}
-_OPTIONAL = ("imagefolder", "label", "split", "id", "expressionid", "rotation")
-_LIKE_A_LABEL = r"^(category|class)(name)?$|^(labels|object|type)$"
+_OPTIONAL = "imagefolder", "label", "split", "id", "expressionid", "rotation"
 _SPLITS = {"training": "train", "testing": "test", "testa": "testA", "testb": "testB"}
 _SPLITS |= dict.fromkeys(("valid", "validation", "dev"), "val")
+_LIKE_A_LABEL = r"^(category|class)(name)?$|^(labels|object|type)$"
 _SAME_OBJECT = 0.7  # in IoU
 _BY_HAND = 6  # pixels by which two people's boxes around a small object may differ
 _QUOTED = r"""(?:'(?:[^'\\\n]|\\.)*'|"(?:[^"\\\n]|\\.)*")"""
@@ -40,11 +38,12 @@ def _rows(path: Path) -> pd.DataFrame:
     rows[[column for column in _OPTIONAL if column not in rows]] = ""
 
     @functools.cache
-    def find(parent: str, name: str) -> tuple[str, str] | None:
+    def find(parent: str, name: str) -> tuple[str, Path] | None:
         folder = path.parent / parent
         files = (os.path.normpath(folder / own / name.replace("\\", "/")) for own in ("", "images"))
-        file = next(filter(os.path.isfile, files), None)
-        return (Path(os.path.relpath(file, folder)).as_posix(), file) if file else None
+        for file in filter(os.path.isfile, files):
+            return os.path.relpath(file, folder).replace(os.sep, "/"), Path(file)
+        return None
 
     found = [*map(find, rows.imagefolder, rows.image)]
     _refuse(rows.image[[not each for each in found]], "there is no photo {!r} beside the table")
@@ -60,18 +59,13 @@ def _refuse(cells: pd.Series, cause: str) -> None:
         raise InputError(f"{where}: {cause.format(cell)}.")
 
 
-def locate(name: str, _root: Path | None) -> list[DataFile]:
-    return [DataFile(Path(name))]
-
-
-def find_photos(name: str, _root: Path | None) -> dict[str, Path]:
-    rows = _rows(Path(name)).drop_duplicates("image")
-    return dict(zip(rows.image, map(Path, rows.file), strict=True))
+def find_photos(path: Path) -> dict[str, Path]:
+    return _rows(path).set_index("image").file.to_dict()
 
 
 def _with_boxes(rows: pd.DataFrame, path: Path) -> pd.DataFrame:
     """Adds the four `numbers`, and the `box`: None for a row whose cells are empty or zero."""
-    formats = [name for name, columns in _COLUMNS.items() if {*columns} <= {*rows}]
+    formats = {name: own for name, own in _COLUMNS.items() if {*own} <= {*rows}}
     if len(formats) != 1:
         raise InputError(
             f"{path} needs the columns x, y, w, h or else x1, y1, x2, y2, and not both. "
@@ -79,35 +73,25 @@ def _with_boxes(rows: pd.DataFrame, path: Path) -> pd.DataFrame:
         )
     turned = rows.rotation[rows.rotation.str.strip("0.,-") != ""]
     _refuse(turned, "the box has a rotation. Give the upright box around it")
-    cells = rows[_COLUMNS[formats[0]]]
+    box_format, columns = formats.popitem()
+    cells = rows[columns]
     numbers = read_numbers(cells)
     numbers[(cells == "").all(axis=1)] = 0
-    for column, values in zip(cells, numbers.T, strict=True):
+    for column, values in zip(columns, numbers.T, strict=True):
         _refuse(cells[column][np.isnan(values)], column + " is {!r}, not a number")
-    boxes = [box if box.any() else None for box in to_corners(numbers, formats[0])]
+    boxes = [box if box.any() else None for box in to_corners(numbers, box_format)]
     return rows.assign(numbers=[*numbers], box=boxes)
 
 
-def _expressions(cell: str, where: str) -> dict[str, str]:
-    """By what follows the row's id. A list, as JSON, Python or NumPy writes one, gives several."""
+def _expressions(cell: str, where: str) -> list[tuple[str, str]]:
+    """Each with what follows the row's id. A list, from JSON, Python or NumPy, has several."""
     if re.fullmatch(rf"c?[\[(]\s*({_QUOTED}[\s,]*)+[\])]", cell):
-        try:
+        with suppress(SyntaxError, ValueError):
             texts = map(ast.literal_eval, re.findall(_QUOTED, cell))
-            return {f"-{number}": text.strip() for number, text in enumerate(texts, 1)}
-        except (SyntaxError, ValueError):
-            pass
+            return [(f"-{number}", text.strip()) for number, text in enumerate(texts, 1)]
     if re.fullmatch(r"""\[[^\]]*\]|(array\()?[\[{]\s*[\[{'"].*[\]})]""", cell, re.DOTALL):
         raise InputError(f"{where}: the expression must be text, or a list of quoted texts.")
-    return {"": cell}
-
-
-def _one_expression_each(rows: pd.DataFrame) -> pd.DataFrame:
-    """A row without an id has its number."""
-    said = [*map(_expressions, rows.expression, rows.index)]
-    rows = rows.assign(expression=[[*own.values()] for own in said]).explode("expression")
-    given = rows.expressionid.mask(rows.expressionid == "", rows.id)
-    ids = enumerate(zip(given, (end for own in said for end in own), strict=True))
-    return rows.assign(id=np.array([own + end if own else n for n, (own, end) in ids], object))
+    return [("", cell)]
 
 
 def _splits(rows: pd.DataFrame, notes: list[str]) -> pd.Series:
@@ -115,33 +99,32 @@ def _splits(rows: pd.DataFrame, notes: list[str]) -> pd.Series:
 
     Copies of a photo under several names count as one.
     """
-    splits = rows.split.str.lower().replace(_SPLITS)
-    named = {*splits}
-    if named != {""}:
-        for where, name in rows.split[~splits.isin(["train", "test", *_SPLITS.values()])].items():
-            raise InputError(f"{where}: {unknown('split', name, ('train', 'val', 'test'))}")
-    digests = rows.file.map({file: PhotoFile(Path(file)).digest() for file in {*rows.file}})
+    digests = rows.file.map(functools.cache(file_digest))
     photos = rows.image.groupby(digests.values).transform("min")
-    trained = {*photos[splits == "train"]}
-    if shared := trained & {*photos[splits != "train"]}:
-        copies = (rows.image + " is the same photo as " + photos + ".")[
-            photos.isin(shared) & (photos != rows.image)
-        ]
-        note = f"{len(shared)} photos have both training and evaluation rows."
-        notes.append(" ".join([note, *copies[:1]]))
-    if named == {""}:
+    if not any(rows.split):
         notes.append("The table names no splits: a tenth of its photos is val, and a tenth test.")
         return photos.map(records.split_images({*photos}))
-    if trained and "val" not in named:
+    splits = rows.split.str.lower().replace(_SPLITS)
+    for where, name in rows.split[~splits.isin(_SPLITS.values())].items():
+        raise InputError(f"{where}: {unknown('split', name, ('train', 'val', 'test'))}")
+    is_train = splits == "train"
+    trained = {*photos[is_train]}
+    if shared := trained & {*photos[~is_train]}:
+        copies = " " + rows.image + " is the same photo as " + photos + "."
+        first = copies[photos.isin(shared) & (photos != rows.image)][:1]
+        notes.append(
+            f"{len(shared)} photos have both training and evaluation rows.{''.join(first)}"
+        )
+    if trained and "val" not in {*splits}:
         notes.append("The table has no val rows: a tenth of its training photos stands in.")
-        return splits.mask(splits == "train", photos.map(records.split_images(trained, ("val",))))
+        return splits.mask(is_train, photos.map(records.split_images(trained, ("val",))))
     return splits
 
 
 def _place(box: np.ndarray, label: str, boxes: np.ndarray, labels: list[str], listed: int) -> int:
     """The region that a row means, or else the next place. The first `listed` are the JSON's."""
-    overlap = box_iou(box[None], boxes)[0]
-    is_near = (np.abs(boxes - box).max(1) <= _BY_HAND) & (overlap >= 0.4)
+    overlap = box_iou(box, boxes)[0]
+    is_near = (abs(boxes - box).max(1) <= _BY_HAND) & (overlap >= 0.4)
     for number in np.argsort(-overlap, kind="stable")[:5].tolist():
         agrees = not label or labels[number] in ("", label)
         least = _SAME_OBJECT if agrees or number < listed else 0.95
@@ -153,8 +136,9 @@ def _place(box: np.ndarray, label: str, boxes: np.ndarray, labels: list[str], li
 def _check_unlisted(row: Any, size: tuple[int, int], listed: np.ndarray) -> None:
     """Refuse a box that is none of the JSON's, but would be one if it were read another way."""
     readings = {words: to_corners(row.numbers, own) for own, words in records.BOX_FORMATS.items()}
-    readings["in percent of the photo"] = row.box[None] * (size * 2) / 100
-    readings["in thousandths of the photo"] = row.box[None] * (size * 2) / 1000
+    scaled = row.box[None] * (size * 2)
+    readings["in percent of the photo"] = scaled / 100
+    readings["in thousandths of the photo"] = scaled / 1000
     for words, box in readings.items():
         if box_iou(box, listed).max() >= 0.9:
             raise InputError(
@@ -163,9 +147,9 @@ def _check_unlisted(row: Any, size: tuple[int, int], listed: np.ndarray) -> None
             )
 
 
-def _scene(key: str, rows: list[Any], listing: Listing | None) -> tuple[Scene, int]:
-    """And the number of rows whose box is not in the `listing`."""
-    photo = PhotoFile(Path(rows[0].file))
+def _scene(key: str, rows: list, listing: Listing | None) -> tuple[Scene, int]:
+    """And the number of its regions that are from the `listing`."""
+    photo = PhotoFile(rows[0].file)
     size = photo.size()
     listed = listing.regions(key, size) if listing else Regions(to_corners([]), ())
     boxes, labels, expressions = listed.boxes, [*listed.categories], []
@@ -173,21 +157,22 @@ def _scene(key: str, rows: list[Any], listing: Listing | None) -> tuple[Scene, i
         target, label = -1, row.label.lower()
         if row.box is not None:
             box = records.checked_boxes(row.box, *size, row.Index)
-            target = _place(box[0], label, boxes, labels, len(listed))
+            target = _place(box, label, boxes, labels, len(listed))
             if target == len(boxes):
                 if listed:
                     _check_unlisted(row, size, listed.boxes)
                 records.check_region_count(target + 1, row.Index)
-                boxes = np.concatenate([boxes, box])
+                boxes = np.vstack([boxes, box])
                 labels.append("")
             labels[target] = labels[target] or label
-        text = records.check_expression(row.expression, f"{row.Index}: the expression")
-        expressions.append(Expression(text, row.split, target, id=row.id))
-    scene = Scene(key, *size, Regions(boxes, tuple(labels)), tuple(expressions), photo)
-    return scene, sum(e.target >= len(listed) for e in expressions)
+        (ending, text), given = row.said, row.expressionid or row.id
+        records.check_expression(text, f"{row.Index}: the expression")
+        own_id = given + ending if given else row.number
+        expressions.append(Expression(text, row.split, target, id=own_id))
+    return Scene(key, *size, Regions(boxes, tuple(labels)), tuple(expressions), photo), len(listed)
 
 
-def _on_units(rows: pd.DataFrame, scenes: tuple[Scene, ...]) -> Iterator[str]:
+def _on_units(rows: pd.DataFrame, scenes: tuple[Scene, ...]) -> str | None:
     """Without a JSON, all boxes together may tell. What is only likely becomes a note."""
     size_of = {scene.id: (scene.width, scene.height) for scene in scenes}
     boxes, sizes = np.stack([*rows.box]), np.array([size_of[key] for key in rows.image])
@@ -199,42 +184,45 @@ def _on_units(rows: pd.DataFrame, scenes: tuple[Scene, ...]) -> Iterator[str]:
             f"{rows.index[is_beyond][0]}: this box and {is_beyond.sum() - 1} more reach far beyond "
             "their photos, but all would fit as corners. Name those x1, y1, x2, y2."
         )
-    ignores_sizes = np.median(sizes.max(1)) > 1050 or is_beyond.mean() >= 0.05
     if len(boxes) < 3:
-        return
-    if note := records.on_percent(boxes, sizes):
-        yield note
-    elif boxes.max() <= 1000.5 and ignores_sizes:
-        yield "The boxes end by 1,000, unlike their photos. If that is thousandths, give pixels."
+        return None
+    ignores_sizes = np.median(sizes.max(1)) > 1050 or is_beyond.mean() >= 0.05
+    note = "The boxes end by 1,000, unlike their photos. If that is thousandths, give pixels."
+    return records.on_percent(boxes, sizes) or (
+        note if ignores_sizes and boxes.max() <= 1000.5 else None
+    )
 
 
 def read(dataset: Dataset) -> Source:
     """Candidates are the boxes in the COCO JSON `candidates`, if given, and the table's own."""
     path, notes = Path(dataset.name), list[str]()
-    rows = _one_expression_each(_with_boxes(_rows(path), path))
+    rows = _with_boxes(_rows(path), path)
+    rows = rows.assign(said=[*map(_expressions, rows.expression, rows.index)]).explode("said")
+    rows["number"] = range(len(rows))  # the id of a row that has none
     rows["split"] = _splits(rows, notes).values
     if not any(rows.label):
         for column in rows.filter(regex=_LIKE_A_LABEL):
             notes.append(f"The column {column} is not read. If it holds categories, call it label.")
     listing = Listing(dataset.candidates) if dataset.candidates else None
-    by_photo = groupby(sorted(rows.itertuples(), key=attrgetter("image")), attrgetter("image"))
-    scenes, unlisted = zip(*(_scene(key, [*own], listing) for key, own in by_photo), strict=True)
+    by_photo = groupby(rows.sort_values(["image", "number"]).itertuples(), lambda row: row.image)
+    scenes, listed = zip(*(_scene(key, [*own], listing) for key, own in by_photo), strict=True)
     boxed = rows.dropna(subset="box")
     if listing:
         notes += listing.notes
-        has_boxes = any(listing.regions(s.id, (s.width, s.height)) for s in scenes)
-        if has_boxes and 0 < sum(unlisted) == len(boxed):
+        each = zip(scenes, listed, strict=True)
+        unlisted = sum(e.target >= count for scene, count in each for e in scene.expressions)
+        if any(listed) and 0 < unlisted == len(boxed):
             raise InputError(
                 f"No box of {path} is among those of {listing.path.name}. Check their units, or "
                 "leave the JSON out with --set candidates=table."
             )
-        if any(unlisted):
+        if unlisted:
             notes.append(
-                f"The boxes of {sum(unlisted):,} rows are not in {listing.path.name}, and were "
+                f"The boxes of {unlisted:,} rows are not in {listing.path.name}, and were "
                 "added as candidates."
             )
-    elif len(boxed):
-        notes += _on_units(boxed, scenes)
+    elif len(boxed) and (note := _on_units(boxed, scenes)):
+        notes.append(note)
     if len(boxed) < len(rows):
         notes.append(
             f"{len(rows) - len(boxed):,} rows have no target. Nothing is learned from them, and a "

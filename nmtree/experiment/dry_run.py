@@ -24,13 +24,13 @@ def _disk(jobs: list[Job]) -> str:
     photos, features = {}, {}
     for spec in {spec for job in jobs for spec in job.specs}:
         if spec.dataset not in names.GENERATED and not names.is_file(spec.dataset):
-            images, regions = sources.dataset(spec).size()
+            images, regions = sources.dataset(spec).entry.size
             if spec.regions == "choices" and sources.detection_file(spec):
                 regions += _PROPOSALS
             shared = spec.dataset
             if names.parts(shared)[0] in names.REFER:  # they have most photos in common
                 shared = names.JOINT_PEOPLE
-                images, regions = Dataset(shared).size()
+                images, regions = Dataset(shared).entry.size
             size = 2 * images * regions * _FEATURE_SIZES.get(spec.config.features, _CNN_SIZE)
             key = shared, spec.config.features
             features[key] = max(size, features.get(key, 0))

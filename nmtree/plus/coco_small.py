@@ -5,46 +5,24 @@ RefCOCO refers only to large things. Here each target was drawn evenly among the
 its centre, in thousandths of the photo.
 """
 
-import os
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from nmtree.data.archives import DataFile, Download, find, jpegs
+from nmtree.data.archives import DataFile, locate
 from nmtree.data.catalog import Dataset
 from nmtree.data.coco import read_instances
 from nmtree.data.records import Expression, Scene, Source
 from nmtree.errors import InputError
 
-ARCHIVE, PHOTOS = "annotations_trainval2017.zip", "coco/val2017"
 EXPRESSIONS = Path(__file__).with_suffix(".csv")
-_HOST = "http://images.cocodataset.org"
 _NEAR = 5  # thousandths, for copies of the annotations that were rounded
 
 
 def annotations(root: Path, kind: str) -> DataFile | None:
     """val2017's "instances" or "captions"."""
-    name = f"{kind}_val2017.json"
-    files = find(name, [root / "coco/annotations"]) or find(name, [root / "coco"], ARCHIVE, False)
-    return files[0] if files else None
-
-
-def locate(_name: str, root: Path) -> list[DataFile]:
-    file = annotations(root, "instances")
-    return [file, DataFile(EXPRESSIONS)] if file else []
-
-
-def find_photos(_name: str, root: Path) -> dict[str, os.DirEntry]:
-    return {file.name[:-4].lstrip("0"): file for file in jpegs(root, [PHOTOS])}
-
-
-def downloads(dataset: Dataset) -> list[Download]:
-    archive = Download(f"{_HOST}/annotations/{ARCHIVE}", "coco", "_val2017.json")
-    return [] if dataset.present() else [archive]
-
-
-def photo_downloads(_dataset: Dataset, ids: list[str]) -> list[Download]:
-    return [Download(f"{_HOST}/val2017/{int(key):012}.jpg", PHOTOS) for key in ids]
+    return locate(f"{kind}_val2017.json", root)
 
 
 def _target(scene: Scene, category: str, x: int, y: int, file: DataFile) -> int:
@@ -61,16 +39,15 @@ def read(dataset: Dataset) -> Source:
     import pandas as pd  # slow to load
 
     file, picture, scenes = dataset.files()[0], dataset.pictures(), []
-    images, categories, _ = read_instances(file)
+    listed, _ = read_instances(file)
+    images = {scene.id: scene for scene in listed.scenes}
     table = pd.read_csv(EXPRESSIONS, dtype={"image": str})
     for key, rows in table[table.image.isin(images)].groupby("image"):
-        entry, regions = images[str(key)]
-        size = entry["width"], entry["height"]
-        bare = Scene(str(key), *size, regions)
+        bare = images[str(key)]
         expressions = tuple(
             Expression(text, split, _target(bare, category, x, y, file), id=row, kind=kind)
             for row, _, split, category, x, y, kind, text in rows.itertuples()
         )
-        scenes.append(Scene(str(key), *size, regions, expressions, picture(str(key))))
+        scenes.append(replace(bare, expressions=expressions, picture=picture(bare.id)))
     note = "Model-written and model-labelled, on COCO's boxes; no person checked them."
-    return Source(scenes, table.split.value_counts().to_dict(), [note], categories)
+    return Source(scenes, table.split.value_counts().to_dict(), [note], listed.categories)

@@ -1,7 +1,6 @@
 """Questions for `ground`, made from a photo's annotations, captions and expressions."""
 
 import codecs
-import math
 import re
 from collections.abc import Iterator, Sequence
 from random import Random
@@ -39,11 +38,11 @@ def _members(scene: Scene) -> dict[str, list[int]]:
     found: dict[str, list[int]] = {}
     for number, name in enumerate(scene.regions.categories):
         found.setdefault(name, []).append(number)
-    least, boxes = _VISIBLE * scene.width * scene.height, scene.regions.boxes
+    least = _VISIBLE * scene.width * scene.height
     return {
         name: own
         for name, own in found.items()
-        if all(n not in scene.regions.crowds and Box(*boxes[n]).area >= least for n in own)
+        if all(n not in scene.regions.crowds and Box(scene, n).area >= least for n in own)
     }
 
 
@@ -161,21 +160,17 @@ def past_the_last(scene: Scene) -> Iterator[Probe]:
 
 
 def _at_a_side(name: str, own: list[int], scene: Scene, rng: Random) -> Iterator[Probe]:
-    side, boxes = rng.choice(["left", "right"]), [Box(*scene.regions.boxes[n]) for n in own]
-    pair = [ranked(side, rank, boxes, math.hypot(scene.width, scene.height)) for rank in (0, 1)]
+    side, boxes = rng.choice(["left", "right"]), [Box(scene, n) for n in own]
+    pair = [ranked(side, rank, boxes) for rank in (0, 1)]
     if len(own) > 2 and None not in pair:
-        regions = tuple(own[place] for place in pair if place is not None)
+        regions = tuple(box.region for box in pair if box)
         yield Probe("two at a side", f"the two {nouns.plural(name)} on the {side}", regions)
 
 
 def _in_a_relation(name: str, members: dict[str, list[int]], scene: Scene) -> Iterator[Probe]:
-    boxes, diagonal = (
-        [Box(*box) for box in scene.regions.boxes],
-        math.hypot(scene.width, scene.height),
-    )
     for other, (anchor, *rivals) in members.items():
         for side in () if rivals else ("left", "right"):
-            fits = {n: holds(side, boxes[n], [boxes[anchor]], diagonal) for n in members[name]}
+            fits = {n: holds(side, Box(scene, n), [Box(scene, anchor)]) for n in members[name]}
             regions = tuple(number for number, verdict in fits.items() if verdict)
             if None not in fits.values() and 1 < len(regions) < len(fits):
                 text = f"the {nouns.plural(name)} to the {side} of the {other}"

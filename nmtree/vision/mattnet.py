@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from nmtree.data.archives import open_zip
+from nmtree.data.names import CATALOG
 from nmtree.data.records import Scene
-from nmtree.data.refer import ARCHIVES
 from nmtree.errors import InputError
 from nmtree.files import digest, expecting, file_digest, read_json, work_dir, write_bytes
 from nmtree.store import Store, read_hdf5
@@ -42,7 +42,8 @@ def locate(root: Path | None, dataset: str) -> dict[str, Path]:
 
     There are features if it has `ann_feats.h5`. Detections may be there without them.
     """
-    paths = _paths(root, "_".join(ARCHIVES[dataset])) if root and dataset in ARCHIVES else []
+    folder = CATALOG["mattnet"].get(dataset)
+    paths = _paths(root, folder) if root and folder else []
 
     def pick(start: str, *ends: str) -> dict[str, Path]:
         """The first file for each of these ends, with that start to its name or with none."""

@@ -1,24 +1,29 @@
 """Drawing a description that fits exactly one object of an image, and needs all its parts."""
 
-import math
 from collections import defaultdict
-from dataclasses import dataclass, replace
 from random import Random
+from typing import NamedTuple
 
 from nmtree.data.records import Scene
-from nmtree.data.relations.geometry import SIDES, Box, first_on_side, holds, ranked
+from nmtree.data.relations.geometry import SIDES, Box, holds, ranked
 
 _CARRIED = {"umbrella", "tie", "backpack", "handbag", "cell phone", "remote", "tennis racket"}
 _CARRIED |= {"frisbee", "baseball bat", "baseball glove", "wine glass", "cup", "bottle", "book"}
 _SUPPORTS = {"dining table", "couch", "bed", "bench", "chair"}
+# What is drawn from. A name stands twice to be drawn twice as often.
+_SIDES = *SIDES, "left", "right"
+_SIZES = "largest", "smallest"
+_SELECTIONS = "extreme", "size", "ordinal"
+_RELATIONS = {"side": _SIDES, "negation": (*SIDES, "next", "next", "next", "on")}
+_HOPS = ["side"] * 4 + ["closest"] * 3 + ["farthest"] * 2 + ["next", "negation", "on"]
 # Of the picture, for an object that a description names. RefCOCO names only large ones, which would
 # teach a model that a small one is never meant.
 _SMALLEST_SHARE = 0.0004
+_DISTANCES = ("closest", "farthest")
 _TRIES = 25
 
 
-@dataclass(frozen=True)
-class Selection:
+class Selection(NamedTuple):
     """The object of some rank, from 0, in an order; or the "middle" one of three or five."""
 
     order: str
@@ -26,9 +31,13 @@ class Selection:
     rank: int = 0
     negated: bool = False  # the other one of two
 
+    def of(self, boxes: list[Box]) -> Box | None:
+        if self.order == "middle":
+            return ranked("left", len(boxes) // 2, boxes)
+        return ranked(self.order, self.rank + self.negated, boxes)
 
-@dataclass(frozen=True)
-class Relation:
+
+class Relation(NamedTuple):
     name: str  # a side, closest, farthest, next, between, with or on
     anchors: tuple["Description", ...]
     negated: bool = False
@@ -36,233 +45,185 @@ class Relation:
     directly: bool = False  # of several on a side, the nearest
 
 
-@dataclass(frozen=True)
-class Description:
-    region: int
-    category: str
+class Description(NamedTuple):
+    box: Box
     relation: Relation | None = None
     selection: Selection | None = None  # among those that the relation leaves
-    indefinite: bool = False  # "a dog": any of the category will do, and `region` is one that does
+    indefinite: bool = False  # "a dog": any of the category will do, and `box` is one that does
 
-    @property
-    def regions(self) -> list[int]:
-        anchors = self.relation.anchors if self.relation else ()
-        return [self.region, *(region for anchor in anchors for region in anchor.regions)]
+
+def _mentioned(relation: Relation | None) -> list[Box]:
+    anchors = relation.anchors if relation else ()
+    return [box for anchor in anchors for box in (anchor.box, *_mentioned(anchor.relation))]
+
+
+def _may_be_subject(name: str, relation: Relation) -> bool:
+    anchor = relation.anchors[0].box.category
+    if relation.name == "with":
+        return name == "person" and anchor in _CARRIED
+    if relation.name == "on" and anchor == "person":
+        return name in _CARRIED
+    if relation.name == "on":
+        return name not in _SUPPORTS and anchor in _SUPPORTS
+    return name != anchor or not relation.anchors[0].indefinite
 
 
 class Describer:
     """Each method returns None if its random choices do not single out an object."""
 
     def __init__(self, scene: Scene, rng: Random) -> None:
-        regions, self.rng = scene.regions, rng
-        self.boxes = [Box(*box) for box in regions.boxes.tolist()]
-        self.diagonal = math.hypot(scene.width, scene.height)
-        self._least_area = _SMALLEST_SHARE * scene.width * scene.height
-        crowded = {regions.categories[n] for n in regions.crowds}  # nobody can count these
-        self.members: dict[str, list[int]] = defaultdict(list)
-        for number, category in enumerate(regions.categories):
-            if category and category not in crowded:
-                self.members[category].append(number)
+        self.rng = rng
+        self.least_area = _SMALLEST_SHARE * scene.width * scene.height
+        self.members: dict[str, list[Box]] = defaultdict(list)
+        for region, category in enumerate(scene.regions.categories):
+            self.members[category].append(Box(scene, region))
+        self.members.pop("", None)
+        for region in scene.regions.crowds:  # nobody can count these
+            self.members.pop(scene.regions.categories[region], None)
         self.several = [name for name, own in self.members.items() if 1 < len(own) <= 10]
-        self.single = [name for name, own in self.members.items() if len(own) == 1]
+        self.single = [own[0] for own in self.members.values() if len(own) == 1]
 
-    def _related(self, name: str, relation: Relation, margin: bool = True) -> list[int] | None:
-        """The members of a category in that relation; None if any of them is unclear."""
-        regions = [anchor.region for anchor in relation.anchors]
-        own = [number for number in self.members[name] if number not in regions]
-        anchors = [self.boxes[region] for region in regions]
-        if relation.name in ("closest", "farthest"):
-            boxes = [self.boxes[number] for number in own]
-            found = ranked(relation.name, relation.rank, boxes, self.diagonal, anchors[0], margin)
-            return None if found is None else [own[found]]
+    def _named(
+        self, box: Box | None, relation: Relation | None = None, selection: Selection | None = None
+    ) -> Description | None:
+        if box and box.area >= self.least_area:
+            return Description(box, relation, selection)
+        return None
+
+    def _in_relation(self, name: str, relation: Relation, margin: bool = True) -> list[Box]:
+        """The members of a category in that relation; none if any of them is unclear."""
+        anchors = [anchor.box for anchor in relation.anchors]
+        anchor = anchors[0]
+        own = [box for box in self.members[name] if box not in anchors]
+        if relation.name in _DISTANCES:
+            found = ranked(relation.name, relation.rank, own, anchor, margin)
+            return [found] if found else []
         choices = [anchors]
         if relation.anchors[0].indefinite:
-            choices = [[self.boxes[n]] for n in self.members[relation.anchors[0].category]]
+            choices = [[box] for box in self.members[anchor.category]]
         kept = []
-        for number in own:
-            box = self.boxes[number]
-            verdicts = [holds(relation.name, box, each, self.diagonal, margin) for each in choices]
+        for box in own:
+            verdicts = [holds(relation.name, box, each, margin) for each in choices]
             if not any(verdicts) and None in verdicts:
-                return None
+                return []
             if any(verdicts) != relation.negated:
-                kept.append(number)
-        if relation.directly and kept:
-            boxes = [self.boxes[number] for number in kept]
-            found = first_on_side(relation.name, boxes, anchors[0], self.diagonal, margin)
-            return None if found is None else [kept[found]]
+                kept.append(box)
+        if relation.directly and kept:  # it comes first from the anchor, and is the closest too
+            found = ranked(relation.name, len(kept) - 1, kept, margin=margin)
+            agrees = not margin or found is ranked("closest", 0, kept, anchor, margin=False)
+            return [found] if found and agrees else []
         return kept
 
-    def _selected(self, own: list[int], selection: Selection) -> int | None:
-        order, rank = selection.order, selection.rank
-        if order == "middle":
-            order, rank = "left", len(own) // 2
-        found = ranked(order, rank, [self.boxes[number] for number in own], self.diagonal)
-        return None if found is None else own[1 - found if selection.negated else found]
-
-    def _named(self, region: int | None, category: str) -> Description | None:
-        visible = region is not None and self.boxes[region].area >= self._least_area
-        return Description(region, category) if region is not None and visible else None
-
     def _selection(self, kind: str, count: int) -> Selection | None:
-        choice, sizes = self.rng.choice, ["largest", "smallest"]
-        side = choice([*SIDES, "left", "right"])
+        rng, side = self.rng, self.rng.choice(_SIDES)
         if kind == "extreme":
-            is_middle = count in (3, 5) and self.rng.random() < 0.25
-            return Selection("middle" if is_middle else side, count)
+            return Selection("middle" if count in (3, 5) and rng.random() < 0.25 else side, count)
         if kind == "size":
-            return Selection(choice(sizes), count)
+            return Selection(rng.choice(_SIZES), count)
         if kind == "negation":
-            return Selection(choice([side, side, *sizes]), 2, negated=True) if count == 2 else None
-        order = choice(sizes) if self.rng.random() < 0.15 else side
-        return Selection(order, count, self.rng.randrange(1, min(count, 5))) if count > 2 else None
+            orders = side, side, *_SIZES
+            return Selection(rng.choice(orders), 2, negated=True) if count == 2 else None
+        order = rng.choice(_SIZES) if rng.random() < 0.15 else side
+        return Selection(order, count, rng.randrange(1, min(count, 5))) if count > 2 else None
 
-    def selected(self, kind: str) -> Description | None:
+    def _selected(self, kind: str) -> Description | None:
         """By an extreme, a size, an ordinal, or the negation of one."""
-        name = self.rng.choice(self.several)
-        if selection := self._selection(kind, len(self.members[name])):
-            found = self._named(self._selected(self.members[name], selection), name)
-            return found and replace(found, selection=selection)
-        return None
+        own = self.members[self.rng.choice(self.several)]
+        selection = self._selection(kind, len(own))
+        return selection and self._named(selection.of(own), selection=selection)
 
-    def alone(self) -> Description | None:
-        """The only one of its category."""
-        name = self.rng.choice(self.single) if self.single else None
-        return self._named(self.members[name][0], name) if name else None
+    def anchor(self, described: bool = False) -> Description | None:
+        """One that is selected among several, or else the only one of its category."""
+        if described:
+            return self._selected(self.rng.choice(("extreme", *_SELECTIONS)))
+        return self._named(self.rng.choice(self.single)) if self.single else None
 
-    def _needs_its_anchors(self, name: str, relation: Relation, answer: int) -> bool:
-        """Whether the answer changes with every rival in an anchor's place."""
-        regions = [anchor.region for anchor in relation.anchors]
-        for place, anchor in enumerate(relation.anchors):
-            rivals = [] if anchor.indefinite else self.members[anchor.category]
-            for rival in set(rivals) - set(regions):
-                anchors = list(relation.anchors)
-                anchors[place] = replace(anchor, region=rival)
-                swapped = replace(relation, anchors=tuple(anchors))
-                if self._related(name, swapped, margin=False) == [answer]:
-                    return False
-        return True
-
-    def _subject(self, relation: Relation) -> str | None:
-        anchor, names = relation.anchors[0].category, self.several
-        if relation.name == "with":
-            names = [name for name in names if name == "person" and anchor in _CARRIED]
-        elif relation.name == "on" and anchor == "person":
-            names = [name for name in names if name in _CARRIED]
-        elif relation.name == "on":
-            names = [name for name in names if name not in _SUPPORTS and anchor in _SUPPORTS]
-        if relation.anchors[0].indefinite:
-            names = [name for name in names if name != anchor]
-        return self.rng.choice(names) if names else None
-
-    def related(self, relation: Relation, then_select: bool = False) -> Description | None:
+    def _related(self, relation: Relation, then_select: bool = False) -> Description | None:
         """By its relation; with `then_select`, by its rank among several in that relation."""
-        name, used = self._subject(relation), [r for a in relation.anchors for r in a.regions]
-        if name is None or len(set(used)) < len(used):
+        names = [name for name in self.several if _may_be_subject(name, relation)]
+        if not names:
             return None
-        kept, selection = self._related(name, relation), None
-        rivals = set(self.members[name]) - {anchor.region for anchor in relation.anchors}
-        if not kept or len(kept) == len(rivals) or (len(kept) > 1) != then_select:
+        name, used = self.rng.choice(names), _mentioned(relation)
+        kept, selection = self._in_relation(name, relation), None
+        anchors = [anchor.box for anchor in relation.anchors]
+        is_needless = {*self.members[name]} <= {*kept, *anchors}
+        if len({*used}) < len(used) or not kept or is_needless or (len(kept) > 1) != then_select:
             return None
-        region: int | None = kept[0]
+        box: Box | None = kept[0]
         if then_select:
-            selection = self._selection(self.rng.choice(["extreme", "size", "ordinal"]), len(kept))
-            region = self._selected(kept, selection) if selection else None
-            if not selection or region == self._selected(self.members[name], selection):
+            selection = self._selection(self.rng.choice(_SELECTIONS), len(kept))
+            if not selection or (box := selection.of(kept)) is selection.of(self.members[name]):
                 return None
-        found = self._named(region, name)
-        if (
-            not found
-            or found.region in used
-            or not self._needs_its_anchors(name, relation, found.region)
-        ):
-            return None
-        return replace(found, relation=relation, selection=selection)
+        for anchor in relation.anchors:  # the answer must change with any rival in its place
+            for rival in [] if anchor.indefinite else self.members[anchor.box.category]:
+                swapped = [Description(rival) if a is anchor else a for a in relation.anchors]
+                other = relation._replace(anchors=tuple(swapped))
+                if rival not in anchors and self._in_relation(name, other, margin=False) == [box]:
+                    return None
+        return None if box in used else self._named(box, relation, selection)
 
     def _relation(self, kind: str, anchor: Description) -> Relation:
-        if kind == "side":
-            return Relation(self.rng.choice([*SIDES, "left", "right"]), (anchor,))
-        if kind == "negation":
-            name = self.rng.choice([*SIDES, "next", "next", "next", "on"])
-            return Relation(name, (anchor,), negated=True)
-        is_second = kind in ("closest", "farthest") and self.rng.random() < 0.12
-        return Relation(kind, (anchor,), rank=int(is_second))
+        name = self.rng.choice(_RELATIONS[kind]) if kind in _RELATIONS else kind
+        is_second = kind in _DISTANCES and self.rng.random() < 0.12
+        return Relation(name, (anchor,), kind == "negation", is_second)
 
-    def any_of_a_kind(self, name: str, negated: bool) -> Description | None:
-        """ "Next to a dog", or "without an umbrella"."""
-        category = self.rng.choice(list(self.members))
-        anchor = Description(self.members[category][0], category, indefinite=True)
-        found = self.related(Relation(name, (anchor,), negated))
-        if found is None or found.relation is None:
-            return None
-        box = self.boxes[found.region]
-        nearest = min(
-            self.members[category],
-            key=lambda n: (-self.boxes[n].share_inside(box), box.gap(self.boxes[n])),
-        )
-        anchors = (replace(anchor, region=nearest),)
-        return replace(found, relation=replace(found.relation, anchors=anchors))
+    def _any_of_a_kind(self, name: str, negated: bool) -> Description | None:
+        """As in "next to a dog", or "without an umbrella". The nearest one is the context."""
+        own = self.rng.choice([*self.members.values()])
 
-    def anchor(self, described: bool) -> Description | None:
-        if not described:
-            return self.alone()
-        return self.selected(self.rng.choice(["extreme", "extreme", "size", "ordinal"]))
+        def relation(box: Box) -> Relation:
+            return Relation(name, (Description(box, indefinite=True),), negated)
 
-    def hop(self, anchor: Description | None) -> Description | None:
-        """One more relation, of any kind, on top of a description."""
-        kinds = ["side"] * 4 + ["closest"] * 3 + ["farthest"] * 2 + ["next", "negation", "on"]
-        for _ in range(6 if anchor else 0):
-            assert anchor is not None
-            if found := self.related(self._relation(self.rng.choice(kinds), anchor)):
-                return found
+        if found := self._related(relation(own[0])):
+            nearest = min(own, key=lambda box: (-box.share_inside(found.box), box.gap(found.box)))
+            return Description(found.box, relation(nearest))
         return None
 
-    def between(self) -> Description | None:
-        pairs = [name for name in self.several if len(self.members[name]) == 2]
+    def _hop(self, anchor: Description) -> Description | None:
+        """One more relation, of any kind, on top of a description."""
+        tries = (self._related(self._relation(self.rng.choice(_HOPS), anchor)) for _ in range(6))
+        return next(filter(None, tries), None)
+
+    def _between(self) -> Description | None:
+        pairs = [own for own in self.members.values() if len(own) == 2]
         if pairs and self.rng.random() < 0.25:  # "between the two chairs"
-            name = self.rng.choice(pairs)
-            first, second = (self._named(region, name) for region in self.members[name])
+            first, second = map(self._named, self.rng.choice(pairs))
         else:
             first, second = (self.anchor(self.rng.random() < 0.3) for _ in range(2))
-        return self.related(Relation("between", (first, second))) if first and second else None
+        return first and second and self._related(Relation("between", (first, second)))
 
-    def adjacent(self) -> Description | None:
-        """ "Directly left of the dog", where several are on its left."""
-        side = self.rng.choice([*SIDES, "left", "right"])
-        anchor = self.anchor(described=self.rng.random() < 0.6)
-        found = self.related(Relation(side, (anchor,), directly=True)) if anchor else None
-        if found is None or anchor is None:
-            return None
-        on_that_side = self._related(found.category, Relation(side, (anchor,))) or []
-        return found if len(on_that_side) > 1 else None
+    def _adjacent(self) -> Description | None:
+        """As in "directly left of the dog", where several are on its left."""
+        side, anchor = self.rng.choice(_SIDES), self.anchor(self.rng.random() < 0.6)
+        if anchor and (found := self._related(Relation(side, (anchor,), directly=True))):
+            on_that_side = self._in_relation(found.box.category, Relation(side, (anchor,)))
+            return found if len(on_that_side) > 1 else None
+        return None
 
     def _try(self, kind: str) -> Description | None:
-        chance = self.rng.random()
-        if kind in ("extreme", "size", "ordinal") or (kind == "negation" and chance < 0.1):
-            return self.selected(kind)
+        chance, negated = self.rng.random(), kind == "negation"
+        if kind in _SELECTIONS or (negated and chance < 0.1):
+            return self._selected(kind)
         if kind == "between":
-            return self.between()
+            return self._between()
         if kind == "adjacent":
-            return self.adjacent()
-        if kind == "with" or (kind in ("next", "negation") and chance < 0.5):
-            name = "with" if kind == "with" or (kind == "negation" and chance < 0.35) else "next"
-            return self.any_of_a_kind(name, negated=kind == "negation")
+            return self._adjacent()
+        if kind == "with" or (negated and chance < 0.35):
+            return self._any_of_a_kind("with", negated)
+        if (kind == "next" or negated) and chance < 0.5:
+            return self._any_of_a_kind("next", negated)
         if kind in ("described_anchor", "two_hops", "deep"):
-            found = self.anchor(described=kind == "described_anchor" or chance < 0.5)
+            found = self.anchor(kind == "described_anchor" or chance < 0.5)
             hops = {"described_anchor": 1, "two_hops": 2}.get(kind) or self.rng.choice([3, 3, 4])
             for _ in range(hops):
-                found = self.hop(found)
+                found = found and self._hop(found)
             return found
-        if (anchor := self.alone()) is None:
-            return None
-        if kind == "among":
-            return self.related(
-                self._relation(self.rng.choice(["side", "next", "negation"]), anchor), True
-            )
-        return self.related(self._relation(kind, anchor))
+        anchor, among = self.anchor(), kind == "among"
+        if anchor and among:
+            kind = self.rng.choice(["side", "next", "negation"])
+        return anchor and self._related(self._relation(kind, anchor), then_select=among)
 
     def describe(self, kind: str) -> Description | None:
         """A description of that kind, if one is found in some tries."""
-        if kind == "category":
-            return self.alone()
-        tries = (self._try(kind) for _ in range(_TRIES if self.several else 0))
+        tries = (self._try(kind) for _ in range(_TRIES) if self.several)
         return next(filter(None, tries), None)
