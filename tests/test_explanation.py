@@ -17,13 +17,14 @@ from PIL import Image
 
 import nmtree
 from nmtree import report
+from nmtree.data.records import Regions
 from nmtree.experiment.reproduce import notebooks
-from nmtree.explain import papers
 from nmtree.explain.figure import as_figure
-from nmtree.explain.style import MODULE_COLOURS, png
+from nmtree.explain.style import MODULE_COLOURS, encoded
 from nmtree.explain.view import View
 from nmtree.models.trace import Node, Trace
 from nmtree.plus.page import as_html
+from nmtree.plus.view import AnswerView
 from test_ground import BOXES, PHOTO
 
 # The parents of 22 words
@@ -49,7 +50,7 @@ def made_up(parents, word="motorcycle", title=None, image=None, **options):
     title, scores = title or " ".join(node.word for node in nodes), nodes[0].scores
     trace = Trace("nmtree", title, nodes, scores, int(np.argmax(scores)))
     image = image or Image.new("RGB", (400, 300), "red")
-    return View(title, image, CELLS, ["teddy bear"] * len(CELLS), trace, [trace.index], **options)
+    return View(title, image, Regions(CELLS, ("teddy bear",) * len(CELLS)), trace, **options)
 
 
 class Page(HTMLParser):
@@ -125,7 +126,7 @@ def test_the_top_down_view_is_named_as_ours():
 
 def test_figure_6_has_the_context_the_output_and_the_part_of_the_tree():
     view = made_up([-1, 0, 1, 1], "w")
-    _, context, output, part = papers.inside_comp([view]).axes
+    _, context, output, part = report.plot_comp([view]).axes
     assert_shows(context, view.trace.nodes[1].context)
     assert_shows(output, view.trace.nodes[1].scores)
     colours = {text.get_text(): text.get_color() for text in part.texts}
@@ -150,14 +151,15 @@ def test_22_words_are_legible_on_a_page_and_nothing_overlaps(tree):
 )
 def test_any_picture_and_any_length_can_be_drawn(parents, size):
     view = made_up(parents, image=Image.new("RGB", size))
-    view = replace(view, boxes=CELLS / (400, 300, 400, 300) * (*size, *size))
-    assert png(as_figure(view)) and "<svg" in as_html(view)
+    boxes = CELLS / (400, 300, 400, 300) * (*size, *size)
+    view = replace(view, regions=replace(view.regions, boxes=boxes))
+    assert encoded(as_figure(view)) and "<svg" in as_html(view)
 
 
 def test_a_mask_leaves_its_shapes_colour():
     mask = np.zeros((300, 400), bool)
     mask[120:180, 120:180] = True
-    view = made_up([-1], answer_mask=mask, true_mask=mask)
+    view = made_up([-1], masks=[mask] * len(CELLS), true_mask=mask)
     pixels = as_figure(view).axes[1].images[0].get_array()
     is_red = (pixels == (255, 0, 0)).all(2)
     assert is_red[181:269, 181:269].all() and not is_red[170:180, 200].any()
@@ -168,7 +170,8 @@ def test_only_a_model_that_judges_presence_says_found():
     for form in (view.text(), as_html(view)):
         assert "Best of 12 regions" in form and "assumes that the thing is there" in form
         assert "Found" not in form
-    view = replace(view, judges_presence=True)
+    shown = view.title, view.picture, view.regions, view.trace
+    view = AnswerView(*shown, indices=view.indices, judges_presence=True)
     assert view.text().startswith("Found: #")
     assert replace(view, headline="Partly found").text().startswith("Partly found: #")
 
@@ -186,7 +189,7 @@ def test_a_users_text_stays_text():
     view = made_up([-1, 0], "$\\frac{$\x1b", title)
     page = Page(as_html(view, standalone=True))
     assert "marquee" not in page.tags and title in page.text
-    assert "\x1b" not in view.text() and png(as_figure(view))
+    assert "\x1b" not in view.text() and encoded(as_figure(view))
 
 
 @pytest.mark.parametrize("countings", [[], ["_first", "$\\frac{$"]])
@@ -196,7 +199,7 @@ def test_the_word_plots_keep_dollars_and_underscores(countings):
     if countings:
         counts = pd.concat([counts.assign(counting=each) for each in countings])
     clouds, shares = report.plot_wordclouds(counts), report.plot_comp_shares(counts)
-    assert png(clouds) and png(shares)
+    assert encoded(clouds) and encoded(shares)
     assert sum(len(axes.images) for axes in clouds.axes) == 2 * max(1, len(countings))
     assert {bar.get_width() for bar in shares.axes[0].patches} == {75, 100}
     said = " ".join(text.get_text() for text in shares.findobj(Text))
@@ -252,7 +255,7 @@ def test_cmn_shows_its_attentions_its_subject_and_its_object(shapes_study):
     _, photo, plot = example.figure().axes
     assert plot.images[0].get_array().tolist() == weights
     assert framed(photo, example.regions.boxes) == [trace.object, trace.index]
-    page = Page(as_html(example.view())).text
+    page = Page(as_html(example)).text
     for form in (example.explain(), page):
         assert re.search(rf"Subject: #{trace.index}\b.*Its object: #{trace.object}\b", form)
     first = trace.nodes[0]

@@ -7,7 +7,8 @@ import numpy as np
 
 from nmtree.data import names
 from nmtree.data.records import Regions, Scene, Source
-from nmtree.explain.example import Example, picture
+from nmtree.explain.example import Example
+from nmtree.explain.view import picture
 from nmtree.prepare.selection import select
 from nmtree.prepare.spec import Spec
 from nmtree.vision import masks
@@ -43,13 +44,14 @@ class Gallery:
     def example(self, row: int, with_masks: bool = False) -> Example:
         """Without an answer."""
         scene, target = self.scene(row), int(self.prepared.target[row])
+        true_box = self.prepared.true_box[row]
         example = Example(
             expression=self.prepared.texts[row],
             picture=picture(scene),
             regions=scene.regions,
             tree=self.prepared.tree(row),
             truth=target if target >= 0 else None,
-            true_box=self.prepared.true_box[row],
+            true_box=None if np.isnan(true_box).any() else true_box,
         )
         if not (with_masks and self._selection and scene.regions.masks):
             return example

@@ -11,11 +11,10 @@ import textwrap
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.transforms import Bbox
 
 from nmtree.explain import panels, papers
 from nmtree.explain.panels import TEXT_SIZE
-from nmtree.explain.style import BLACK, GREY, MODULE_COLOURS, styled
+from nmtree.explain.style import GREY, MODULE_COLOURS, styled
 from nmtree.explain.view import Step, View
 from nmtree.models.trace import SEQUENCE
 
@@ -48,17 +47,17 @@ def _wrapped(text: str, inches: float, most: int) -> list[str]:
 
 
 def _axes(sheet: Axes, centre: np.ndarray, size: np.ndarray) -> Axes:
-    place = Bbox([centre - size / 2, centre + size / 2]).transformed(sheet.transLimits)
-    return sheet.figure.add_axes((*place.min, place.width, -place.height))
+    start = sheet.transLimits.transform(centre + size * (-0.5, 0.5))
+    return sheet.figure.add_axes((*start, *size / sheet.figure.bbox_inches.size))
 
 
 def _notes(view: View) -> list[str]:
-    notes = [view.verdict, *view.remarks]
+    notes = [view.verdict, *view.remarks()]
     if len(view.steps) > _MOST_NODES:
         notes.append(f"Only the first {_MOST_NODES} nodes are drawn.")
     if view.steps:
         notes.append("Black: Single. Blue: Sum. Red: Comp. Faded regions score low.")
-    if view.truth is not None:
+    if view.true_box is not None:
         notes.append("In the corner, the truth is green.")
     return notes
 
@@ -67,7 +66,7 @@ def _notes(view: View) -> list[str]:
 def as_figure(view: View) -> Figure:
     """The tree, and in the bottom right corner the answer. Without a tree, the attentions."""
     if view.trace and view.trace.structure == SEQUENCE:
-        return papers.attentions([view])
+        return papers.plot_attentions([view])
     title = _wrapped(view.title, 0.8 * _ROOM, 6)
     top = 2 * _MARGIN + 0.18 * len(title)
     steps = view.steps[:_MOST_NODES]
@@ -88,11 +87,7 @@ def as_figure(view: View) -> Figure:
     cell = np.array([width, label + size[1] + 1.4 * _LINE])
     centres = cells * cell + (_MARGIN + width / 2, top + label + size[1] / 2)
 
-    corner = (
-        panels.fitted(view, 2.2, 1.7 if rows < 4 else 1.3)
-        if steps
-        else panels.fitted(view, 4.5, 3.6)
-    )
+    corner = panels.fitted(view, 2.2, 1.5) if steps else panels.fitted(view, 4.5, 3.6)
     notes = [line for note in _notes(view) for line in _wrapped(note, _ROOM - corner[0], 8)]
     bottoms = top + (cells[:, 1] + 1) * cell[1]
     over_corner = centres[:, 0] + width / 2 > _ROOM - corner[0]
@@ -108,7 +103,7 @@ def as_figure(view: View) -> Figure:
     sheet.text(_MARGIN, height - _MARGIN, "\n".join(notes), size=TEXT_SIZE, va="bottom")
     panels.answer(_axes(sheet, (_WIDTH, height) - corner / 2 - _MARGIN, corner), view)
     for step, centre, lines in zip(steps, centres, labels, strict=True):
-        colour = MODULE_COLOURS.get(step.module, BLACK)
+        colour = MODULE_COLOURS[step.module]
         axes = _axes(sheet, centre, size)
         panels.node(axes, view, step, colour)
         axes.set_title("\n".join(lines), color=colour, size=TEXT_SIZE, pad=3, y=1)
@@ -126,4 +121,4 @@ def _edge(sheet: Axes, parent: np.ndarray, child: np.ndarray, side: float, turns
         bend = x + np.sign(side) * (0.06 + 0.1 / (1 + parent[1]))
         xs, ys = [x, bend, bend, x], [parent[1], parent[1], child[1], child[1]]
     tip = 4 if side > 0 else 5  # matplotlib's carets to the left and right
-    sheet.plot(xs, ys, color=GREY, linewidth=0.9, marker=tip, markevery=[0], markersize=3.5)
+    sheet.plot(xs, ys, color=GREY, linewidth=0.9, marker=tip, markevery=[0], mew=0)

@@ -1,7 +1,7 @@
 """The papers' figures that set several examples one above the other."""
 
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -11,7 +11,7 @@ from nmtree.errors import InputError
 from nmtree.explain import panels
 from nmtree.explain.panels import TEXT_SIZE
 from nmtree.explain.style import BLUE, GREEN, GREY, RED, YELLOW, styled
-from nmtree.explain.view import Step, View, best
+from nmtree.explain.view import Step, View
 from nmtree.models.trace import Trace
 
 
@@ -21,108 +21,102 @@ def _trace(view: View) -> Trace:
     return view.trace
 
 
-def _grid(
-    views: Sequence[View], widths: Sequence[float], height: float
-) -> tuple[Figure, list[list[Axes]]]:
-    """A row of axes under each view's title."""
-    size = sum(widths), height * len(views)
-    figure, rows = Figure(figsize=size, dpi=140, layout="constrained"), []
+def _rows(
+    figure: Figure, views: Sequence[View], titles: Sequence[str], widths: Sequence[float]
+) -> Iterator[tuple[View, np.ndarray]]:
+    """Each view, with a row of axes under its title. Widths are in inches."""
+    figure.set(size_inches=(sum(widths), 2.7 * len(views)), dpi=140, layout_engine="constrained")
     for part, view in zip(figure.subfigures(len(views), squeeze=False).flat, views, strict=True):
-        title = textwrap.fill(view.title, int(size[0] * 12), max_lines=4)
+        title = textwrap.fill(view.title, int(sum(widths) * 12), max_lines=4)
         part.suptitle(title, weight="bold", size=9, x=0.01, ha="left")
-        rows.append(list(part.subplots(1, len(widths), width_ratios=widths, squeeze=False)[0]))
-    return figure, rows
+        row = part.subplots(1, len(widths), width_ratios=widths)
+        for axes, name in zip(row, titles, strict=False):
+            axes.set_title(name)
+        yield view, row
 
 
 def _word_attentions(axes: Axes, view: View) -> None:
     nodes = _trace(view).nodes
-    words = [node.word[:15] for node in nodes]
     weights = np.transpose([list(node.attention.values()) for node in nodes])
+    if not weights.size:
+        axes.set_axis_off()
+        return
     axes.imshow(weights, cmap="Greys", vmin=0, aspect="auto")
     axes.set(title=f"attention (black is {weights.max():.0%})", box_aspect=0.08 * len(weights))
-    axes.set_xticks(range(len(words)), words, rotation=90, size=TEXT_SIZE)
+    axes.set_xticks(range(len(nodes)), [n.word[:15] for n in nodes], rotation=90, size=TEXT_SIZE)
     axes.set_yticks(range(len(weights)), view.attentions, size=TEXT_SIZE)
 
 
 @styled
-def attentions(views: Sequence[View]) -> Figure:
-    """CMN's Figures 4 to 6: the truth, the subject and its object, and the words' attentions."""
-    words = max(len(_trace(view).nodes) for view in views)
-    count = 1 + any(view.truth is not None for view in views)
-    plot_width = np.clip(0.7 + 0.125 * words, 3.2, 30)
-    photo_width = max((6.9 - plot_width) / count, 1.4)
-    figure, rows = _grid(views, [*[photo_width] * count, plot_width], 2.8)
-    for (*truths, photo, plot), view in zip(rows, views, strict=True):
-        trace = _trace(view)
-        pixels = panels.picture(view, 600, masks=True)
-        for axes in truths:
-            panels.show(axes, view, pixels)
-            axes.set_title("truth")
-            if view.truth is not None:
-                panels.frame(axes, view, view.truth, YELLOW)
-        panels.show(photo, view, pixels)
-        photo.set_title("answer")
+def plot_attentions(examples: Sequence[View]) -> Figure:
+    """CMN's Figures 4 to 6: the candidates with the truth in yellow, the subject and its object,
+    and the words' attentions."""
+    figure, words = Figure(), max(len(_trace(view).nodes) for view in examples)
+    widths = 1.85, 1.85, np.clip(0.7 + 0.125 * words, 3.2, 30)
+    for view, (given, found, plot) in _rows(figure, examples, ["candidates", "answer"], widths):
+        trace, boxes = _trace(view), view.regions.boxes
+        panels.show(given, view, view.picture)
+        for box in boxes[np.nonzero(trace.scores)]:
+            panels.frame(given, view, box, GREY, width=0.3)
+        if view.true_box is not None:
+            panels.frame(given, view, view.true_box, YELLOW)
+            given.set_title("truth (yellow)")
+        panels.show(found, view, panels.outlined(view))
         if trace.object is not None:
-            panels.frame(photo, view, view.boxes[trace.object], GREEN, dashed=True)
-            photo.set_title("subject, object (dashed)")
+            panels.frame(found, view, boxes[trace.object], GREEN, dashed=True)
+            found.set_title("subject, object (dashed)")
         for region in view.indices:
-            panels.frame(photo, view, view.boxes[region], RED)
-        if view.attentions:
-            _word_attentions(plot, view)
-        else:
-            plot.set_axis_off()
-        said = "\n".join(textwrap.fill(line, 115) for line in [view.verdict, *view.remarks])
+            panels.frame(found, view, boxes[region], RED)
+        _word_attentions(plot, view)
+        said = "\n".join(textwrap.fill(line, 115) for line in [view.verdict, *view.remarks()])
         plot.figure.supxlabel(said, size=TEXT_SIZE, x=0.01, ha="left")
     return figure
 
 
-def _part_of_tree(axes: Axes, view: View, comp: Step) -> None:
+def _part_of_tree(axes: Axes, steps: list[Step], number: int) -> None:
     """As in the paper: the parent in green, the node in red, and its children in blue."""
-    children = [step for step in view.steps if step.parent == view.steps.index(comp)]
-    others = [(view.steps[comp.parent], (0.5, 0.9), GREEN)] if comp.parent >= 0 else []
+    comp, children = steps[number], [step for step in steps if step.parent == number]
+    others = [(steps[comp.parent], 0.5, 0.9, GREEN)] if comp.parent >= 0 else []
     for rank, child in enumerate(children):  # at several heights, so that none covers another
-        others.append((child, ((rank + 0.5) / len(children), 0.3 - 0.12 * (rank % 3)), BLUE))
-    for step, place, colour in [*others, (comp, (0.5, 0.6), RED)]:
-        axes.plot([0.5, place[0]], [0.6, place[1]], color=GREY, linewidth=0.9)
-        words, plate = textwrap.fill(step.phrase, 14), {"color": "white", "pad": 1.5}
-        axes.text(*place, words, color=colour, ha="center", va="center", bbox=plate, weight="bold")
+        others.append((child, (rank + 0.5) / len(children), 0.3 - 0.12 * (rank % 3), BLUE))
+    for step, x, y, colour in [*others, (comp, 0.5, 0.6, RED)]:
+        axes.plot([0.5, x], [0.6, y], color=GREY, linewidth=0.9)
+        words = textwrap.fill(step.phrase, 14)
+        axes.text(x, y, words, color=colour, ha="center", backgroundcolor="white", weight="bold")
     axes.set(xlim=(0, 1), ylim=(0, 1))
     axes.set_axis_off()
 
 
 @styled
-def inside_comp(views: Sequence[View]) -> Figure:
+def plot_comp(examples: Sequence[View]) -> Figure:
     """NMTree's Figures 6 and 8: the picture, its first Comp's context, and that Comp's output."""
-    figure, rows = _grid(views, [1.85, 1.85, 1.85, 1.35], 2.5)
-    for (photo, context, output, part), view in zip(rows, views, strict=True):
-        comp = next((step for step in view.steps if step.context), None)
-        if comp is None:
+    figure, titles = Figure(), ["image", "context (Eq. 12)", "output (Eq. 13)"]
+    for view, (photo, context, output, part) in _rows(figure, examples, titles, [1.725] * 4):
+        for number, comp in enumerate(view.steps):
+            if comp.context is not None:
+                panels.answer(photo, view)
+                panels.node(context, view, Step("", comp.context, int(comp.context.argmax())), BLUE)
+                panels.node(output, view, comp, RED)
+                _part_of_tree(part, view.steps, number)
+                break
+        else:
             raise InputError(f"The example {view.title!r} has no Comp node.")
-        panels.answer(photo, view)
-        photo.set_title("image")
-        panels.node(context, view, Step("", np.array(comp.context), best(comp.context)), BLUE)
-        context.set_title("context (Eq. 12)")
-        panels.node(output, view, comp, RED)
-        output.set_title("output (Eq. 13)")
-        _part_of_tree(part, view, comp)
     return figure
 
 
 @styled
-def cell_scores(baselines: Sequence[View], views: Sequence[View]) -> Figure:
-    """CMN's Figure 3, from the baseline's traces and the full model's. Darker is higher."""
-    figure, rows = _grid(views, [2, 2, 2, 2, 3], 2.5)
-    for (photo, *grids, words), baseline, view in zip(rows, baselines, views, strict=True):
-        full = _trace(view)
+def plot_cell_scores(baseline: Sequence[View], full: Sequence[View]) -> Figure:
+    """CMN's Figure 3, from the same examples of `shapes` under `cmn_loc` and under `cmn`.
+
+    Darker is higher. A cell's score as the subject, or as the object, is that of its best pair.
+    """
+    figure, titles = Figure(), ["image", "baseline scores", "subject scores", "object scores"]
+    rows = _rows(figure, full, titles, [2, 2, 2, 2, 3])
+    for (view, (photo, *grids, words)), alone in zip(rows, baseline, strict=True):
         panels.answer(photo, view)
-        photo.set_title("image")
-        maps = {
-            "baseline": _trace(baseline).scores,
-            "subject": full.scores,
-            "object": full.maps["object"],
-        }
-        for axes, (name, scores) in zip(grids, maps.items(), strict=True):
+        maps = _trace(alone).scores, _trace(view).scores, _trace(view).maps["paired object"]
+        for axes, scores in zip(grids, maps, strict=True):
             axes.imshow(np.reshape(scores, (5, 5)), cmap="Greys", vmin=0)
-            axes.set(title=f"{name} scores", xticks=[], yticks=[])
+            axes.set(xticks=[], yticks=[])
         _word_attentions(words, view)
     return figure

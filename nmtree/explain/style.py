@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.text import Text
 
 from nmtree.errors import InputError
-from nmtree.files import atomic
+from nmtree.files import write_bytes
 
 # The papers' colours, in shades of the Okabe-Ito palette.
 BLACK, BLUE, RED, GREEN, YELLOW = "#000000", "#0072B2", "#D5400A", "#009E73", "#E6B400"
@@ -20,10 +20,9 @@ GREY = "#666666"
 MODULE_COLOURS = {"Single": BLACK, "Sum": BLUE, "Comp": RED}
 
 _FORMATS = (".png", ".pdf", ".svg", ".jpg", ".jpeg")
-_NO_GLYPH = "Glyph .* missing"  # an emoji is drawn as a box
 # Without parse_math, an expression that holds "$" would be read as a formula.
 _STYLE: Any = {"text.parse_math": False, "font.size": 9, "axes.titlesize": 9, "figure.dpi": 120}
-_REAL_TEXT: Any = {"pdf.fonttype": 42, "svg.fonttype": "none"}  # not outlines
+_STYLE |= {"pdf.fonttype": 42, "svg.fonttype": "none"}  # real text, not outlines
 
 
 def styled[**P](draw: Callable[P, Figure]) -> Callable[P, Figure]:
@@ -39,19 +38,17 @@ def styled[**P](draw: Callable[P, Figure]) -> Callable[P, Figure]:
     return wrapper
 
 
+def encoded(figure: Figure, kind: str = "png") -> bytes:
+    buffer = io.BytesIO()
+    with warnings.catch_warnings(), matplotlib.rc_context(_STYLE):
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # an emoji is drawn as a box
+        undated = {"CreationDate": None} if kind == "pdf" else None
+        figure.savefig(buffer, format=kind, metadata=undated)
+    return buffer.getvalue()
+
+
 def save_figure(figure: Figure, path: Path) -> None:
     suffix = path.suffix.lower()
     if suffix not in _FORMATS:
         raise InputError(f"Cannot save a figure as {path.name}; use one of {', '.join(_FORMATS)}.")
-    undated = {"metadata": {"CreationDate": None}} if suffix == ".pdf" else {}
-    with atomic(path) as scratch, warnings.catch_warnings(), matplotlib.rc_context(_REAL_TEXT):
-        warnings.filterwarnings("ignore", _NO_GLYPH)
-        figure.savefig(scratch, format=suffix[1:], **undated)  # type: ignore[arg-type]
-
-
-def png(figure: Figure) -> bytes:
-    buffer = io.BytesIO()
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", _NO_GLYPH)
-        figure.savefig(buffer, format="png")
-    return buffer.getvalue()
+    write_bytes(path, encoded(figure, suffix[1:]))

@@ -88,6 +88,9 @@ class Tracer:
             )
             nodes.append(node if node.module == "Comp" else replace(node, context=None))
         (best,), (other,) = decide(output, batch)
+        maps = output.internals.terms
+        if output.pair_scores is not None:  # CMN's s_obj, as its Eq. 2 gives s_subj
+            maps["paired object"] = output.pair_scores.view(len(output.scores), -1).amax(0)
         return kind(
             method=self.checkpoint.method,
             text=self.prepared.texts[row],
@@ -95,7 +98,7 @@ class Tracer:
             scores=answer_scores(output, batch).double().softmax(0).tolist(),
             index=int(best),
             object=int(other) if other >= 0 else None,
-            maps={name: each.softmax(0).tolist() for name, each in output.internals.terms.items()},
+            maps={name: each.softmax(0).tolist() for name, each in maps.items()},
             model=type(self.checkpoint.model).__name__,
             structure=TREE if "module" in found else SEQUENCE,
         )

@@ -19,7 +19,7 @@ from nmtree import methods
 from nmtree.checkpoint import Checkpoint
 from nmtree.config import DataConfig
 from nmtree.data import names
-from nmtree.data.records import check_expression
+from nmtree.data.records import Regions, check_expression
 from nmtree.errors import InputError
 from nmtree.experiment import Study
 from nmtree.explain.view import View
@@ -253,7 +253,7 @@ class _Explorer(widgets.VBox):
         run, text = self._runs.get(name), check_expression(state.text)
         row = None if state.photo else self._examples(name).get(state.example)
         if run and row and text == row.expression:
-            return run.example(row.example, flips).view()
+            return run.example(row.example, flips)
         checkpoint = self._checkpoint(name)
         if state.photo:
             scene = scene_of(state.photo)
@@ -276,7 +276,10 @@ class _Explorer(widgets.VBox):
         for number, node in enumerate(nodes):
             if node.module in ("Sum", "Comp"):
                 _, end = spans.get(number, (0, 0))
-                place = len(view.title[view.expression_at : end].split()) or number + 1
+                place = (
+                    len(view.title[len(view.title) - len(view.expression) : end].split())
+                    or number + 1
+                )
                 button = self._flip_button(number)
                 button.description = f"word {place}, {node.word}: {node.module}"
                 button.value = number in state.flips
@@ -291,7 +294,9 @@ class _Explorer(widgets.VBox):
                 "No example fits these filters." if state.examples_of else "Give a photo."
             )
         if state.photo and not state.text.strip():
-            self.view.value = as_html(View(state.photo_name, state.photo, np.zeros((0, 4)), ()))
+            self.view.value = as_html(
+                View(state.photo_name, state.photo, Regions(np.zeros((0, 4)), ()))
+            )
             self.nodes.children = ()
             return "Type an expression, and press Enter."
         views = {state.run: self._view(state, state.run, sorted(state.flips))}

@@ -14,6 +14,7 @@ from matplotlib.figure import Figure
 
 from nmtree.explain import panels, style
 from nmtree.explain.view import View
+from nmtree.plus.view import add_tags, placed_tags, tags
 
 _MOST_BYTES = 550_000
 
@@ -37,21 +38,23 @@ _TEMPLATES.filters["base64"] = lambda content: base64.b64encode(content).decode(
 def _jpeg(view: View, side: int) -> bytes:
     """The photo, as large as the limit allows."""
     buffer = io.BytesIO()
-    panels.picture(view, side, masks=True).save(buffer, "JPEG", quality=88)
+    panels.outlined(view, side).save(buffer, "JPEG", quality=88)
     return buffer.getvalue() if buffer.tell() <= _MOST_BYTES else _jpeg(view, side * 4 // 5)
 
 
 def _still(view: View) -> bytes:
     """The answer as a plain picture, which even a notebook that is not trusted shows."""
     figure, buffer = Figure(tuple(panels.fitted(view, 4, 4) + 0.1)), io.BytesIO()
-    panels.answer(figure.add_axes((0, 0, 1, 1)), view)
+    axes = figure.add_axes((0, 0, 1, 1))
+    panels.answer(axes, view)
+    add_tags(axes, view)
     figure.savefig(buffer, format="jpeg", dpi=110)
     return buffer.getvalue()
 
 
 def spans_of_words(view: View) -> dict[int, tuple[int, int]]:
     """Where each node's word stands in the title, as it was typed."""
-    at, spans = view.expression_at, {}
+    at, spans = len(view.title) - len(view.expression), {}
     for number, node in enumerate(view.trace.nodes if view.trace else []):
         word = re.escape(node.word)
         pattern = re.compile(rf"(?<!\w){word}|{word}(?!\w)", re.IGNORECASE)  # "is" and "n't"
@@ -73,7 +76,7 @@ def _sentence(view: View) -> Iterator[tuple[str, int | None]]:
 
 def as_html(view: View, standalone: bool = False) -> str:
     """A whole page, or a part for a notebook, which takes the colours around it."""
-    side = int(np.clip(max(view.image.size), 400, 1600))
+    side = int(np.clip(max(view.picture.size), 400, 1600))
     page = _TEMPLATES.get_template("page.html").render(
         view=view,
         standalone=standalone,
@@ -82,6 +85,8 @@ def as_html(view: View, standalone: bool = False) -> str:
         jpeg=_jpeg(view, side),
         still=None if standalone else _still(view),
         sentence=_sentence(view),
+        tagged=tags(view),
+        placed_tags=placed_tags,
         panels=panels,
         style=style,
     )

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from nmtree.data.records import Scene
-from nmtree.explain.example import picture
-from nmtree.explain.view import View
+from nmtree.explain.view import picture
 from nmtree.files import write_text
 from nmtree.models.trace import Trace
 from nmtree.plus.trace import PhraseTrace
+from nmtree.plus.view import AnswerView, add_tags
 from nmtree.vision.masks import encode
 
 if TYPE_CHECKING:
@@ -91,22 +91,20 @@ class Grounding:
         """The regions that were proposed for a noun, and not detected. Contexts count on."""
         return self._scene.regions.proposed
 
-    def _view(self) -> View:
-        return View(
-            title=self.text,
-            image=picture(self._scene),
-            boxes=self._scene.regions.boxes,
-            categories=self._scene.regions.categories,
+    def _view(self) -> AnswerView:
+        return AnswerView(
+            expression=self.text,
+            picture=picture(self._scene),
+            regions=self._scene.regions,
             trace=self.trace,
             indices=self.indices,
             warning=self.warning,
             top_down=isinstance(self.trace, PhraseTrace),  # the papers' show their own scores
             judges_presence=self.judges_presence,
             headline=self.headline,
-            answer_mask=self.mask,
+            mask=self.mask,
             confidence=self.confidence,
             confidences=self.confidences,
-            proposed=self.proposed,
         )
 
     def to_json(self) -> str:
@@ -133,7 +131,10 @@ class Grounding:
         """The answer and the reasoning behind it, as a matplotlib figure."""
         from nmtree.explain.figure import as_figure
 
-        return as_figure(self._view())
+        view = self._view()
+        figure = as_figure(view)
+        add_tags(figure.axes[1], view)
+        return figure
 
     def save(self, path: str | Path) -> None:
         """Write the figure (.png, .pdf, .svg, .jpg), the page (.html) or the JSON (.json)."""
@@ -153,6 +154,6 @@ class Grounding:
         return as_html(self._view())
 
     def _repr_png_(self) -> bytes:
-        from nmtree.explain.style import png
+        from nmtree.explain.style import encoded
 
-        return png(self.figure())
+        return encoded(self.figure())

@@ -1,17 +1,10 @@
 """Tables, verdicts and figures: from plain data, or for a whole study in one call."""
 
-from importlib import import_module
 from typing import Any
 
+from nmtree.explain.papers import plot_attentions, plot_cell_scores, plot_comp
 from nmtree.report.diagram import plot_diagram
-from nmtree.report.examples import (
-    draw_examples,
-    plot_attentions,
-    plot_cell_scores,
-    plot_comp,
-    sample,
-    showcase,
-)
+from nmtree.report.examples import draw_examples, sample, showcase
 from nmtree.report.plots import plot_curves
 from nmtree.report.saving import (
     claims,
@@ -60,15 +53,15 @@ __all__ = [
     "write_metrics",
     "write_report",
 ]
-# The public names that live in the outer rings.
-_HOMES = {
-    "explore": "nmtree.plus.explorer",
-    "lay_out_probes": "nmtree.plus.probe_table",
-    "plot_reliability": "nmtree.plus.probe_table",
-}
 
 
-def __getattr__(name: str) -> Any:
-    if name in _HOMES:
-        return getattr(import_module(_HOMES[name]), name)
+def __getattr__(name: str) -> Any:  # the core runs without plus/, where these live
+    if name == "explore":
+        from nmtree.plus.explorer import explore
+
+        return explore
+    if name in ("lay_out_probes", "plot_reliability"):
+        from nmtree.plus import probe_table
+
+        return getattr(probe_table, name)
     raise AttributeError(f"module 'nmtree.report' has no attribute {name!r}")

@@ -1,13 +1,11 @@
-"""The papers' qualitative figures, from examples, and the seeded rule that draws those."""
+"""The seeded rule that draws the examples of the qualitative figures."""
 
 from collections.abc import Collection, Sequence
 
 import pandas as pd
-from matplotlib.figure import Figure
 
 from nmtree import methods
 from nmtree.experiment import Run
-from nmtree.explain import papers
 from nmtree.explain.example import Example
 
 _LEAST_WORDS = 4
@@ -63,18 +61,3 @@ def draw_examples(
     return [
         run.example(i, masks=masks) for i in sample(rows, right, wrong, run.images_with_pictures())
     ]
-
-
-def plot_comp(examples: Sequence[Example]) -> Figure:
-    """NMTree's Figures 6 and 8: the context and the output of each example's first Comp."""
-    return papers.inside_comp([each.view() for each in examples])
-
-
-def plot_attentions(examples: Sequence[Example]) -> Figure:
-    """CMN's Figures 4 to 6: subject and object, and the attentions over the words."""
-    return papers.attentions([each.view() for each in examples])
-
-
-def plot_cell_scores(baseline: Sequence[Example], full: Sequence[Example]) -> Figure:
-    """CMN's Figure 3, from the same examples of `shapes` under `cmn_loc` and under `cmn`."""
-    return papers.cell_scores([each.view() for each in baseline], [each.view() for each in full])
