@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -19,6 +20,12 @@ type Parser = Callable[[str], Tree]
 type Scorer = Callable[[Scene, Tree], np.ndarray]
 
 
+def _whole_photos() -> Any:
+    from nmtree.vision.encoders import Encoders  # a prepared file trains without its libraries
+
+    return Encoders()
+
+
 @dataclass(frozen=True)
 class Preprocessing:
     """A record of plain functions. The defaults are the papers': spaCy's trees, and no evidence."""
@@ -26,9 +33,9 @@ class Preprocessing:
     parser: str = DEPENDENCY  # the kind of its trees; a model reads only the kind it learned on
     parse: Callable[[Sequence[str], type[Store]], list[Tree]] = parse_cached
     version: str = ""  # changes when the trees or the evidence would, for the same data
-    further_words: Callable[[], list[str]] = list  # for a vocabulary, beside those of training
-    # (prepared, annotated scenes): records more of the regions that context nouns mean
-    add_contexts: Callable[..., None] = lambda *_: None
+    # (prepared, annotated scenes, whether it is for training): adds what only this method reads
+    complete: Callable[..., None] = lambda *_: None
+    encoders: Callable = _whole_photos  # makes the `Encoders` that read its photos
 
     evidence: tuple[str, ...] = ()  # the names of the sources that the model needs
     label: str = ""  # what a table adds to the name of the features
@@ -51,11 +58,11 @@ def from_functions(
     if not (parser or scorers):
         return Preprocessing()
     own = Preprocessing(version=version, evidence=tuple(scorers), gather=partial(_gather, scorers))
-    return (
-        replace(own, parser="own", parse=lambda texts, _: [_checked(parser, t) for t in texts])
-        if parser
-        else own
-    )
+    if parser:
+        return replace(
+            own, parser="own", parse=lambda texts, _: [_checked(parser, t) for t in texts]
+        )
+    return own
 
 
 def _checked(parser: Parser, text: str) -> Tree:

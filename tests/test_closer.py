@@ -9,10 +9,10 @@ from test_confidence import refuting
 
 import nmtree
 from nmtree.data.records import Regions
-from nmtree.plus import candidates, compound, features
+from nmtree.plus import candidates, compound, features, panorama
 from nmtree.plus.compound import Part
 from nmtree.plus.reading import merged
-from nmtree.vision import detectors, panorama
+from nmtree.vision import detectors
 from nmtree.vision.encoders import Encoders
 
 

@@ -67,8 +67,8 @@ def test_box_iou_agrees_with_pycocotools():
 def test_mask_overlaps_agree_with_pixels_and_pycocotools():
     first, second = np.random.default_rng(0).random((2, 20, 30)) < 0.4
     one, other = masks.encode(first), masks.encode(second)
-    ((both, either),) = masks.overlaps(one, [other])
-    assert (both, either) == ((first & second).sum(), (first | second).sum())
+    area, ((both, either),) = masks.overlaps(one, other)
+    assert (area, both, either) == (first.sum(), (first & second).sum(), (first | second).sum())
     assert both / either == pytest.approx(coco.iou([one], [other], [0])[0, 0])
 
 

@@ -11,6 +11,7 @@ from nmtree.data.records import Regions, Scene
 from nmtree.plus import candidates, compound, decision, open_vocabulary
 from nmtree.plus.compound import tree_of
 from nmtree.plus.features import features_of
+from nmtree.plus.panorama import InWindows
 from nmtree.plus.queries import named_categories, queries, root_of, things_to_find, whole_query
 from nmtree.plus.question import Question, ask
 from nmtree.plus.result import Grounding
@@ -20,7 +21,7 @@ from nmtree.prepare.selection import select
 from nmtree.prepare.spec import Spec
 from nmtree.vision.encoders import Encoders
 
-IN_MEMORY, ON_DISK = Encoders(MemoryStore), Encoders(OpenStore)
+IN_MEMORY, ON_DISK = InWindows(MemoryStore), InWindows(OpenStore)
 # These two are not fitted.
 _IN_DOUBT = 0.5  # for a word that nothing has read, a list with two readings, a part that is unseen
 _PART_IS_RIGHT = 0.85  # if its owner is

@@ -42,7 +42,7 @@ def _propose(name: str, image: "Image.Image") -> np.ndarray:
 
 
 def _propose_in_windows(name: str, image: "Image.Image") -> np.ndarray:
-    from nmtree.vision import panorama
+    from nmtree.plus import panorama
 
     found = []
     for window, picture in panorama.cut(image):

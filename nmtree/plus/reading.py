@@ -72,9 +72,18 @@ def _sure_regions(detected: Regions) -> Regions:
     return only(found, sure(found))
 
 
-def _add_contexts(prepared: Prepared, annotated: Sequence[Scene]) -> None:
-    """In people's expressions, the annotations settle a context noun that names a category of which
-    the image has just one, unless that is the referent's."""
+def _in_windows() -> object:
+    from nmtree.plus.panorama import InWindows  # a prepared file trains without its libraries
+
+    return InWindows()
+
+
+def _complete(prepared: Prepared, annotated: Sequence[Scene], training: bool) -> None:
+    """Add common words, and contexts. In people's expressions, the annotations settle a context
+    noun that names a category of which the image has just one, unless that is the referent's."""
+    if training:
+        prepared.common_words = _common_words()
+        prepared.symbols["word"] += sorted({*prepared.common_words} - {*prepared.symbols["word"]})
     if prepared.regions == "det" or not prepared.named.size:
         return
     names = np.array(prepared.named_categories, object)[prepared.named]
@@ -91,9 +100,9 @@ TREES_ALONE = Preprocessing(
     parser=PHRASES,
     parse=_parse,
     version=str(grammar.VERSION),
-    further_words=_common_words,
+    encoders=_in_windows,
     fit=evidence.fit,  # also without evidence, since fine-tuning may switch that on
-    add_contexts=_add_contexts,
+    complete=_complete,
     candidates=merged,  # a model that counts needs each object once
 )
 WITH_EVIDENCE = replace(

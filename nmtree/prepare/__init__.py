@@ -1,3 +1,1 @@
 """From a dataset's scenes to the arrays that a model reads."""
-
-__all__: list[str] = []

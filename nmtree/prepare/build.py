@@ -13,7 +13,7 @@ import numpy as np
 from nmtree import language
 from nmtree.config import ONE_PASS
 from nmtree.data import glove, names
-from nmtree.data.records import Scene, Source
+from nmtree.data.records import Scene
 from nmtree.errors import InputError
 from nmtree.files import work_dir
 from nmtree.language import UNKNOWN, Tree
@@ -126,46 +126,26 @@ def describe(
     return scenes, prepared
 
 
-def _note_predictions(chosen: Source, scenes: Sequence[Scene], spec: Spec) -> None:
-    """How many categories were predicted, or how many of those are right."""
-    before, after, truth = (
-        np.array([name for scene in each for name in scene.regions.categories], object)
-        for each in (chosen.scenes, scenes, chosen.annotated)
-    )
-    if spec.predictor and chosen.regions == "gt" and (predicted := (before != after).sum()):
-        chosen.regions = "gt_boxes"
-        chosen.notes.append(f"{predicted:,} missing or unknown labels were predicted.")
-    elif spec.regions == "gt_boxes":
-        referents = [
-            ours.regions.categories[target] == true.regions.categories[target]
-            for ours, true in zip(scenes, chosen.annotated, strict=True)
-            for target in {e.target for e in true.expressions} - {-1}
-        ]
-        chosen.notes.append(
-            f"The predicted category is right for {np.mean(after == truth):.1%} of the "
-            f"boxes and {np.mean(referents):.1%} of the referents."
+def _note_predictions(prepared: Prepared, annotated: list[Scene]) -> None:
+    """How many of the predicted categories are right, or how many labels had to be predicted."""
+    truth = [name for scene in annotated for name in scene.regions.categories]
+    is_right = prepared.spelt("category") == truth
+    if prepared.regions == "gt_boxes":
+        referents = (prepared.region_start[prepared.image] + prepared.target)[prepared.target >= 0]
+        prepared.notes.append(
+            f"The predicted category is right for {is_right.mean():.1%} of the "
+            f"boxes and {is_right[np.unique(referents)].mean():.1%} of the referents."
         )
-
-
-def _word_vectors(spec: Spec, words: list[str], notes: list[str]) -> np.ndarray:
-    if file := sources.vector_file(spec):
-        return glove.read(file, words)
-    if language.spacy_vector_source() != language.SPACY_VECTORS:
-        notes.append(
-            f"Words start from {language.MODEL}, which gives many of them the same vector. For "
-            f"better results: python -m spacy download {language.SPACY_VECTORS}"
-        )
-        print(notes[-1], file=sys.stderr)
-    return language.spacy_vectors(words)
+    elif not is_right.all():
+        prepared.regions = "gt_boxes"
+        prepared.notes.append(f"{sum(~is_right):,} missing or unknown labels were predicted.")
 
 
 def build(spec: Spec) -> Prepared:
     chosen = selection.select(spec)
-    scenes, prepared = describe(chosen.scenes, spec, Encoders())
-    _note_predictions(chosen, scenes, spec)
     truth = [scene.truth(e) for scene in chosen.annotated for e in scene.expressions]
     prepared = replace(
-        prepared,
+        describe(chosen.scenes, spec, spec.preprocessing.encoders())[1],
         dataset=names.short(spec.dataset),
         regions=chosen.regions,
         perturbation=spec.perturbation,
@@ -176,12 +156,19 @@ def build(spec: Spec) -> Prepared:
         true_categories=[category for _, category in truth],
         **candidates.overlaps(chosen) if chosen.regions == "det" else {},
     )
-    spec.preprocessing.add_contexts(prepared, chosen.annotated)
+    if chosen.regions == "gt_boxes" or (spec.predictor and chosen.regions == "gt"):
+        _note_predictions(prepared, chosen.annotated)
+    spec.preprocessing.complete(prepared, chosen.annotated, spec.training)
     if spec.training:
-        words = prepared.symbols["word"]
-        prepared.common_words = spec.preprocessing.further_words()
-        words += sorted({*prepared.common_words} - {*words})
-        prepared.vectors = _word_vectors(spec, words, prepared.notes).astype(np.float16)
+        words, file = prepared.symbols["word"], sources.vector_file(spec)
+        vectors = glove.read(file, words) if file else language.spacy_vectors(words)
+        prepared.vectors = vectors.astype(np.float16)
+        if not file and language.spacy_vector_source() != language.SPACY_VECTORS:
+            prepared.notes.append(
+                f"Words start from {language.MODEL}, which gives many of them the same vector. For "
+                f"better results: python -m spacy download {language.SPACY_VECTORS}"
+            )
+            print(prepared.notes[-1], file=sys.stderr)
     return prepared
 
 

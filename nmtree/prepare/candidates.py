@@ -4,7 +4,6 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from pycocotools import mask as coco
 
 from nmtree.data import detections
 from nmtree.data.coco import Listing
@@ -15,29 +14,6 @@ from nmtree.files import expecting
 from nmtree.prepare import sources
 from nmtree.prepare.spec import Spec
 from nmtree.vision import detectors, masks
-from nmtree.vision.encoders import Encoders
-
-
-def _found(source: Source, spec: Spec) -> tuple[list[Regions], str]:
-    """What is found in each scene, and by what."""
-    scenes, name = source.scenes, spec.config.detector
-    if isinstance(scenes[0].picture, Drawing):
-        found = [detectors.find_shapes(pixels(scene)) for scene in scenes]
-        return found, "the connected patches of colour in the picture"
-    file = sources.detection_file(spec)
-    if file is None:
-        side, thresholds = spec.config.detector_side, spec.preprocessing.thresholds
-        return Encoders().detections(name, side, scenes, thresholds), f"the detector {_short(name)}"
-    categories, ids = source.categories, {}
-    beside = sources.json_beside(spec.dataset)
-    if beside and beside != file:
-        listing = Listing(beside)
-        categories = listing.categories
-        ids = {n: s.id for s in scenes for n in listing.ids(s.id)}
-    found = detections.read(file, scenes, categories, ids)
-    empty = sum(not regions for regions in found)
-    lack = f", which has none for {empty:,} of {len(scenes):,} images" if empty else ""
-    return found, f"the file {file.name}{lack}"
 
 
 def _short(model: str) -> str:
@@ -46,23 +22,40 @@ def _short(model: str) -> str:
 
 def detect(source: Source, spec: Spec) -> None:
     """Give the scenes detected candidates, with masks where a target has a true one."""
-    scenes, segmenter = source.scenes, spec.config.segmenter
-    found, origin = _found(source, spec)
+    scenes, config, steps = source.scenes, spec.config, spec.preprocessing
+    if isinstance(scenes[0].picture, Drawing):
+        found = [detectors.find_shapes(pixels(scene)) for scene in scenes]
+        origin = "the connected patches of colour in the picture"
+    elif file := sources.detection_file(spec):
+        categories, ids, beside = source.categories, {}, sources.json_beside(spec.dataset)
+        if beside and beside != file:
+            listing = Listing(beside)
+            categories = listing.categories
+            ids = {n: s.id for s in scenes for n in listing.ids(s.id)}
+        found, origin = detections.read(file, scenes, categories, ids), f"the file {file.name}"
+        if empty := sum(not regions for regions in found):
+            origin += f", which has none for {empty:,} of {len(scenes):,} images"
+    else:
+        found = steps.encoders().detections(
+            config.detector, config.detector_side, scenes, steps.thresholds
+        )
+        origin = f"the detector {_short(config.detector)}"
     bare = {
         number: replace(scene, regions=found[number])
         for number, scene in enumerate(scenes)
         if found[number] and not found[number].masks and scene.regions.masks
         if any(scene.regions.masks[e.target] for e in scene.expressions)
     }
-    if segmenter and bare and all(scene.picture for scene in bare.values()):
-        for number, own in zip(bare, Encoders().masks(segmenter, [*bare.values()]), strict=True):
+    if config.segmenter and bare and all(scene.picture for scene in bare.values()):
+        segmented = steps.encoders().masks(config.segmenter, [*bare.values()])
+        for number, own in zip(bare, segmented, strict=True):
             found[number] = replace(found[number], masks=own)
-        origin += f", with masks from {_short(segmenter)}"
+        origin += f", with masks from {_short(config.segmenter)}"
     if source.regions == "det":
-        source.scenes = list(map(on_detections, scenes, map(spec.preprocessing.candidates, found)))
+        source.scenes = [*map(on_detections, scenes, map(steps.candidates, found))]
         source.notes.append(f"Detected candidates come from {origin}.")
     else:
-        source.scenes = list(map(_with_proposals, scenes, found))
+        source.scenes = [*map(_with_proposals, scenes, found)]
         source.notes.append(f"Object candidates come from {origin}; the paper had 300 of an RPN.")
 
 
@@ -87,20 +80,16 @@ def overlaps(source: Source) -> dict[str, np.ndarray]:
     any_masks = any(scene.regions.masks for scene in source.scenes)
     iou, areas, counts = [], [], []
     for scene, detected in zip(source.annotated, source.scenes, strict=True):
-        size, found, candidates = (scene.width, scene.height), detected.regions, None
+        size, found = (scene.width, scene.height), detected.regions
         for e in scene.expressions:
             iou.append(box_iou(scene.truth(e)[0][None], found.boxes)[0])
-            truth = any_masks and scene.regions.masks and scene.regions.masks[e.target]
-            if not truth:
-                areas.append(-1)
-                counts += [[0, 0]] * len(found)
-                continue
-            with expecting("in one of COCO's forms", f"A mask of image {scene.id}"):
-                given = found.masks or [None] * len(found)
-                candidates = candidates or [masks.run_lengths(mask, *size) for mask in given]
-                rle = masks.run_lengths(truth, *size)
-                areas.append(int(coco.area(rle)))
-                counts += masks.overlaps(rle, candidates)
+            area, own = -1, [[0, 0]] * len(found)
+            if truth := any_masks and scene.regions.masks and scene.regions.masks[e.target]:
+                with expecting("in one of COCO's forms", f"A mask of image {scene.id}"):
+                    every = truth, *(found.masks or [None] * len(found))
+                    area, own = masks.overlaps(*(masks.run_lengths(each, *size) for each in every))
+            areas.append(area)
+            counts += own
     both, either = np.array(counts, int).reshape(-1, 2).T
     return {
         "box_iou": np.concatenate(iou),

@@ -10,7 +10,6 @@ import numpy as np
 import torch
 
 from nmtree.data import family
-from nmtree.data.catalog import read_family
 from nmtree.data.nouns import caption
 from nmtree.data.records import Scene
 from nmtree.errors import InputError
@@ -27,10 +26,7 @@ _PHOTOS_AT_ONCE = 256
 
 def training_photos(spec: Spec) -> list[Scene]:
     """For a RefCOCO dataset, those of all of them that none of them evaluates on."""
-    if sources.shares_refcocos_head(spec) and spec.root:
-        found = list(read_family(spec.root).values())
-    else:
-        found = [sources.dataset(spec).read()]
+    found = [each.read() for each in sources.of_the_head(spec)]
     scenes = {scene.id: scene for scene in family.training_scenes(found) if scene.picture}
     if not scenes:
         raise InputError(f"Features siglip2 need training photos, and {spec.dataset} has none.")
@@ -45,7 +41,7 @@ def _vectors(scenes: list[Scene], spec: Spec, encoders: Encoders) -> Iterator[np
 
 def _fit(spec: Spec, scenes: list[Scene]) -> np.ndarray:
     """The head, as the bytes that its cache holds."""
-    config, encoders = spec.config, Encoders()
+    config, encoders = spec.config, spec.preprocessing.encoders()
     names = sorted({name for scene in scenes for name in scene.regions.categories} - {""})
     prompts = [*map(caption, [*names, "thing"])]  # one more, so never empty
     name_vectors = encoders.texts(config.region_encoder, prompts, half=True)[:-1]
@@ -69,7 +65,7 @@ def fitted_head(spec: Spec) -> RegionHead:
     store, key = Store.named("heads", 2), sources.head_fingerprint(spec)
     if store.missing([key]):
         scenes = [scene for scene in training_photos(spec) if scene.regions]
-        _vectors(scenes, spec, Encoders())  # all ranks encode, and then one fits
+        _vectors(scenes, spec, spec.preprocessing.encoders())  # all ranks encode, and then one fits
         store.fill({key: scenes}, lambda _: [_fit(spec, scenes)])
     return RegionHead(*torch.load(io.BytesIO(store.read([key])[0].tobytes())))
 

@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 from nmtree.data import names
-from nmtree.data.photos import PhotoFile
 from nmtree.data.records import Expression, Scene, Source
 from nmtree.errors import InputError
 from nmtree.prepare import candidates, sources
@@ -15,15 +14,6 @@ _MOST_COPIES = 3
 
 def _evaluated(scene: Scene) -> tuple[Expression, ...]:
     return tuple(e for e in scene.expressions if e.split not in names.LEARNING)
-
-
-def _without_shared_images(scenes: list[Scene], spec: Spec, notes: list[str]) -> list[Scene]:
-    """Google's split divides objects, not images, so it trains on images that it evaluates on."""
-    kept = [replace(s, expressions=_evaluated(s) or s.expressions) for s in scenes]
-    count = sum(len(s.expressions) for s in scenes) - sum(len(s.expressions) for s in kept)
-    fate = "left out" if spec.config.disjoint_images else "kept, as in the paper"
-    notes.append(f"{count:,} training expressions are on images of val, and are {fate}.")
-    return kept if spec.config.disjoint_images else scenes
 
 
 def _mix_categories(chosen: Source, most_copies: int) -> None:
@@ -49,31 +39,19 @@ def _mix_categories(chosen: Source, most_copies: int) -> None:
     )
 
 
-def _photographed(scenes: list[Scene], spec: Spec, notes: list[str]) -> list[Scene]:
-    kept = [scene for scene in scenes if scene.picture]
-    if not kept or (spec.config.all_photos and len(kept) < len(scenes)):
-        raise InputError(
-            f"{len(scenes) - len(kept):,} of the {len(scenes):,} photos of {spec.dataset} are "
-            f"missing. Get them with: {sources.dataset(spec).download_command(photos=True)}"
-        )
-    files = [(s.picture, (s.width, s.height)) for s in kept if isinstance(s.picture, PhotoFile)]
-    if files and spec.regions == "gt" and spec.training:
-        scaled = sum(photo.size() != size for photo, size in files)
-        notes.append(
-            f"{len(kept):,} of {len(scenes):,} photos were found; "
-            f"{scaled:,} were scaled to the size of their annotation."
-        )
-    return kept
-
-
 def annotated(spec: Spec) -> Source:
     """The scenes with their true regions, for which no network is needed."""
     source = sources.dataset(spec).read()
     scenes, notes = source.scenes, list(source.notes)
     if not spec.training:
         scenes = [replace(s, expressions=_evaluated(s)) for s in scenes if _evaluated(s)]
-    elif spec.dataset == "refcocog_google":
-        scenes = _without_shared_images(scenes, spec, notes)
+    elif spec.dataset == "refcocog_google":  # which splits objects, and not images
+        count = sum(len(s.expressions) - len(_evaluated(s) or s.expressions) for s in scenes)
+        fate = "kept, as in the paper"
+        if spec.config.disjoint_images:
+            scenes = [replace(s, expressions=_evaluated(s) or s.expressions) for s in scenes]
+            fate = "left out"
+        notes.append(f"{count:,} training expressions are on images of val, and are {fate}.")
     if not scenes:
         raise InputError(f"{spec.dataset} has no expression to evaluate on.")
     if spec.config.training_photos and spec.photos_are_optional:
@@ -81,7 +59,19 @@ def annotated(spec: Spec) -> Source:
         kept = {scene.id for scene in training_photos(spec)}
         scenes = [s if s.id in kept or _evaluated(s) else replace(s, picture=None) for s in scenes]
     if sources.uses_photos(spec):
-        photographed = _photographed(scenes, spec, notes)
+        photographed: list = [scene for scene in scenes if scene.picture]
+        lacking = len(scenes) - len(photographed)
+        if not photographed or (lacking and spec.config.all_photos):
+            raise InputError(
+                f"{lacking:,} of the {len(scenes):,} photos of {spec.dataset} are missing. "
+                f"Get them with: {sources.dataset(spec).download_command(photos=True)}"
+            )
+        if spec.training and spec.regions == "gt" and spec.dataset not in names.GENERATED:
+            scaled = sum(s.picture.size() != (s.width, s.height) for s in photographed)
+            notes.append(
+                f"{len(photographed):,} of {len(scenes):,} photos were found; "
+                f"{scaled:,} were scaled to the size of their annotation."
+            )
         scenes = scenes if spec.photos_are_optional else photographed
     return replace(source, scenes=scenes, annotated=scenes, regions=spec.regions, notes=notes)
 

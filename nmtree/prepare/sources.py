@@ -78,14 +78,12 @@ def detection_file(spec: Spec) -> Path | None:
 
 
 def vector_file(spec: Spec) -> Path | None:
-    if spec.config.vectors == "spacy":
-        return None
-    if spec.config.vectors != "glove":
+    """None for spaCy's vectors, and if GloVe is missing."""
+    if spec.config.vectors == "glove":
+        return glove.locate(spec.root)
+    if spec.config.vectors != "spacy":
         return _existing(spec.config.vectors, "vectors (glove, spacy or a file)")
-    if path := glove.locate(spec.root):
-        return path
-    command = names.download_command(("glove",), spec.root, photos=False)
-    raise InputError(f"Cannot find GloVe. Get it with: {command}")
+    return None
 
 
 def pretrained_models(spec: Spec) -> list[str]:
@@ -109,8 +107,7 @@ def missing(specs: Iterable[Spec]) -> str:
         for spec in specs
     }:
         root = source.root
-        is_public = source.name not in names.GENERATED and not names.is_file(source.name)
-        if is_public and (
+        if not names.is_file(source.name) and (
             not source.present() or (needs_photos and source.lacks_photos(all_photos))
         ):
             wanted.update(names.parts(source.name))
@@ -120,21 +117,16 @@ def missing(specs: Iterable[Spec]) -> str:
     return names.download_command(tuple(sorted(wanted)), root, photos) if wanted else ""
 
 
-def shares_refcocos_head(spec: Spec) -> bool:
-    """coco_small does if a RefCOCO dataset is there, which has many more photos."""
-    if spec.dataset == names.SMALL:
-        return any(Dataset(name, spec.root).present() for name in names.REFER)
-    return spec.dataset in names.ON_COCO
+def of_the_head(spec: Spec) -> list[Dataset]:
+    """Those whose photos a region head is fitted on: on COCO, all the RefCOCO datasets at hand."""
+    family = (Dataset(name, spec.root) for name in names.REFER if spec.dataset in names.ON_COCO)
+    return [*filter(Dataset.present, family)] or [dataset(spec)]
 
 
-def head_fingerprint(spec: Spec, of_files: Callable[..., str] = Dataset.fingerprint) -> str:
-    """Of the photos that a region head is fitted on: the RefCOCO datasets', or its own."""
-    found = [dataset(spec)]
-    if shares_refcocos_head(spec):
-        found = [each for name in names.REFER if (each := Dataset(name, spec.root)).present()]
+def head_fingerprint(spec: Spec, of_files: Callable = Dataset.fingerprint) -> str:
     config, steps = spec.config, spec.preprocessing
     return digest(
-        [of_files(each, True) for each in found],
+        [of_files(each, True) for each in of_the_head(spec)],
         [revision(config.region_encoder), config.tiles, config.training_photos],
         [bool(config.shared_size), steps.parser, steps.version, language.version()],
     )

@@ -1,3 +1,1 @@
 """Region features, detections and masks."""
-
-__all__: list[str] = []

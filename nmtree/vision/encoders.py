@@ -15,56 +15,40 @@ from nmtree.data.photos import pixels
 from nmtree.data.records import Regions, Scene, Thresholds
 from nmtree.files import digest
 from nmtree.store import Store, pack, unpack
-from nmtree.vision import detectors, image_text, one_pass, panorama
+from nmtree.vision import detectors, image_text, one_pass
 from nmtree.vision.hub import revision
 
 type Cached = tuple[Store, list[str]]  # and each scene's key in it
 
-# Of the latest photos, the latest last, so that other boxes on them need no further pass.
-_GRIDS: dict[str, tuple] = {}
-
-
-def _region_vectors(name: str, tiles: int, image: Image.Image, boxes: np.ndarray) -> np.ndarray:
-    homes = panorama.homes(boxes, *image.size)
-    vectors: dict[int, np.ndarray] = {}
-    for window in np.unique(homes, axis=0):
-        own, picture = np.flatnonzero((homes == window).all(1)), image.crop(window)
-        key = digest(revision(name), tiles, picture.size, picture.tobytes())
-        _GRIDS[key] = _GRIDS.pop(key, None) or one_pass.patch_grids(name, picture, tiles)
-        if len(_GRIDS) > panorama.MOST_WINDOWS + 1:
-            del _GRIDS[next(iter(_GRIDS))]
-        within = (boxes[own] - np.tile(window[:2], 2)) / (picture.size * 2)
-        vectors.update(zip(own, one_pass.pool(name, _GRIDS[key], within), strict=True))
-    return np.stack([vectors[region] for region in sorted(vectors)])
-
 
 @dataclass(frozen=True)
 class Encoders:
+    """Of whole photos. NMTree+ has its own, which read a panorama in windows."""
+
     stores: type[Store] = Store
 
-    @staticmethod
-    def key(scene: Scene, with_boxes: bool = True) -> str:
+    def _detect(self, name: str, image: Image.Image, side: int, thresholds: Thresholds) -> Regions:
+        return detectors.detect(name, image, side, thresholds)
+
+    def _pool(self, name: str, tiles: int, image: Image.Image, boxes: np.ndarray) -> np.ndarray:
+        grids = one_pass.patch_grids(name, image, tiles)
+        return one_pass.pool(name, grids, boxes / (image.size * 2))
+
+    def key(self, scene: Scene, with_boxes: bool = True, *further: object) -> str:
         """Of a photo and its boxes in any store; empty for a scene without a photo or a box."""
         if not scene.picture or (with_boxes and not scene.regions):
             return ""
         boxes = scene.regions.boxes.round(2).tobytes() if with_boxes else b""
-        windows = panorama.windows(scene.width, scene.height)[1:].tolist()
-        return digest(scene.picture.digest(), scene.width, scene.height, boxes, *windows)
+        return digest(scene.picture.digest(), scene.width, scene.height, boxes, *further)
 
     def each_photo(
-        self,
-        store: Store,
-        scenes: Sequence[Scene],
-        compute: Callable[[Image.Image, np.ndarray], np.ndarray],
-        chunk: int = 8,
-        with_boxes: bool = True,
+        self, store: Store, scenes: Sequence[Scene], compute: Callable, with_boxes: bool = True
     ) -> list[str]:
-        """Fill the store from each scene's pixels and boxes. Returns their keys."""
+        """Fill the store with `compute(pixels, boxes)` of each scene. Returns their keys."""
         keys = [self.key(scene, with_boxes) for scene in scenes]
         store.fill(
             {key: scene for key, scene in zip(keys, scenes, strict=True) if key},
             lambda part: [compute(pixels(scene), scene.regions.boxes) for scene in part],
-            chunk,
         )
         return keys
 
@@ -83,7 +67,7 @@ class Encoders:
     def regions(self, name: str, tiles: int, scenes: Sequence[Scene]) -> Cached:
         """(K, V, D), from one pass a photo."""
         store = self.stores.named("regions", 1, revision(name), tiles)
-        return store, self.each_photo(store, scenes, partial(_region_vectors, name, tiles))
+        return store, self.each_photo(store, scenes, partial(self._pool, name, tiles))
 
     def text_store(self, name: str, texts: Sequence[str], half: bool = False) -> Store:
         """The store of an image-text model's vectors, with those of `texts` in it."""
@@ -98,10 +82,12 @@ class Encoders:
         self, name: str, side: int, scenes: Sequence[Scene], thresholds: Thresholds
     ) -> list[Regions]:
         store = self.stores.named("detections", 2, revision(name), side, thresholds)
-        detect = partial(detectors.detect, name, side=side, thresholds=thresholds)
-        keys = self.each_photo(
-            store, scenes, lambda image, _: pack(panorama.joined(image, detect)), with_boxes=False
-        )
+
+        def compute(image: Image.Image, _boxes: object) -> np.ndarray:
+            found = self._detect(name, image, side, thresholds)
+            return pack([found.boxes.tolist(), found.categories, found.scores])
+
+        keys = self.each_photo(store, scenes, compute, with_boxes=False)
         return [
             Regions(np.array(boxes, np.float32).reshape(-1, 4), tuple(names), scores=tuple(scores))
             for boxes, names, scores in map(unpack, store.read(keys))
@@ -110,7 +96,5 @@ class Encoders:
     def masks(self, name: str, scenes: Sequence[Scene]) -> list[tuple]:
         """One for each box of each scene, which must have some."""
         store = self.stores.named("masks", 1, revision(name))
-        keys = self.each_photo(
-            store, scenes, lambda i, b: pack(detectors.segment(name, i, b)), chunk=2
-        )
+        keys = self.each_photo(store, scenes, lambda i, b: pack(detectors.segment(name, i, b)))
         return [tuple(unpack(row)) for row in store.read(keys)]

@@ -103,7 +103,7 @@ def describe(config: DataConfig, scenes: Sequence[Scene], encoders: Encoders) ->
         if not isinstance(scenes[0].picture, Drawing):
             store = encoders.stores.named("cnn", 1, network, side)
             compute = partial(cnn.region_features, network, side)
-            return in_store(store, encoders.each_photo(store, scenes, compute, chunk=16))
+            return in_store(store, encoders.each_photo(store, scenes, compute))
         crops, rows = _distinct_crops(scenes, shrink=False)
         table = np.concatenate([cnn.crop_features(network, part) for part in batched(crops, 8)])
     return {"feature_table": table, "feature_row": np.array(rows, np.int32)}

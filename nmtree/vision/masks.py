@@ -34,9 +34,9 @@ def run_lengths(mask: Any, width: int, height: int) -> Any:
     return encode(np.zeros((height, width)))
 
 
-def overlaps(truth: Any, candidates: list) -> list[list[int]]:
-    """The true mask's intersection and union with each candidate, in pixels."""
-    return [
-        [int(coco.area(coco.merge([truth, each], intersect))) for intersect in (True, False)]
+def overlaps(truth: Any, *candidates: Any) -> tuple[int, list]:
+    """The true mask's area; and its intersection and union with each candidate. All in pixels."""
+    return int(coco.area(truth)), [
+        [coco.area(coco.merge([truth, each], intersect)) for intersect in (True, False)]
         for each in candidates
     ]

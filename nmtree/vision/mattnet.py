@@ -1,8 +1,6 @@
 """MAttNet's detections and feature files, whose rows are matched to regions by id."""
 
 import fnmatch
-import os
-import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -16,24 +14,21 @@ from nmtree.files import digest, expecting, file_digest, read_json, work_dir, wr
 from nmtree.store import Store, read_hdf5
 
 _DETECTIONS = "dets.json", "masks.json"
+# Under the data root. MAttNet keeps a file for each photo further down, so nothing is walked.
+_PLACES = "", "detections/", "mattnet/", "mattnet/*/", "mattnet/*/*/", "mattnet/*/*/*/"
 
 
 def _paths(root: Path, folder: str) -> list[Path]:
     """The files in folders of that name, by their own names. `detections.zip` is unpacked once."""
-    found = [*root.glob("detections.zip"), *root.glob(f"detections/{folder}/*.json")]
-    for parent, folders, files in os.walk(root / "mattnet", followlinks=True):
-        found += [Path(parent, name) for name in files if name.endswith((".json", ".h5", ".zip"))]
-        if re.search(
-            r"/refcoco[+g]?_(unc|umd|google)/[^/]*$|/images$", parent
-        ):  # below lies a file for each photo
-            folders.clear()
-    paths = [path for path in found if folder in path.parts]
-    for path in (path for path in found if path.name == "detections.zip"):
-        with open_zip(path) as archive:
-            for member in fnmatch.filter(archive.namelist(), f"*{folder}/[!.]*.json"):
-                paths.append(work_dir() / "cache" / f"detections-{file_digest(path)}" / member)
-                if not paths[-1].exists():
-                    write_bytes(paths[-1], archive.read(member))
+    paths = []
+    for place in _PLACES:
+        paths += [*root.glob(f"{place}{folder}/*"), *root.glob(f"{place}{folder}/*/*")]
+        for path in root.glob(f"{place}detections.zip"):
+            with open_zip(path) as archive:
+                for member in fnmatch.filter(archive.namelist(), f"*{folder}/[!.]*.json"):
+                    paths.append(work_dir() / "cache" / f"detections-{file_digest(path)}" / member)
+                    if not paths[-1].exists():
+                        write_bytes(paths[-1], archive.read(member))
     return sorted(paths, key=lambda path: (path.name, path))
 
 
@@ -47,18 +42,20 @@ def locate(root: Path | None, dataset: str) -> dict[str, Path]:
 
     def pick(start: str, *ends: str) -> dict[str, Path]:
         """The first file for each of these ends, with that start to its name or with none."""
-        own = [(end, path) for path in reversed(paths) for end in ends]
-        return {end: path for end, path in own if path.name == end or path.match(start + end)}
+        return {
+            end: path
+            for path in reversed(paths)
+            for end in ends
+            if path.name == end or path.match(start + end)
+        }
 
     found = pick("*", "ann_feats.h5") | pick("", "data.json")
     if len(found) < 2:
         return pick("*", *_DETECTIONS)
     network = found["ann_feats.h5"].name.removesuffix("ann_feats.h5")
-    detections = pick(network, *_DETECTIONS)
-    features = found["ann_feats.h5"].with_name(f"{network}det_feats.h5")
-    if detections and features in paths:
-        found["det_feats.h5"] = features
-    return found | (detections or pick("*", *_DETECTIONS))
+    if detections := pick(network, *_DETECTIONS):
+        return found | detections | pick(network, "det_feats.h5")
+    return found | pick("*", *_DETECTIONS)
 
 
 def import_features(
