@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from nmtree import __version__, provenance
 from nmtree.errors import InputError
+from nmtree.files import check_not_an_input, results_dir, work_dir
 
 if TYPE_CHECKING:
     from nmtree.experiment import Study
@@ -49,8 +50,7 @@ def _reproduce(args: argparse.Namespace) -> None:
     if args.dry_run:
         print(study, dry_run(study), sep="\n")
         return
-    jobs = study.jobs()
-    runner.require_data(jobs)
+    jobs = runner.with_data(study.jobs())
     if args.slurm is not None:
         from nmtree.experiment.slurm import run_on_slurm
 
@@ -92,8 +92,6 @@ def _download(args: argparse.Namespace) -> None:
 
 
 def _prepare(args: argparse.Namespace) -> None:
-    from nmtree.files import work_dir
-
     sizes = _study(args).prepare()
     print(sizes.to_string(index=False), *sizes.attrs["notes"], sep="\n")
     print(f"The files are in {work_dir() / 'prepared'}")
@@ -110,9 +108,7 @@ def _score(args: argparse.Namespace) -> None:
         raise InputError("--predictions are scored as they are, without --weights or --export.")
     name, args.method = args.method or Path(args.predictions).stem, "chain"  # for its questions
     study = _study(args)
-    jobs = study.jobs()
-    runner.require_data(jobs)
-    asked = questions.questions_of(jobs, study.datasets)
+    asked = questions.questions_of(runner.with_data(study.jobs()), study.datasets)
     with warnings.catch_warnings(record=True) as remarks:
         warnings.simplefilter("always")
         rows = questions.scored(
@@ -125,7 +121,6 @@ def _score(args: argparse.Namespace) -> None:
 
 def _train(args: argparse.Namespace) -> None:
     from nmtree.data.names import split_names
-    from nmtree.files import check_not_an_input
     from nmtree.runtime import ranks
 
     if args.command == "evaluate":
@@ -135,9 +130,9 @@ def _train(args: argparse.Namespace) -> None:
             return
         args.weights = args.weights or "shipped"
     study = _study(args)
-    if args.export and len(study.jobs()) > 1:
-        raise InputError("--export takes one run: give --method and --seeds 1.")
     if args.export:
+        if len(study.jobs()) > 1:
+            raise InputError("--export takes one run: give --method and --seeds 1.")
         export = Path(args.export).expanduser()
         if export.suffix not in (".safetensors", ".pt", ".pth") and export.exists():
             raise InputError(f"--export would replace {export}, which is no checkpoint.")
@@ -159,7 +154,6 @@ def _train(args: argparse.Namespace) -> None:
 
 def _redraw(args: argparse.Namespace) -> None:
     from nmtree import report
-    from nmtree.files import results_dir
 
     folder = results_dir(args.results)
     report.redraw(folder)
@@ -167,11 +161,10 @@ def _redraw(args: argparse.Namespace) -> None:
 
 
 def _benchmark(args: argparse.Namespace) -> None:
-    from nmtree.config import parse_settings
     from nmtree.experiment import run_notebook
 
-    parameters = given(args, "data", "steps") | {"settings": parse_settings(args.settings)}
-    parameters |= {"latency": not args.no_latency, "scaling": args.scaling}
+    parameters = given(args, "data", "steps", "settings", "scaling")
+    parameters["latency"] = not args.no_latency
     with tempfile.TemporaryDirectory() as folder, redirect_stdout(sys.stderr):
         output = Path(folder, "figures.json")
         run_notebook("benchmark", parameters | {"output": str(output)})

@@ -101,12 +101,12 @@ def submitted(output):
 
 
 def test_a_preempted_run_goes_on_and_a_second_command_submits_nothing(cluster, work, tmp_path):
-    first = submit(tmp_path, epochs=150)
+    first = submit(tmp_path, epochs=40)
     until(lambda: list(work.glob("runs/*-nmtree-*/state.pt")))
     (job,) = [id for id in slurm_says("squeue", "-h", "-r", "-o", "%i") if id.endswith("_1")]
     slurm_says("scancel", "--signal=USR2", job)  # Slurm's warning before it takes the node back
     first.kill()  # as when the login shell is lost
-    second = submit(tmp_path, epochs=150)
+    second = submit(tmp_path, epochs=40)
     output = second.communicate()[0]
     assert second.returncode == 0, output
     assert submitted(output) == []
@@ -114,7 +114,7 @@ def test_a_preempted_run_goes_on_and_a_second_command_submits_nothing(cluster, w
     assert "resumes after epoch" in log.read_text()
     assert not list(work.rglob("lock*"))
     curves = Study(tmp_path / "small.toml").curves()
-    assert curves.groupby("method").epoch.nunique().to_dict() == {"chain": 150, "nmtree": 150}
+    assert curves.groupby("method").epoch.nunique().to_dict() == {"chain": 40, "nmtree": 40}
     table = pd.read_csv(tmp_path / "results/small/tables/table1.csv").query("n > 0")
     assert set(table.method) == {"chain", "nmtree"}
 

@@ -35,11 +35,13 @@ def missing_data(jobs: list[Job]) -> str:
     return sources.missing(specs)
 
 
-def require_data(jobs: list[Job]) -> None:
+def with_data(jobs: list[Job]) -> list[Job]:
+    """The jobs, once it is sure that their data is there."""
     if command := missing_data(jobs):
         root = jobs[0].training.root
         where = f"under {root}" if root else "because neither --data nor NMTREE_DATA is set"
         raise InputError(f"Data is missing {where}. Get it with: {command}")
+    return jobs
 
 
 def is_finished(job: Job, data: Fingerprints) -> bool:

@@ -205,8 +205,7 @@ class Study:
         return not runner.missing_data(self.jobs())
 
     def _work(self) -> list[Job]:
-        jobs = self.jobs()
-        runner.require_data(jobs)
+        jobs = runner.with_data(self.jobs())
         if self.profile.needs_gpu:
             data = fingerprints(jobs)
             if not all(runner.is_finished(job, data) for job in jobs):
@@ -221,8 +220,7 @@ class Study:
         """The first dataset's `i`th expression, as models meet it: picture, regions and tree."""
         from nmtree.experiment.gallery import Gallery  # training does without its libraries
 
-        jobs = sorted(self.jobs(), key=lambda job: job.joint)[:1]
-        runner.require_data(jobs)
+        jobs = runner.with_data(sorted(self.jobs(), key=lambda job: job.joint)[:1])
         gallery = Gallery(jobs[0].evaluations[0]) if jobs else None
         if gallery is None or not 0 <= i < len(gallery.prepared.texts):
             raise InputError(f"This study has no expression {i}.")
@@ -289,9 +287,7 @@ class Study:
         return [run.folder / "checkpoint.pt" for run in self.runs()]
 
     def _questions(self) -> list[Questions]:
-        jobs = self.jobs()
-        runner.require_data(jobs)
-        return questions_of(jobs, self.datasets)
+        return questions_of(runner.with_data(self.jobs()), self.datasets)
 
     def expressions(self) -> pd.DataFrame:
         """What another model must answer: a row for each evaluation expression."""
@@ -328,8 +324,7 @@ class Study:
                 f"This needs a study of one method and one dataset, not of {len(self.methods)} and "
                 f"{len(self.datasets)}. Name them, or use select()."
             )
-        runner.require_data(jobs)
-        return jobs[0]
+        return runner.with_data(jobs)[0]
 
     def new_model(self) -> "nn.Module":
         """The study's one method, sized for its one dataset: untrained, or with its `weights`."""
