@@ -10,7 +10,7 @@ import zipfile
 import pytest
 
 import tiny_data
-from nmtree.data import genome, names
+from nmtree.data import genome, names, refer
 from nmtree.data.catalog import Dataset
 from nmtree.data.relations import wording
 from nmtree.vision import mattnet
@@ -84,6 +84,15 @@ def test_missing_photos_are_counted_once(own_root, monkeypatch):
     assert dataset.lacks_photos(all_photos=True)
     shutil.rmtree(photos)
     assert dataset.lacks_photos(all_photos=False)
+
+
+def test_with_every_photo_no_annotations_are_read(own_root, monkeypatch):
+    monkeypatch.delattr(genome, "read")
+    monkeypatch.delattr(refer, "read")
+    monkeypatch.setitem(names.CATALOG["photos"]["coco_train"], "count", 24)
+    for name in ("visual_genome", "refcoco"):
+        assert not Dataset(name, own_root).lacks_photos(all_photos=True)
+        assert Dataset(name, own_root).fingerprint(with_photos=True)
 
 
 def test_the_authors_data_roots(root, tmp_path):

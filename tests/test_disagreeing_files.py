@@ -1,5 +1,6 @@
 """A table, its COCO JSON, its detections and its photos, when they do not agree."""
 
+import json
 import shutil
 import time
 
@@ -51,6 +52,14 @@ def test_entries_of_one_photo_are_merged(folder):
     listed = listing(folder, {(1, "0.png"): [DOG], (2, "0.png"): [CAR, DOG]})
     (scene,) = tiny_data.read_table(write(folder, "0.png,a dog,40,30,120,90,"), listed).scenes
     assert len(scene.regions) == 2
+
+
+def test_an_image_that_is_listed_twice_counts_once(folder):
+    listed = listing(folder, {(1, "0.png"): [DOG, [0, 0, 0, 0]]})
+    content = json.loads(listed.read_text())
+    save(listed, content | {"images": content["images"] * 2})
+    source = tiny_data.read_table(write(folder, "0.png,a dog,40,30,120,90,"), listed)
+    assert "1 boxes of t.json are empty, and are no candidates." in source.notes
 
 
 def test_a_json_of_another_size_is_refused_with_both(folder):

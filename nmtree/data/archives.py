@@ -70,13 +70,12 @@ def locate(name: str, root: Path | None) -> DataFile | None:
     return None
 
 
-def find_photos(name: str, root: Path | None) -> dict[str, os.DirEntry]:
-    """Those of one of the catalog's collections, by key. A link that leads nowhere is no photo."""
-    table = CATALOG["photos"][name]
-    folders = filter(Path.is_dir, reversed(_places(root, table)))
+def find_photos(collections: list[str], root: Path | None) -> dict[str, os.DirEntry]:
+    """Those of some of the catalog's collections, by key. A link that leads nowhere is no photo."""
     return {
         match[1]: file
-        for folder in folders
+        for table in map(CATALOG["photos"].get, collections)
+        for folder in filter(Path.is_dir, reversed(_places(root, table)))
         for file in os.scandir(folder)
         if (match := re.fullmatch(table["pattern"], file.name)) and file.is_file()
     }

@@ -3,13 +3,14 @@
 import functools
 import os
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
 
 from nmtree.data import names
 from nmtree.data.archives import DataFile, find_photos, locate
+from nmtree.data.photos import PhotoFile
 from nmtree.data.records import VERSION, Source
 from nmtree.errors import InputError
 from nmtree.files import digest, file_digest, work_dir, write_text
@@ -35,6 +36,12 @@ def _remembered(compute: Callable[[], str], *key: object) -> str:
     return path.read_text()
 
 
+def _stamp(files: Iterable) -> str:
+    """A cheap hash, which changes when one of them is written, touched or moved."""
+    paths = [*map(os.fspath, files)]
+    return digest(paths, [(s.st_size, s.st_mtime_ns, s.st_ino) for s in map(os.stat, paths)])
+
+
 def _jpeg_digest(path: Path) -> object:
     """A JPEG's size and its last bytes tell it from another; COCO's are 13 GB in all."""
     with open(path, "rb") as file:
@@ -56,7 +63,7 @@ class Dataset(NamedTuple):
         from nmtree.data import family, genome, refer, shapes, visual7w  # they import this module
 
         if names.is_file(self.name):
-            from nmtree.data import table  # a prepared file trains without its libraries
+            from nmtree.data import table  # pandas is slow to load
 
             return Entry(table, paths=[Path(path) for path in (self.name, self.candidates) if path])
         if own := names.CATALOG["datasets"].get(self.name):
@@ -92,35 +99,30 @@ class Dataset(NamedTuple):
         """The paths of those that are there, by image id."""
         if names.is_file(self.name):
             return self.entry.reader.find_photos(Path(self.name))
-        each = (find_photos(name, self.root) for name in self.entry.photos)
-        return {key: path for found in each for key, path in found.items()}
+        return find_photos(self.entry.photos, self.root)
 
-    def pictures(self) -> Callable[[str], Any]:
+    def pictures(self) -> Callable[[str], PhotoFile | None]:
         """From an image's id to its photo. Public datasets annotate the pixels as stored."""
-        from nmtree.data.photos import PhotoFile  # a prepared file trains without Pillow
-
         photos = self.photos()
         return lambda key: PhotoFile(Path(photos[key]), upright=False) if key in photos else None
 
     def lacks_photos(self, all_photos: bool) -> bool:
-        """Whether it has no photo, or with `all_photos` whether an image has none."""
-        if not self.photos():
-            return self.name not in names.GENERATED
+        """Whether it has no photo, or with `all_photos` whether an image has none.
+
+        Annotations take up to a minute to read. With as many photos as were published, that is
+        left to preparation, which checks each image.
+        """
+        entry, found = self.entry, len(self.photos())
+        if not (found and all_photos):
+            return not found and self.name not in names.GENERATED
+        published = names.CATALOG["photos"][entry.photos[0]].get("count")
+        if found >= (published or len(entry.reader.photo_folders(self))):
+            return False
 
         def count() -> str:
             return str(sum(not scene.picture for scene in self.read().scenes))
 
-        return all_photos and _remembered(count, self.fingerprint(with_photos=True)) != "0"
-
-    def _stamp(self, photos: dict) -> str:
-        """A cheap hash, which changes when a file is written, touched or moved."""
-        if not self.present():
-            where = f"under {self.root}" if self.root else "without --data or NMTREE_DATA"
-            command = self.download_command(photos=False)
-            raise InputError(f"Cannot find {self.name} {where}. Get it with: {command}")
-        paths = [file.path for file in self.files()] + [*photos.values()]
-        stamps = [(s.st_size, s.st_mtime_ns, s.st_ino) for s in map(os.stat, paths)]
-        return digest([*map(os.fspath, paths)], stamps)
+        return _remembered(count, self.fingerprint(with_photos=True)) != "0"
 
     def fingerprint(self, with_photos: bool) -> str:
         """A hash of the files' content, wherever they lie and whenever they were written."""
@@ -128,21 +130,26 @@ class Dataset(NamedTuple):
         photos_shape_it = is_table or self.name in (*names.JOINTS, "visual7w")
         photos = self.photos() if with_photos or photos_shape_it else {}
 
-        def content() -> str:
+        def of_photos() -> str:
             of_photo = file_digest if is_table else _jpeg_digest
-            files = [file_digest(file.path) for file in self.files()]
-            return digest(files, {key: of_photo(path) for key, path in photos.items()})
+            return digest({key: of_photo(path) for key, path in photos.items()})
 
-        stamp = self._stamp(photos)
-        found = stamp if self.name in names.GENERATED else _remembered(content, stamp)
-        return digest(VERSION, names.short(self.name), self.scenes, self.entry.official, found)
+        return digest(
+            [VERSION, names.short(self.name), self.scenes, self.entry.official],
+            [file_digest(file.path) for file in self.files()],
+            photos and _remembered(of_photos, [*photos], _stamp(photos.values())),
+        )
 
     def read(self) -> Source:
-        return _read(self, self._stamp(self.photos()))
+        if not self.present():
+            where = f"under {self.root}" if self.root else "without --data or NMTREE_DATA"
+            command = self.download_command(photos=False)
+            raise InputError(f"Cannot find {self.name} {where}. Get it with: {command}")
+        return _read(self, _stamp([file.path for file in self.files()] + [*self.photos().values()]))
 
 
 @functools.lru_cache(maxsize=1)
-def _read(dataset: Dataset, _stamp: str) -> Source:
+def _read(dataset: Dataset, _files: str) -> Source:
     return dataset.entry.reader.read(dataset)
 
 

@@ -97,22 +97,19 @@ class Listing:
     def __init__(self, path: Path) -> None:
         source, images = read_instances(DataFile(path))
         self.path, self.categories, self.notes = path, source.categories, source.notes
-        self._by_path: dict[str, list[Scene]] = {}
+        by_path = defaultdict(list)
         with expecting("a COCO annotation file", path):
             for scene in source.scenes:
-                name = images[scene.id]["file_name"].replace("\\", "/")
-                self._by_path.setdefault(name, []).append(scene)
-        counts = Counter(map(basename, self._by_path))
-        self._by_name = {
-            basename(n): own for n, own in self._by_path.items() if counts[basename(n)] == 1
-        }
+                by_path[images[scene.id]["file_name"].replace("\\", "/")].append(scene)
+        counts = Counter(map(basename, by_path))
+        self._by_name = {basename(n): own for n, own in by_path.items() if counts[basename(n)] == 1}
+        self._by_name |= by_path
         if empty := sum(is_empty(scene.regions.boxes).sum() for scene in source.scenes):
             self.notes.append(f"{empty:,} boxes of {path.name} are empty, and are no candidates.")
 
     def _entries(self, photo: str) -> list[Scene]:
         """By its path in the table, or by the last part of that where it is unique."""
-        last = basename(photo)
-        return self._by_path.get(photo) or self._by_path.get(last) or self._by_name.get(last, [])
+        return self._by_name.get(photo) or self._by_name.get(basename(photo), [])
 
     def ids(self, photo: str) -> list[str]:
         return [scene.id for scene in self._entries(photo)]
