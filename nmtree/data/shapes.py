@@ -22,6 +22,7 @@ type _Chain = list[tuple[str, _Cell, tuple[str, ...]]]
 GRID, CELL = 5, 32
 SIDE = GRID * CELL
 _CELLS = [*np.ndindex(GRID, GRID)]
+_CELL_BOXES = tuple(CELL * np.array([x, y, x + 1, y + 1]) for y, x in _CELLS)
 _FILLED = 20
 # From the Okabe-Ito palette, which colour-blind readers can tell apart.
 COLOURS = {
@@ -146,8 +147,7 @@ def read(dataset: Dataset) -> Source:
                         chains.append(chain)
             boxes, masks = zip(*map(_outline, cells, picture.shapes.values()), strict=True)
             if not is_nested:
-                cells, masks = _CELLS, ()
-                boxes = CELL * (np.take(cells, [1, 0, 1, 0], axis=1) + [0, 0, 1, 1])
+                cells, boxes, masks = _CELLS, _CELL_BOXES, ()
                 if split == "test":
                     chances.append(100 / len(picture.matching(chains[0][0][2])))
             regions = Regions(np.array(boxes, np.float32), ("",) * len(cells), masks=masks)

@@ -43,7 +43,7 @@ def expressions_of(scene: Scene, split: str) -> list[Expression]:
     found: dict[Description, str] = {}
     kinds = ["deep"] * count
     if split != "test_deep":
-        kinds = rng.choices([*KINDS], KINDS.values(), k=2 * count)
+        kinds = rng.choices([*KINDS], [*KINDS.values()], k=2 * count)
     for kind in kinds:
         if len(found) < count and (thing := describer.describe(kind)):
             found[thing] = kind
