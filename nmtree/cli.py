@@ -80,15 +80,34 @@ def data_root(args: argparse.Namespace) -> Path:
 
 def _download(args: argparse.Namespace) -> None:
     from nmtree.data.download import download
+    from nmtree.experiment import Study, runner
+    from nmtree.prepare.sources import networks
+    from nmtree.profiles import BUILT_IN
+    from nmtree.vision.hub import fetch
 
-    if "models" in args.names:
-        from nmtree.plus.ground import fetch_models
+    data, on_the_hub = [], set()
+    for name in args.names:
+        if name == "models":
+            from nmtree.plus.ground import fetch_models
 
-        fetch_models(args.dry_run)
-        args.names = [name for name in args.names if name != "models"]
-        if not args.names:
-            return
-    download(args.names, data_root(args), args.photos, args.mirror, args.dry_run, args.photo_list)
+            fetch_models(args.dry_run)
+        elif name.startswith("hf:"):
+            on_the_hub.add(name.removeprefix("hf:"))
+        elif name in BUILT_IN or name.endswith(".toml"):
+            jobs = Study(name, data=args.data).jobs()
+            on_the_hub.update(*(networks(spec) for job in jobs for spec in job.specs))
+            if command := runner.missing_data(jobs):
+                advised = _parser().parse_args(shlex.split(command)[1:])
+                data += advised.names
+                args.photos |= advised.photos
+        else:
+            data.append(name)
+    for name in sorted(on_the_hub):
+        print(f"The network {name}")
+        if not args.dry_run:
+            fetch(name)
+    if data:
+        download(data, data_root(args), args.photos, args.mirror, args.dry_run, args.photo_list)
 
 
 def _prepare(args: argparse.Namespace) -> None:
@@ -225,7 +244,7 @@ def _parser() -> argparse.ArgumentParser:
     evaluate("--predictions", help="score this file of boxes: expression_id, x1, y1, x2, y2")
     evaluate("--box-format", help="of the predictions: xyxy, xywh, cxcywh or yxyx")
     evaluate("--box-unit", help="of the predictions: pixels, fraction or thousandths")
-    download("names", nargs="+", metavar="NAME", help="datasets, glove, or models for `ground`")
+    download("names", nargs="+", help="a profile, datasets, glove, hf:NETWORK, or ground's models")
     download("--photos", action="store_true", help="also the photos that they use")
     download("--photo-list", help="only the photos in this photos.csv of a results folder")
     download("--mirror", default="", help="the URL of a folder that serves the same file names")

@@ -135,6 +135,8 @@ NO_DEPARTURE = {"features", "threads", "all_photos", "scenes", "exact_comp", "ap
 NO_DEPARTURE |= {"supervision", "candidates", "detector", "segmenter", "image_text"}
 NO_DEPARTURE |= {"region_encoder", "open_detector", "phrases", "disjoint_images"}
 ONE_PASS = "siglip2"  # the features that come from one pass over a photo
+BY_SENTENCE = "matt_res", "matt_vgg"  # the authors' features, which differ for each expression
+FROM_FILES = "mattnet", *BY_SENTENCE
 NETWORKS = {
     "res18": "resnet18.a1_in1k",
     "res50": "resnet50.a1_in1k",

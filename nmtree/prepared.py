@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 from nmtree import language
-from nmtree.config import ONE_PASS
+from nmtree.config import BY_SENTENCE, ONE_PASS
 from nmtree.errors import InputError, check_format
 from nmtree.files import digest, expecting
 from nmtree.language import DEPENDENCY, Tree
@@ -218,6 +218,13 @@ class Prepared:
         return replace(self, **ids, symbols=vocabularies, device=device, source=self)
 
     # What batches read
+
+    @cached_property
+    def photo(self) -> np.ndarray:
+        """As `image`, but equal for an image's copies, which hold each sentence's features."""
+        if self.features in BY_SENTENCE:
+            return np.unique(self.images, return_inverse=True)[1][self.image]
+        return self.image
 
     @cached_property
     def region_start(self) -> np.ndarray:

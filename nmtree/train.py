@@ -75,7 +75,7 @@ class Stepper:
     @torch.enable_grad()
     def __call__(self, batch: Batch, rate: float) -> Tensor:
         """Returns the mean of the expressions' losses."""
-        config, image = self.config, batch.data.image
+        config, image = self.config, batch.data.photo
         total = torch.zeros((), device=batch.device)
         for piece in in_pieces(batch):
             with torch.autocast("cuda" if total.is_cuda else "cpu", torch.bfloat16, self.half):
@@ -112,7 +112,7 @@ def batches(
     rng: np.random.Generator | None = None,
 ) -> Iterator[Batch]:
     """The expressions `rows`, `images` images at a time, in a random order if `rng` is given."""
-    distinct, image = np.unique(data.image[rows], return_inverse=True)
+    distinct, image = np.unique(data.photo[rows], return_inverse=True)
     number = (rng.permutation(len(distinct))[image] if rng else image) // images
     order = np.argsort(number, kind="stable")
     for part in np.split(rows[order], np.cumsum(np.bincount(number))[:-1]):
@@ -192,7 +192,7 @@ def train(
     if strong and (data.object[rows] < 0).any():
         raise InputError(f"Strong supervision needs objects; {prepared.dataset} has none.")
     step = Stepper(model, config, device, strong)
-    per_epoch = math.ceil(len(np.unique(data.image[rows])) / config.images_per_step)
+    per_epoch = math.ceil(len(np.unique(data.photo[rows])) / config.images_per_step)
     total = config.max_steps or config.epochs * per_epoch
     epochs = math.ceil(total / per_epoch)
 

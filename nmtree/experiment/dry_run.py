@@ -1,6 +1,6 @@
 """`--dry-run`: the runs of a study, and the data and disk that they need."""
 
-from nmtree.config import ONE_PASS
+from nmtree.config import BY_SENTENCE, ONE_PASS
 from nmtree.data import names
 from nmtree.data.catalog import Dataset
 from nmtree.data.download import PHOTO_BYTES
@@ -21,7 +21,8 @@ def _line(job: Job, state: str) -> str:
 
 
 def _disk(jobs: list[Job]) -> str:
-    photos, features = {}, {}
+    photos: dict = {}
+    features: dict = {}
     for spec in {spec for job in jobs for spec in job.specs}:
         if spec.dataset not in names.GENERATED and not names.is_file(spec.dataset):
             images, regions = sources.dataset(spec).entry.size
@@ -33,6 +34,8 @@ def _disk(jobs: list[Job]) -> str:
                 images, regions = Dataset(shared).entry.size
             size = 2 * images * regions * _FEATURE_SIZES.get(spec.config.features, _CNN_SIZE)
             key = shared, spec.config.features
+            if spec.config.features in BY_SENTENCE and (file := sources.feature_file(spec)):
+                key, size = (spec.dataset, file.name), file.stat().st_size // 2
             features[key] = max(size, features.get(key, 0))
             if sources.uses_photos(spec):
                 photos[shared] = max(images, photos.get(shared, 0))

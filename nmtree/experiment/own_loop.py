@@ -32,7 +32,7 @@ class Loader:
     shuffles: bool
 
     def __len__(self) -> int:
-        return math.ceil(len(np.unique(self.data.image[self.rows])) / self.images_per_step)
+        return math.ceil(len(np.unique(self.data.photo[self.rows])) / self.images_per_step)
 
     def __iter__(self) -> Iterator[Batch]:
         rng = np.random.default_rng(int(torch.randint(2**62, ()))) if self.shuffles else None

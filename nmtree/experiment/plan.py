@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from nmtree import __version__, methods
 from nmtree.checkpoint import Checkpoint, locate
-from nmtree.config import ONE_PASS, Settings, overlaid
+from nmtree.config import FROM_FILES, ONE_PASS, Settings, overlaid
 from nmtree.data import names
 from nmtree.errors import InputError
 from nmtree.files import digest, file_digest, work_dir
@@ -249,9 +249,10 @@ def _settled(spec: Spec, notes: list[str]) -> Spec:
     from nmtree.prepare import sources  # a prepared file trains without its libraries
 
     config = sources.settled(spec.config, spec.dataset, spec.root)
-    first = spec.config.features.partition(" or ")[0]
-    if config.features != first and (first != "mattnet" or spec.dataset in names.REFER):
-        notes.append(f"The features {first} could not be had, so they are {config.features}.")
+    wanted = spec.config.features.split(" or ")
+    lacking = " and ".join(wanted[: wanted.index(config.features)])
+    if lacking and (wanted[0] not in FROM_FILES or spec.dataset in names.REFER):
+        notes.append(f"The features {lacking} could not be had, so they are {config.features}.")
     return replace(spec, config=config)
 
 
@@ -279,7 +280,7 @@ def _evaluations(spec: Spec, detected: bool, perturbed: bool, notes: list[str]) 
         if sources.can_detect(spec):
             found.append(replace(further, regions="det"))
         else:
-            notes.append("MAttNet's det_feats.h5 or dets.json is missing: no detected boxes.")
+            notes.append("MAttNet's dets.json or its det_feats are missing: no detected boxes.")
     has_claims = spec.dataset in (*names.REFER, names.RELATIONS, "nested_shapes")
     if perturbed and has_claims and not spec.preprocessing.evidence:
         any_tree = spec.preprocessing.parser == DEPENDENCY  # other trees have rules of their own

@@ -52,9 +52,8 @@ def _questions(spec: Spec, every_split: bool) -> Questions:
             *data.image_size[data.image].T.tolist(),
             strict=True,
         )
-        region_rows: Any = zip(
-            images.repeat(data.region_count), *data.boxes.T, data.spelt("category"), strict=True
-        )
+        listed = images.repeat(data.region_count), *data.boxes.T, data.spelt("category")
+        region_rows = [*dict.fromkeys(zip(*listed, strict=True))]  # an image may have copies
     else:
         from nmtree.prepare.selection import annotated  # a prepared file does without it
 

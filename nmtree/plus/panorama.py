@@ -52,7 +52,7 @@ class InWindows(Encoders):
         for window in np.unique(homes, axis=0):
             own, picture = np.flatnonzero((homes == window).all(1)), image.crop(window)
             key = digest(revision(name), tiles, picture.size, picture.tobytes())
-            _GRIDS[key] = _GRIDS.pop(key, None) or one_pass.patch_grids(name, picture, tiles)
+            _GRIDS[key] = _GRIDS.pop(key, ()) or one_pass.patch_grids(name, picture, tiles)
             if len(_GRIDS) > _MOST_WINDOWS + 1:
                 del _GRIDS[next(iter(_GRIDS))]
             within = (boxes[own] - np.tile(window[:2], 2)) / (picture.size * 2)

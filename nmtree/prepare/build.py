@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from nmtree import language
-from nmtree.config import ONE_PASS
+from nmtree.config import BY_SENTENCE, ONE_PASS
 from nmtree.data import glove, names
 from nmtree.data.records import Scene
 from nmtree.errors import InputError
@@ -116,6 +116,10 @@ def describe(
     elif config.features == "mattnet":
         files = mattnet.locate(spec.root, spec.dataset)
         visual = features.in_store(*mattnet.import_features(files, scenes, spec.regions == "det"))
+    elif config.features in BY_SENTENCE and (file := sources.feature_file(spec)):
+        _, instances = sources.dataset(spec).files()
+        listed = instances.json()["annotations"] if spec.regions == "gt" else []
+        visual = features.in_store(*mattnet.import_by_sentence(file, scenes, listed))
     else:
         visual = features.describe(config, scenes, encoders)
     prepared = _flat(scenes, trees, features=config.features, parser=steps.parser, **visual)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from nmtree.config import BY_SENTENCE
 from nmtree.data import detections
 from nmtree.data.coco import Listing
 from nmtree.data.photos import pixels
@@ -52,7 +53,9 @@ def detect(source: Source, spec: Spec) -> None:
             found[number] = replace(found[number], masks=own)
         origin += f", with masks from {_short(config.segmenter)}"
     if source.regions == "det":
-        source.scenes = [*map(on_detections, scenes, map(steps.candidates, found))]
+        if config.features not in BY_SENTENCE:  # which have a row for every detection
+            found = [*map(steps.candidates, found)]
+        source.scenes = [*map(on_detections, scenes, found)]
         source.notes.append(f"Detected candidates come from {origin}.")
     else:
         source.scenes = [*map(_with_proposals, scenes, found)]
@@ -75,7 +78,7 @@ def _with_proposals(scene: Scene, found: Regions) -> Scene:
     return replace(scene, regions=Regions(boxes, ("",) * len(boxes)))
 
 
-def overlaps(source: Source) -> dict[str, np.ndarray]:
+def overlaps(source: Source) -> dict:
     """All that scoring on detections needs, as arrays of `Prepared`, so it needs no pycocotools."""
     any_masks = any(scene.regions.masks for scene in source.scenes)
     iou, areas, counts = [], [], []

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from nmtree.config import BY_SENTENCE
 from nmtree.data import names
 from nmtree.data.records import Expression, Scene, Source
 from nmtree.errors import InputError
@@ -101,4 +102,9 @@ def select(spec: Spec) -> Source:
     ):
         # In a shared space little is learned from photos, and repeating them gets them memorised.
         _mix_categories(chosen, 1 if spec.config.shared_size else _MOST_COPIES)
+    elif spec.config.features in BY_SENTENCE:  # so each expression has its own copy of its image
+        chosen.scenes, chosen.annotated = (
+            [replace(scene, expressions=(e,)) for scene in scenes for e in scene.expressions]
+            for scenes in (chosen.scenes, chosen.annotated)
+        )
     return chosen

@@ -6,7 +6,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 from nmtree import language
-from nmtree.config import ONE_PASS, PATHS, DataConfig
+from nmtree.config import BY_SENTENCE, FROM_FILES, ONE_PASS, PATHS, DataConfig
 from nmtree.data import glove, names
 from nmtree.data.catalog import Dataset
 from nmtree.errors import InputError
@@ -44,35 +44,48 @@ def dataset(spec: Spec) -> Dataset:
     return Dataset(name, spec.root, scenes, listed)
 
 
+def feature_file(spec: Spec) -> Path | None:
+    """That of its kind of regions, if its features come from a file and that is there."""
+    name, folder = spec.config.features, names.CATALOG["mattnet"].get(spec.dataset)
+    if name in BY_SENTENCE and spec.root:
+        return next(spec.root.glob(f"feats/{folder}/{name}_{spec.regions}_feats.pth"), None)
+    end = "det_feats.h5" if spec.regions == "det" else "ann_feats.h5"
+    return mattnet.locate(spec.root, spec.dataset).get(end) if name == "mattnet" else None
+
+
 def settled(config: DataConfig, name: str, root: Path | None) -> DataConfig:
-    """With the one of the features "A or B" that can be had, and the papers' own detections."""
-    first, _, other = config.features.partition(" or ")
-    files = mattnet.locate(root, name)
-    if first == "mattnet" and "ann_feats.h5" not in files:
-        if not other:
-            raise InputError(f"Cannot find MAttNet's features for {name} under {root}.")
-        first = other
-    elif other and first != "mattnet" and not features.is_available(first, config):
-        first = other
+    """With the first of the features "A or B" that can be had, and the papers' own detections."""
+
+    def can_be_had(own: DataConfig) -> bool:
+        return bool(feature_file(Spec(name, root, own))) or features.is_available(own.features, own)
+
+    *preferred, last = (replace(config, features=each) for each in config.features.split(" or "))
+    config, files = next(filter(can_be_had, preferred), last), mattnet.locate(root, name)
+    if config.features in FROM_FILES and not can_be_had(config):
+        raise InputError(
+            f"Cannot find MAttNet's features, {config.features}, for {name} in {root}."
+        )
     detections = files.get("masks.json") or files.get("dets.json")
-    if detections and (first == "mattnet" or config.detector == DataConfig.detector):
-        config = replace(config, detector=str(detections))
-    return replace(config, features=first)
+    if detections and (config.features in FROM_FILES or config.detector == DataConfig.detector):
+        return replace(config, detector=str(detections))
+    return config
 
 
 def can_detect(spec: Spec) -> bool:
-    """MAttNet's features of detected boxes exist only as a file, for its own detections."""
-    return spec.config.features != "mattnet" or (
-        "det_feats.h5" in mattnet.locate(spec.root, spec.dataset)
-        and spec.config.detector.endswith(".json")
+    """Features from a file exist only for the detections that they were made with."""
+    return spec.config.features not in FROM_FILES or bool(
+        feature_file(replace(spec, regions="det")) and spec.config.detector.endswith(".json")
+    )
+
+
+def _may_detect(spec: Spec) -> bool:
+    return spec.regions in ("det", "choices") or (
+        names.is_file(spec.dataset) and spec.config.candidates in ("auto", "detector")
     )
 
 
 def detection_file(spec: Spec) -> Path | None:
-    may_detect = spec.regions in ("det", "choices") or (
-        names.is_file(spec.dataset) and spec.config.candidates in ("auto", "detector")
-    )
-    if may_detect and spec.config.detector.lower().endswith(".json"):
+    if _may_detect(spec) and spec.config.detector.lower().endswith(".json"):
         return _existing(spec.config.detector, "detector")
     return None
 
@@ -95,8 +108,17 @@ def pretrained_models(spec: Spec) -> list[str]:
     return found
 
 
+def networks(spec: Spec) -> set[str]:
+    """All that its preparation may want from the hub."""
+    config = spec.config
+    found = {features.repository(config.features, config), *spec.preprocessing.networks(config)}
+    if _may_detect(spec) and spec.dataset not in names.GENERATED:
+        found |= {config.detector, config.segmenter}
+    return {name for name in found if name and not Path(name).expanduser().exists()}
+
+
 def uses_photos(spec: Spec) -> bool:
-    return spec.config.features not in ("layout", "mattnet") or bool(pretrained_models(spec))
+    return spec.config.features not in ("layout", *FROM_FILES) or bool(pretrained_models(spec))
 
 
 def missing(specs: Iterable[Spec]) -> str:
@@ -144,7 +166,7 @@ def fingerprints(specs: Iterable[Spec]) -> dict[Spec, str]:
             config.vectors == "glove" and not glove.locate(spec.root)
         ):
             continue
-        files = [vector_file(spec), detection_file(spec)]
+        files = [vector_file(spec), detection_file(spec), feature_file(spec)]
         if config.features == "mattnet":
             files += mattnet.locate(spec.root, spec.dataset).values()
         file_settings = [name for name in PATHS if names.is_file(getattr(config, name))]

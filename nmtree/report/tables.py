@@ -55,6 +55,7 @@ _FEATURES = {
     "siglip2": ", a region's vector from SigLIP 2 (not fine-tuned), its category and its geometry",
     "owlvit": ", the scores of SigLIP 2 and OWL-ViT for each region and phrase",
     "mattnet": ", MAttNet's feature files",
+    **dict.fromkeys(("matt_res", "matt_vgg"), ", the authors' own, which depend on the sentence"),
     **dict.fromkeys(("res18", "res50", "res101", "vgg16"), ", as trained on ImageNet"),
 }
 _COMMANDS = {
@@ -149,7 +150,7 @@ def _cells(name: str, values: pd.DataFrame, measurements: Measurements) -> pd.Da
     stored = stored.drop(columns=list(set(values) - set(keys)), errors="ignore")
     ours = values.astype(keys).merge(stored.astype(keys))
     ours["order"] = ours.method.map({method: n for n, method in enumerate(_methods(name))})
-    ours["is_not_vgg"] = ours.features != "vgg16"
+    ours["is_not_vgg"] = ~ours.features.isin(["vgg16", "matt_vgg"])
     ours["note"] = np.where(ours.n_images < LEAST_IMAGES, "pipeline check", "")
 
     # The papers' models had true boxes but no true categories, so that is where they compare.

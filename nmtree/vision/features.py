@@ -7,7 +7,7 @@ from itertools import batched
 import numpy as np
 from PIL import Image
 
-from nmtree.config import NETWORKS, ONE_PASS, DataConfig, is_cnn
+from nmtree.config import FROM_FILES, NETWORKS, ONE_PASS, DataConfig, is_cnn
 from nmtree.data.photos import pixels
 from nmtree.data.records import Scene
 from nmtree.data.shapes import Drawing
@@ -68,18 +68,24 @@ def _network(name: str, config: DataConfig) -> str:
     """The name of the network behind these features, at timm or on the hub."""
     known = NETWORKS | {"siglip": config.image_text, ONE_PASS: config.region_encoder}
     if name not in known and not name.startswith(("timm:", "hf:", "random:")):
-        others = "layout", "pixels", "mattnet", "timm:NAME", "hf:NAME"
+        others = "layout", "pixels", *FROM_FILES, "timm:NAME", "hf:NAME"
         raise unknown("features", name, [*known, *others])
     return known.get(name) or name.removeprefix("timm:").removeprefix("hf:")
 
 
-def is_available(name: str, config: DataConfig) -> bool:
-    """Whether these features' network is on disk or on the hub. Nothing is downloaded or loaded."""
-    if name in ("layout", "pixels") or name.startswith("random:"):
-        return True
+def repository(name: str, config: DataConfig) -> str:
+    """Where the hub has these features' network; empty if they have none there."""
+    if name in ("layout", "pixels", *FROM_FILES):
+        return ""
     network = _network(name, config)
-    repository = hub.timm_repository(network) if is_cnn(name) else network
-    return bool(repository) and hub.exists(repository)
+    return hub.timm_repository(network) if is_cnn(name) else network
+
+
+def is_available(name: str, config: DataConfig) -> bool:
+    """Whether these features can be computed here. Nothing is downloaded or loaded."""
+    if network := repository(name, config):
+        return hub.exists(network)
+    return name.startswith(("layout", "pixels", "random:"))
 
 
 def in_store(store: Store, keys: list[str]) -> dict:

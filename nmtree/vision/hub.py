@@ -59,13 +59,25 @@ def check_hub(name: str) -> None:
     try:
         get_hf_file_metadata(hf_hub_url(name, "config.json"), timeout=10)
     except Exception as error:
-        command = f"hf download {name} --revision {PINNED.get(name, 'main')}"
-        if name in PINNED and name != DataConfig.image_text:  # those of `ground`
-            command = "nmtree download models"
+        is_of_ground = name in PINNED and name != DataConfig.image_text
+        wanted = "models" if is_of_ground else f"hf:{name}"
         raise InputError(
-            f"it is not on disk, and cannot be had from the hub. Where there is a connection, "
-            f"run `{command}`, and copy the hub's cache. The cause: {error}"
+            "it is not on disk, and cannot be had from the hub. Where there is a connection, "
+            f"run `nmtree download {wanted}`, or give that command a profile's name for all that "
+            f"the profile needs. Then copy the hub's cache. The cause: {error}"
         ) from error
+
+
+def fetch(name: str) -> None:
+    """A model's small files and its weights, in the older format only if it has no other."""
+    from huggingface_hub import snapshot_download
+
+    with _loading(name):
+        check_hub(name)
+        for files in ["*.json", "*.txt", "*.model", "*.safetensors"], ["*.bin"]:
+            snapshot_download(name, revision=PINNED.get(name), allow_patterns=files)
+            if snapshot(name):
+                break
 
 
 @cache

@@ -1,8 +1,12 @@
-"""MAttNet's detections and feature files, whose rows are matched to regions by id."""
+"""MAttNet's detections and features, and those that NMTree's authors made with it."""
 
 import fnmatch
+import pickle
+import re
 from collections.abc import Sequence
+from functools import cache, partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -11,9 +15,12 @@ from nmtree.data.names import CATALOG
 from nmtree.data.records import Scene
 from nmtree.errors import InputError
 from nmtree.files import digest, expecting, file_digest, read_json, work_dir, write_bytes
+from nmtree.runtime import share
 from nmtree.store import Store, read_hdf5
 
 _DETECTIONS = "dets.json", "masks.json"
+# What a pickle of NumPy's arrays names, from NumPy 1 or 2 and Python 2 or 3.
+_OF_ARRAYS = r"numpy\.(ndarray|dtype|_?core\.multiarray\.(_reconstruct|scalar))|_codecs\.encode"
 # Under the data root. MAttNet keeps a file for each photo further down, so nothing is walked.
 _PLACES = "", "detections/", "mattnet/", "mattnet/*/", "mattnet/*/*/", "mattnet/*/*/*/"
 
@@ -79,4 +86,46 @@ def import_features(
     store = Store.named("mattnet", 1, file_digest(path))
     keys = [digest(ids) if ids else "" for ids in rows]
     store.fill({key: ids for key, ids in zip(keys, rows, strict=True) if key}, compute, chunk=64)
+    return store, keys
+
+
+class _ArrayUnpickler(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        if not re.fullmatch(_OF_ARRAYS, f"{module}.{name}"):
+            raise ValueError(f"it names {module}.{name}, which could run code")
+        return super().find_class(module, name)
+
+
+def import_by_sentence(
+    path: Path, scenes: Sequence[Scene], annotations: list[dict]
+) -> tuple[Store, list[str]]:
+    """The authors' file as a store, and the key of each scene, which has one expression.
+
+    Its rows are in the order of `annotations`; or without those, in that of the detections.
+    """
+    place = {annotation["id"]: number for number, annotation in enumerate(annotations)}
+
+    @cache
+    def by_sentence() -> dict:
+        """PyTorch's old format has three pickles before this. As bytes, no array is copied."""
+        with path.open("rb") as file:
+            return [_ArrayUnpickler(file, encoding="bytes").load() for _ in range(4)][-1]
+
+    def rows_of(scene: Scene) -> np.ndarray:
+        sentence, regions = scene.expressions[0].id, scene.regions
+        rows = by_sentence()[sentence].astype(np.float16)
+        if rows.shape[:-1] != (len(regions),) or not np.isfinite(rows).all():
+            raise ValueError(
+                f"sentence {sentence} needs a row of finite numbers for each of {len(regions)} "
+                f"regions, and has the shape {rows.shape}"
+            )
+        return rows[np.argsort([place[key] for key in regions.ids]).argsort()] if place else rows
+
+    store = Store.named("by_sentence", 1, file_digest(path), [*place])
+    # The image comes first, so that its sentences share a shard.
+    keys = [f"{s.id} {s.expressions[0].id} {len(s.regions)}" if s.regions else "" for s in scenes]
+    items = {key: scene for key, scene in zip(keys, scenes, strict=True) if key}
+    with expecting("the authors' features of these sentences and regions", path):
+        for _ in share([store.folder / "lock"], Path):  # one process at a time holds the file
+            store.fill(items, partial(map, rows_of), chunk=64)
     return store, keys

@@ -48,7 +48,9 @@ def quick_grids(name: str, pictures: list[Image.Image]) -> Tensor:
 
 def patch_grids(name: str, image: Image.Image, tiles: int) -> tuple[Tensor, Tensor]:
     """The patch tokens (n, n, D) of the whole photo, and of its `tiles` x `tiles` tiles, joined."""
-    across, down = (pairwise(np.arange(tiles + 1) * max(n, tiles) // tiles) for n in image.size)
+    across, down = (
+        pairwise([k * max(n, tiles) // tiles for k in range(tiles + 1)]) for n in image.size
+    )
     parts = [image.crop((x1, y1, x2, y2)) for (y1, y2), (x1, x2) in product(down, across)]
     grids = quick_grids(name, [image, *parts] if tiles > 1 else parts)
     joined = grids[-len(parts) :].unflatten(0, (tiles, tiles)).transpose(1, 2)
