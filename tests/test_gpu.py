@@ -9,7 +9,7 @@ import torch
 from nmtree import methods
 from nmtree.config import TrainConfig
 from nmtree.models.output import losses
-from nmtree.models.synthetic import forest
+from nmtree.prepare.synthetic import forest
 from nmtree.train import Stepper
 from test_models import CPU, build, gradients, whole, with_stored_features
 

@@ -8,8 +8,8 @@ from nmtree.language import SUBJECT
 from nmtree.models import reference
 from nmtree.models.batch import Batch
 from nmtree.models.output import COMP, SUM
-from nmtree.models.synthetic import forest
 from nmtree.plus.pairs import pair_geometry
+from nmtree.prepare.synthetic import forest
 from nmtree.stored import CROPS
 from test_models import CLOSE, CPU, build, gradients, rows_of, whole, with_crops
 

@@ -17,7 +17,7 @@ from nmtree.models.batch import Batch
 from nmtree.models.inputs import Sizes
 from nmtree.models.output import decide, losses
 from nmtree.models.ragged import Ragged
-from nmtree.models.synthetic import forest
+from nmtree.prepare.synthetic import forest
 from nmtree.store import Store
 from nmtree.stored import CROPS, as_evidence
 from nmtree.train import Stepper, in_pieces

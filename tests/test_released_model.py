@@ -13,7 +13,7 @@ from nmtree import methods
 from nmtree.config import ModelConfig, Settings
 from nmtree.models import Batch, Sizes, losses
 from nmtree.models.output import COMP
-from nmtree.models.synthetic import forest
+from nmtree.prepare.synthetic import forest
 from nmtree.train import Stepper
 from test_models import CPU, build, whole
 

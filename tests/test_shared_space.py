@@ -14,7 +14,7 @@ from nmtree.experiment import Study
 from nmtree.models import reference
 from nmtree.models.inputs import Sizes
 from nmtree.models.nmtree import PairScore, SingleScore
-from nmtree.models.synthetic import forest
+from nmtree.prepare.synthetic import forest
 from nmtree.train import Stepper
 from nmtree.vision.region_head import RegionHead, fit_basis
 from test_models import CLOSE, CPU, rows_of, whole
