@@ -10,15 +10,11 @@ import pandas as pd
 from nmtree.prepared import Prepared
 
 LEAST_IMAGES = 20  # below this, a figure is a pipeline check and gets no interval
-COLUMNS = [
-    *("method", "variant", "dataset", "split", "regions", "features", "metric", "value"),
-    *("ci_low", "ci_high", "n", "n_images", "seed", "run", "n_official"),
-]
+COLUMNS = ["method", "variant", "dataset", "split", "regions", "features", "metric", "value"]
+COLUMNS += ["ci_low", "ci_high", "n", "n_images", "seed", "run", "n_official"]
 # Beside `correct`, the columns of predictions that some metric counts.
-COUNTED = [
-    *("reachable", "mask_both", "mask_either", "object_correct"),
-    *("contexts", "contexts_found", "contexts_bottom_up"),
-]
+COUNTED = ["reachable", "mask_both", "mask_either", "object_correct"]
+COUNTED += ["contexts", "contexts_found", "contexts_bottom_up"]
 
 
 @functools.lru_cache(maxsize=200)
@@ -28,33 +24,24 @@ def _resamples(images: int) -> np.ndarray:
     return np.array([np.bincount(drawn, minlength=images) for drawn in draws], np.uint8)
 
 
-def _bootstrap(hits: Any, out_of: Any) -> np.ndarray:
-    """The percentage in each round. Both arguments have a row for each image."""
-    weights = _resamples(len(hits)).astype(float)
+def _interval(hits: Any, out_of: Any, weights: Any = 1) -> list[float]:
+    """The 95% interval of a percentage, or of a weighted sum of several.
+
+    `hits` and `out_of` have a row for each image, and a column for each percentage.
+    """
+    drawn = _resamples(len(hits)).astype(float)
     with np.errstate(invalid="ignore"):
-        return 100 * (weights @ np.asarray(hits)) / (weights @ np.asarray(out_of))
+        rounds = 100 * drawn.dot(hits) / drawn.dot(out_of)
+    return np.nanpercentile(rounds.dot(weights), [2.5, 97.5]).tolist()
 
 
-def _interval(rounds: np.ndarray) -> list[float]:
-    return np.nanpercentile(rounds, [2.5, 97.5]).tolist()
-
-
-class Percentage(NamedTuple):
-    value: float
-    ci_low: float | None
-    ci_high: float | None
-    n: int
-    n_images: int
-
-
-def percentage(images: pd.Series, hits: pd.Series, out_of: pd.Series) -> Percentage:
+def percentage(images: pd.Series, hits: pd.Series, out_of: pd.Series) -> dict[str, Any]:
     """100 * sum(hits) / sum(out_of), with its 95% interval over images. Rows have any order."""
-    codes, distinct = pd.factorize(images.astype(str), sort=True)
-    sums = [np.bincount(codes, counts.astype(float)) for counts in (hits, out_of)]
-    low, high = _interval(_bootstrap(*sums)) if len(distinct) >= LEAST_IMAGES else (None, None)
-    return Percentage(
-        float(100 * sums[0].sum() / sums[1].sum()), low, high, len(hits), len(distinct)
-    )
+    codes, _ = pd.factorize(images.astype(str), sort=True)
+    right, total = np.bincount(codes, hits), np.bincount(codes, out_of)
+    low, high = _interval(right, total) if len(total) >= LEAST_IMAGES else (None, None)
+    value = 100 * right.sum() / total.sum()
+    return {"value": value, "ci_low": low, "ci_high": high, "n": len(hits), "n_images": len(total)}
 
 
 @dataclass(frozen=True)
@@ -85,31 +72,27 @@ def _reach_over_seeds(ours: pd.Series, theirs: pd.Series) -> float:
     if not variances.any():
         return 0.0 if sides else np.nan
     freedom = variances.sum() ** 2 / (variances**2 / [len(side) - 1 for side in sides]).sum()
-    return float(stats.t.ppf(0.975, freedom) * variances.sum() ** 0.5)
+    return stats.t.ppf(0.975, freedom) * variances.sum() ** 0.5
 
 
 def compare(ours: pd.DataFrame, theirs: pd.DataFrame) -> Comparison:
     """Is `ours` above `theirs`? Each row has a `seed`, an `image`, and `correct` out of `n`."""
-    both = pd.concat([ours.assign(side="ours"), theirs.assign(side="theirs")])
+    both = pd.concat([ours, theirs], keys=[1, -1], names=["sign"])
     both = both.astype({"image": str, "correct": float})
-    sums = both.pivot_table(["correct", "n"], "image", ["side", "seed"], "sum", fill_value=0)
+    sums = both.pivot_table(["correct", "n"], "image", ["sign", "seed"], "sum", fill_value=0)
     by_seed = 100 * sums.correct.sum() / sums.n.sum()
-    first, second = by_seed["ours"], by_seed["theirs"]
-    difference = float(first.mean() - second.mean())
-    bounds = [np.nan] * 4
+    first, second = by_seed[1], by_seed[-1]
+    means = first.mean(), second.mean()
+    difference, bounds = means[0] - means[1], [np.nan] * 4
     if len(sums) >= LEAST_IMAGES:
-        rounds = _bootstrap(sums.correct, sums.n)
-        gaps = rounds[:, : len(first)].mean(1) - rounds[:, len(first) :].mean(1)
+        weights = [sign / len(by_seed[sign]) for sign, _ in by_seed.index]
         reach = _reach_over_seeds(first, second)
-        bounds = [*_interval(gaps), difference - reach, difference + reach]
+        bounds = [*_interval(sums.correct, sums.n, weights), difference - reach, difference + reach]
     known = pd.Series(bounds)
     verdict = "holds" if known.min() > 0 else "fails" if known.max() < 0 else "cannot tell"
     seeds = min(len(first), len(second))
     counts = int(ours.n.sum()) // len(first), len(sums), seeds
-    caveat = "one seed" if seeds == 1 else ""
-    return Comparison(
-        float(first.mean()), float(second.mean()), difference, *bounds, *counts, verdict, caveat
-    )  # type: ignore[call-arg, arg-type]
+    return Comparison(*means, difference, *bounds, *counts, verdict, "one seed" * (seeds == 1))  # type: ignore[call-arg, arg-type]
 
 
 class Measured(NamedTuple):
@@ -178,9 +161,9 @@ def measure(
         for metric, (hits, out_of) in _terms(rows, about).items():
             own = hits.notna() & (out_of > 0)
             if own.any():
-                found = percentage(rows.image[own], hits[own], out_of[own])._asdict()
-                sizes = {"n": int(rows.n[own].sum()), "n_official": official.get(split) or None}
-                result.append(place | {"metric": metric} | found | sizes)
+                found = percentage(rows.image[own], hits[own], out_of[own])
+                found |= {"n": int(rows.n[own].sum()), "n_official": official.get(split) or None}
+                result.append(place | found | {"metric": metric})
     return result
 
 

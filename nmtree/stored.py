@@ -14,7 +14,7 @@ from nmtree.config import DataConfig, ModelConfig
 from nmtree.data.records import Regions, Scene
 from nmtree.files import digest
 from nmtree.language import SUBJECT, Tree, normalise
-from nmtree.methods import PAPERS, Builder, Method
+from nmtree.methods import PAPERS, Builder, Method, label
 from nmtree.models.batch import Batch, Evidence
 from nmtree.models.chain import Chain
 from nmtree.models.inputs import Sizes
@@ -28,6 +28,8 @@ from nmtree.plus.reading import PHRASES
 from nmtree.preprocessing import Fitted, Preprocessing
 
 if TYPE_CHECKING:  # a checkpoint opens without its libraries
+    import pandas as pd
+
     from nmtree.vision.encoders import Encoders
 
 
@@ -351,3 +353,20 @@ def upgrade_prepared(
         name: Evidence(values[:, columns], of_nodes, of_expressions)
         for name, columns in _COLUMNS.items()
     }
+
+
+def runs_of_metrics(rows: "pd.DataFrame") -> list[dict[str, Any]]:
+    """The entries of `runs.json`, for a results folder that has only `metrics.csv`.
+
+    A run's name starts with its dataset.
+    """
+    return [
+        {
+            "name": name,
+            "label": label(method, variant),
+            "method": method,
+            "dataset": name.rpartition(f"-{method}-")[0],
+            "notes": {},
+        }
+        for method, variant, name in rows[["method", "variant", "run"]].drop_duplicates().values
+    ]

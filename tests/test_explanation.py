@@ -87,18 +87,18 @@ def assert_shows(axes, scores):
 def test_a_figure_has_every_word_with_its_own_scores_and_its_edge():
     view = made_up(TREES["parsed"], "w")
     figure = as_figure(view)
-    sheet, corner, *maps = figure.axes
+    corner, *maps = figure.axes
     by_word = {axes.get_title(): axes for axes in maps}
     assert len(by_word) == 22 and framed(corner, CELLS) == [view.trace.index]
     for node in view.trace.nodes:
         assert_shows(by_word[node.word], node.scores)
         assert to_hex(by_word[node.word].title.get_color()).upper() == MODULE_COLOURS[node.module]
 
-    def touched(point):
-        at = sheet.transData.transform(point)
+    def touched(at):
         return next(word for word, axes in by_word.items() if axes.bbox.padded(2).contains(*at))
 
-    edges = {tuple(map(touched, line.get_xydata()[[0, -1]])) for line in sheet.lines}
+    ends = [(e.coords2.transform(e.xy2), e.coords1.transform(e.xy1)) for e in figure.artists]
+    edges = {tuple(map(touched, each)) for each in ends}
     assert edges == {(f"w{parent}", f"w{n}") for n, parent in enumerate(TREES["parsed"]) if n}
 
 
@@ -118,7 +118,7 @@ def test_the_text_and_the_page_have_each_nodes_own_best():
 def test_the_top_down_view_is_named_as_ours():
     view = made_up([-1, 0, 1], "w", top_down=True)
     figure = as_figure(view)
-    for axes, node in zip(figure.axes[2:], view.trace.nodes, strict=True):
+    for axes, node in zip(figure.axes[1:], view.trace.nodes, strict=True):
         assert_shows(axes, node.belief)
     said = " ".join(text.get_text() for text in figure.findobj(Text))
     assert all("Top-down view (ours" in form for form in (said, view.text(), as_html(view)))
@@ -140,8 +140,8 @@ def test_22_words_are_legible_on_a_page_and_nothing_overlaps(tree):
     renderer = FigureCanvasAgg(figure).get_renderer()
     assert figure.get_figwidth() <= 7 and figure.get_figheight() <= 8
     assert min(text.get_size() for text in figure.findobj(Text) if text.get_text()) >= 8
-    extents = [text.get_window_extent(renderer) for text in figure.axes[0].texts]
-    extents += [axes.get_tightbbox(renderer).padded(-1) for axes in figure.axes[1:]]
+    extents = [text.get_window_extent(renderer) for text in figure.texts]
+    extents += [axes.get_tightbbox(renderer).padded(-1) for axes in figure.axes]
     assert not any(a.overlaps(b) for a, b in itertools.combinations(extents, 2))
     assert all(figure.bbox.contains(*point) for each in extents for point in each.corners())
 
@@ -160,7 +160,7 @@ def test_a_mask_leaves_its_shapes_colour():
     mask = np.zeros((300, 400), bool)
     mask[120:180, 120:180] = True
     view = made_up([-1], masks=[mask] * len(CELLS), true_mask=mask)
-    pixels = as_figure(view).axes[1].images[0].get_array()
+    pixels = as_figure(view).axes[0].images[0].get_array()
     is_red = (pixels == (255, 0, 0)).all(2)
     assert is_red[181:269, 181:269].all() and not is_red[170:180, 200].any()
 
@@ -202,7 +202,7 @@ def test_the_word_plots_keep_dollars_and_underscores(countings):
     assert encoded(clouds) and encoded(shares)
     assert sum(len(axes.images) for axes in clouds.axes) == 2 * max(1, len(countings))
     assert {bar.get_width() for bar in shares.axes[0].patches} == {75, 100}
-    said = " ".join(text.get_text() for text in shares.findobj(Text))
+    said = " ".join(text.get_text() for each in (clouds, shares) for text in each.findobj(Text))
     assert all(text in said for text in ["$\\x$", "_of", *countings])
 
 
@@ -239,7 +239,7 @@ def test_a_trained_tree_is_drawn_as_it_computed(shapes_study):
         example, tensors = run.example(i), run.tensors(i)
         drawn = [
             (axes.get_title(), *framed(axes, example.regions.boxes))
-            for axes in example.figure().axes[2:]
+            for axes in example.figure().axes[1:]
         ]
         best = tensors["scores"].argmax(1).tolist()
         assert sorted(drawn) == sorted(zip(example.tree.words, best, strict=True))

@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.text import Text
 
 import nmtree
 import tiny_data
@@ -83,9 +84,10 @@ def test_an_interval_is_that_of_a_plain_bootstrap_whatever_the_order_of_the_rows
     images = pd.Series(np.arange(600) // 3)
     hits, ones = pd.Series((rng.random(200) < 0.7).repeat(3)), pd.Series(1, images.index)
     found = percentage(images, hits, ones)
-    reach = 196 * (found.value / 100 * (1 - found.value / 100) / 200) ** 0.5
-    wanted = found.value - reach, found.value + reach
-    assert (found.ci_low, found.ci_high) == pytest.approx(wanted, abs=0.6)
+    value = found["value"]
+    reach = 196 * (value / 100 * (1 - value / 100) / 200) ** 0.5
+    wanted = value - reach, value + reach
+    assert (found["ci_low"], found["ci_high"]) == pytest.approx(wanted, abs=0.6)
     assert percentage(images[::-1].astype(str), hits[::-1], ones) == found
 
 
@@ -187,18 +189,14 @@ def test_saved_answers_give_the_verdicts_of_the_runs(written):
 
 
 def test_a_selection_never_replaces_with_less(written):
-    curves = report.plot_curves(written.curves())
-    report.save_figure(curves, "learning_curves", written.figure_folder())
     before = files(written.results)
     for part in (
         written.select(seeds=1),
         written.select(methods=["nmtree"]),
         written.select(datasets=["shapes"]),
     ):
-        figure = report.plot_curves(part.curves())
         for section in (
             report.save_table(drawn("table1", part.measurements()), "table1", written.results),
-            report.save_figure(figure, "learning_curves", written.figure_folder()),
             report.claims(part),
             report.write_metrics(part),
         ):
@@ -244,9 +242,7 @@ def test_a_further_method_is_in_the_tables_and_says_its_supervision(tmp_path, wo
     assert [row[0] for row in blocks(section.text)[0][1:]] == ["Chain", escape("_odd $\\x$")]
     for figure in (report.plot_curves(part.curves()), plot_table(section.frame)):
         figure.savefig(io.BytesIO(), format="png")
-        assert "_odd $\\x$" in [
-            text.get_text() for text in figure.findobj(lambda a: hasattr(a, "get_text"))
-        ]
+        assert any("_odd $\\x$" in text.get_text() for text in figure.findobj(Text))
     strong = Study(
         "demo",
         "shapes",

@@ -102,7 +102,7 @@ def test_intervals_are_over_images():
     once = percentage(pd.Series(range(40)), hits, hits * 0 + 1)
     repeated = hits.repeat(10)
     tenfold = percentage(pd.Series(repeated.index), repeated, repeated * 0 + 1)
-    assert (once.ci_low, once.ci_high) == (tenfold.ci_low, tenfold.ci_high) == (35, 65)
+    assert (once["ci_low"], once["ci_high"]) == (tenfold["ci_low"], tenfold["ci_high"]) == (35, 65)
 
 
 def test_a_detection_counts_from_half_overlap():

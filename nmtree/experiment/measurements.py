@@ -6,14 +6,14 @@ no answers beside it; a folder older than that has only `metrics.csv`.
 """
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from nmtree import methods, metrics
+from nmtree import metrics
 from nmtree.errors import InputError, check_format
 from nmtree.experiment.run import Run
 from nmtree.files import expecting, read_csv, read_json, write_csv, write_text
@@ -21,11 +21,30 @@ from nmtree.files import expecting, read_csv, read_json, write_csv, write_text
 FORMAT = 2
 _RUN = ["method", "variant", "features", "seed", "run"]
 _IMAGE = ["dataset", "split", "regions", "image"]
-_EXPRESSION = [*_IMAGE, "expression_id", "words", "depth", "kind"]
-_OF_THE_RECORD = (
-    *("method", "variant", "dataset", "seed", "backbone", "n_train", "n_train_official"),
-    *("departures", "command", "commit", "versions", "machine", "cpu_seconds", "finished"),
-)
+_FILES = {  # and their columns
+    "predictions": [
+        *_IMAGE,
+        "expression_id",
+        "words",
+        "depth",
+        "kind",
+        *_RUN,
+        "correct",
+        *metrics.COUNTED,
+    ],
+    "perturbed": [*_IMAGE, "n", "perturbation", *_RUN, "correct"],
+    "assembly": ["dataset", "split", "image", "tag", *_RUN, "module", "n"],
+}
+_OF_THE_RECORD = ["method", "variant", "dataset", "seed", "backbone", "n_train", "n_train_official"]
+_OF_THE_RECORD += [
+    "departures",
+    "command",
+    "commit",
+    "versions",
+    "machine",
+    "cpu_seconds",
+    "finished",
+]
 
 
 def _described(run: Run) -> dict[str, Any]:
@@ -46,20 +65,6 @@ def _described(run: Run) -> dict[str, Any]:
     return names | record | {"notes": notes, "evaluations": evaluations}
 
 
-def _described_by_name(rows: pd.DataFrame) -> list[dict[str, Any]]:
-    """For a folder that has only `metrics.csv`. A run's name starts with its dataset."""
-    return [
-        {
-            "name": name,
-            "label": methods.label(method, variant),
-            "method": method,
-            "dataset": name.rpartition(f"-{method}-")[0],
-            "notes": {},
-        }
-        for method, variant, name in rows[["method", "variant", "run"]].drop_duplicates().values
-    ]
-
-
 def _answers(run: Run) -> pd.DataFrame:
     rows = run.predictions().astype({"expression_id": str})
     return rows.assign(kind=rows.get("kind", ""), **metrics.counted(rows).astype("Int64"))
@@ -74,8 +79,7 @@ def _perturbed_answers(run: Run) -> pd.DataFrame:
 def _nodes(run: Run) -> pd.DataFrame:
     rows = metrics.of_test(run.assembly())
     rows["tag"] = rows.tag.astype(str).str[:2]
-    groups = rows.groupby(["dataset", "split", "image", "tag", "module", *_RUN], as_index=False)
-    return groups.word.agg(n="size")
+    return rows.groupby(_FILES["assembly"][:-1], as_index=False).word.agg(n="size")
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,10 +102,12 @@ class Measurements:
         if not (anew or (folder / "metrics.csv").exists()):
             return cls.of([])
         with expecting("a folder of results", folder):
-            rows = None if anew else read_csv(folder / "metrics.csv")[metrics.COLUMNS]
             path = folder / "runs.json"
-            if rows is not None and not path.exists():
-                return cls(metrics.as_frame(rows), _described_by_name(rows), folder)
+            rows = None if anew else read_csv(folder / "metrics.csv")[metrics.COLUMNS]
+            if not (anew or path.exists()):
+                from nmtree.stored import runs_of_metrics
+
+                return cls(metrics.as_frame(rows), runs_of_metrics(rows), folder)
             content = read_json(path)
             check_format(content.get("format"), FORMAT, path)
             if anew:
@@ -115,60 +121,47 @@ class Measurements:
         finished = [run for run in self.finished if run.folder.name in names]
         return replace(self, metrics=self.metrics[rows], runs=runs, finished=finished)
 
-    def _rows(
-        self, name: str, of_run: Callable[[Run], pd.DataFrame], columns: list[str]
-    ) -> pd.DataFrame:
-        frames = [of_run(run)[columns] for run in self.finished]
+    def _rows(self, name: str, of_run: Callable[[Run], pd.DataFrame]) -> pd.DataFrame:
+        frames = [of_run(run)[_FILES[name]] for run in self.finished]
         if self.read_from:
             frames = list(map(read_csv, self.read_from.glob(f"{name}.csv.xz")))
-        rows = pd.concat(frames or [pd.DataFrame(columns=columns)], ignore_index=True)
+        rows = pd.concat(frames or [pd.DataFrame(columns=_FILES[name])], ignore_index=True)
         return rows[rows.run.isin(self.metrics.run) & rows.dataset.isin(self.metrics.dataset)]
 
     def predictions(self) -> pd.DataFrame:
         """A row for each run and unperturbed expression, without its words or any box."""
-        return self._rows(
-            "predictions", _answers, [*_EXPRESSION, *_RUN, "correct", *metrics.COUNTED]
-        )
+        return self._rows("predictions", _answers)
 
     def perturbed(self) -> pd.DataFrame:
         """A row for each run, perturbation and image: `correct` of its `n` expressions."""
-        columns = [*_IMAGE, "n", "perturbation", *_RUN, "correct"]
-        return self._rows("perturbed", _perturbed_answers, columns)
+        return self._rows("perturbed", _perturbed_answers)
 
     def assembly(self) -> pd.DataFrame:
         """NMTree's `n` inner nodes by run, test image, module, and a tag's first two letters."""
-        columns = ["dataset", "split", "image", "tag", *_RUN, "module", "n"]
-        return self.only(self.metrics.method == "nmtree")._rows("assembly", _nodes, columns)
+        return self.only(self.metrics.method == "nmtree")._rows("assembly", _nodes)
 
     def save(self, folder: Path, profile: str, description: str) -> None:
         """Rows are sorted by expression and then by run, which packs far smaller."""
-        for frame, name, keys in (
-            (self.predictions(), "predictions", [*_IMAGE, "expression_id"]),
-            (self.perturbed(), "perturbed", _IMAGE),
-            (self.assembly(), "assembly", ["dataset", "split", "image", "tag"]),
-        ):
-            write_csv(frame.sort_values(keys), folder / f"{name}.csv.xz")
+        frames = self.predictions(), self.perturbed(), self.assembly()
+        for name, frame in zip(_FILES, frames, strict=True):
+            write_csv(frame.sort_values(_FILES[name][:5]), folder / f"{name}.csv.xz")
         write_csv(self.metrics, folder / "metrics.csv")
-        head = {"format": FORMAT, "profile": profile, "description": description}
-        start = json.dumps(head | {"changes": self.changes})[:-1]
-        lines = ",\n".join(map(json.dumps, self.runs))
-        write_text(folder / "runs.json", f'{start}, "runs": [\n{lines}\n]}}\n')
+        content = {"format": FORMAT, "profile": profile, "description": description}
+        content |= {"changes": self.changes, "runs": self.runs}
+        write_text(folder / "runs.json", json.dumps(content, indent=1) + "\n")
 
 
-def _measured(folder: Path, runs: list[dict[str, Any]]) -> list[dict[str, Any]]:
+def _measured(folder: Path, runs: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
     """The rows of `metrics.csv`, from a folder's answers."""
-    answers: dict[Any, pd.DataFrame] = {}
-    for name in ("predictions", "perturbed"):
-        rows = read_csv(folder / f"{name}.csv.xz")
-        rows = rows.assign(perturbation=rows.get("perturbation", ""))
-        answers.update(list(rows.groupby(["run", "dataset", "regions", "perturbation"])))
-    if {key[0] for key in answers} != {run["name"] for run in runs}:
+    intact = read_csv(folder / "predictions.csv.xz").assign(perturbation="")
+    if set(intact.run) != {run["name"] for run in runs}:
         raise InputError(f"The predictions in {folder} are of other runs than its runs.json lists.")
-    result = []
+    answers: dict[Any, pd.DataFrame] = {}
+    for rows in intact, read_csv(folder / "perturbed.csv.xz"):
+        answers.update(list(rows.groupby(["run", "dataset", "regions", "perturbation"])))
     for run in runs:
         for about in (metrics.Measured(**each) for each in run["evaluations"]):
             key = run["name"], about.dataset, about.regions, about.perturbation
             if key in answers:
-                found = metrics.measure(answers[key], about, "pooled" in about.splits)
-                result += [run | {"run": run["name"]} | row for row in found]
-    return result
+                for row in metrics.measure(answers[key], about, "pooled" in about.splits):
+                    yield run | row | {"run": run["name"]}

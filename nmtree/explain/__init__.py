@@ -1,3 +1,1 @@
 """The trace of a forward pass, and the ways to show it."""
-
-__all__: list[str] = []

@@ -73,16 +73,19 @@ def plot_attentions(examples: Sequence[View]) -> Figure:
     return figure
 
 
-def _part_of_tree(axes: Axes, steps: list[Step], number: int) -> None:
+def _part_of_tree(axes: Axes, steps: list[Step], comp: Step) -> None:
     """As in the paper: the parent in green, the node in red, and its children in blue."""
-    comp, children = steps[number], [step for step in steps if step.parent == number]
-    others = [(steps[comp.parent], 0.5, 0.9, GREEN)] if comp.parent >= 0 else []
-    for rank, child in enumerate(children):  # at several heights, so that none covers another
-        others.append((child, (rank + 0.5) / len(children), 0.3 - 0.12 * (rank % 3), BLUE))
-    for step, x, y, colour in [*others, (comp, 0.5, 0.6, RED)]:
-        axes.plot([0.5, x], [0.6, y], color=GREY, linewidth=0.9)
-        words = textwrap.fill(step.phrase, 14)
-        axes.text(x, y, words, color=colour, ha="center", backgroundcolor="white", weight="bold")
+    children = [step for step in steps if step.parent is comp]
+    for level, top, colour in (
+        ([comp.parent], 0.9, GREEN),
+        (children, 0.3, BLUE),
+        ([comp], 0.6, RED),
+    ):
+        for rank, step in enumerate(filter(None, level)):
+            x, y = (rank + 0.5) / len(level), top - 0.12 * (rank % 3)  # so that none covers another
+            axes.plot([0.5, x], [0.6, y], color=GREY, linewidth=0.9)
+            words = textwrap.fill(step.phrase, 14)
+            axes.text(x, y, words, color=colour, ha="center", backgroundcolor="w", weight="bold")
     axes.set(xlim=(0, 1), ylim=(0, 1))
     axes.set_axis_off()
 
@@ -92,15 +95,13 @@ def plot_comp(examples: Sequence[View]) -> Figure:
     """NMTree's Figures 6 and 8: the picture, its first Comp's context, and that Comp's output."""
     figure, titles = Figure(), ["image", "context (Eq. 12)", "output (Eq. 13)"]
     for view, (photo, context, output, part) in _rows(figure, examples, titles, [1.725] * 4):
-        for number, comp in enumerate(view.steps):
-            if comp.context is not None:
-                panels.answer(photo, view)
-                panels.node(context, view, Step("", comp.context, int(comp.context.argmax())), BLUE)
-                panels.node(output, view, comp, RED)
-                _part_of_tree(part, view.steps, number)
-                break
-        else:
+        comp = next((step for step in view.steps if step.context is not None), None)
+        if comp is None or comp.context is None:
             raise InputError(f"The example {view.title!r} has no Comp node.")
+        panels.answer(photo, view)
+        panels.node(context, view, Step("", comp.context, int(comp.context.argmax())), BLUE)
+        panels.node(output, view, comp, RED)
+        _part_of_tree(part, view.steps, comp)
     return figure
 
 

@@ -1,7 +1,6 @@
 """From a model's pass over one expression to its `Trace`, or to its tensors."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 import torch
@@ -9,17 +8,41 @@ from torch import Tensor
 
 from nmtree.checkpoint import Checkpoint, check_finite
 from nmtree.errors import InputError
-from nmtree.explain.top_down import beliefs
 from nmtree.models.batch import Batch
 from nmtree.models.nmtree import Comp
-from nmtree.models.output import MODULES, Output, answer_scores, decide
+from nmtree.models.output import COMP, MODULES, Output, answer_scores, decide
 from nmtree.models.trace import SEQUENCE, TREE, Node, Trace
 from nmtree.prepared import Prepared
 from nmtree.runtime import default_device
 
 _BY_REGION = {"scores", "context", "belief", "appearance", "members", "close_up"}  # in a `Node`
+_MOST_CONTEXTS = 16  # the likeliest of a Comp's; the others have next to no weight
 
 type _Tensors = dict[str, Tensor]
+
+
+def _beliefs(comp: Comp, found: _Tensors, answer: Tensor, batch: Batch) -> Tensor:
+    """(N, K): which region each node of the paper's NMTree stands for, given its answer.
+
+    Bottom-up, "a triangle" fits every triangle, and Eq. 12 averages them. To tell which one the
+    answer relies on, Eq. 13 is tried with each alone. This is no part of the model.
+    """
+    x, inner = found["x"], batch.inner.tolist()
+    contexts = found["context"].view(-1, len(x))
+    beta, regions = contexts[inner].topk(min(len(x), _MOST_CONTEXTS))
+    if inner:
+        y = comp.language(batch, found["e"], found["h"])
+        (terms,) = comp.pair.terms(x, y, batch.with_regions(batch.inner), [len(inner)])
+        alone = torch.eye(len(x)).to(x)[regions.T].flatten(1)
+        tried = torch.stack([comp.pair(each, terms).view(-1, len(x)) for each in alone], 2)
+    below = {-1: answer.softmax(0)}  # what the children of each node stand for
+    for node, parent in enumerate(batch.parent):  # parents come first
+        below[node] = below[parent]
+        if found["module"][node] == COMP:
+            row = inner.index(node)
+            chances = below[parent] @ (tried[row] + beta[row].log()).softmax(1)
+            below[node] = x.new_zeros(len(x)).index_add(0, regions[row], chances)
+    return torch.stack([below[parent] for parent in batch.parent])
 
 
 class Tracer:
@@ -47,7 +70,7 @@ class Tracer:
         inside = output.internals
         found = {name: value for name, value in vars(inside).items() if isinstance(value, Tensor)}
         if isinstance(comp, Comp) and "belief" not in found and {"x", "e", "h"} <= found.keys():
-            found["belief"] = beliefs(comp, found, answer_scores(output, batch), batch)
+            found["belief"] = _beliefs(comp, found, answer_scores(output, batch), batch)
         for name, values in inside.attention.items():
             found[name if name == "attention" else f"attention_{name}"] = values
         for name in found.keys() - {"x"}:
@@ -73,20 +96,20 @@ class Tracer:
         for number, phrase in enumerate(kind.phrases_of(tree)):
             place = batch.place[number]
             own = {name: found[name][number].tolist() for name in found.keys() & _BY_REGION}
-            if not phrase:
-                own.pop("appearance", None)
+            module = MODULES[int(found["module"][number])] if "module" in found else None
+            applies = {"appearance": phrase, "context": module == "Comp"}
             node = Node(
-                word=tree.words[number],
-                tag=tree.tags[number],
-                label=tree.dependencies[number],
-                parent=tree.parents[number],
-                module=MODULES[int(found["module"][number])] if "module" in found else None,
+                tree.words[number],
+                tree.tags[number],
+                tree.dependencies[number],
+                tree.parents[number],
+                module,
                 phrase=phrase or None,
                 attention={n: float(each[place]) for n, each in output.internals.attention.items()},
                 known=bool(self._data.word[batch.nodes[place]]),
-                **{name: values for name, values in own.items() if any(values)},
+                **{name: each for name, each in own.items() if applies.get(name, any(each))},
             )
-            nodes.append(node if node.module == "Comp" else replace(node, context=None))
+            nodes.append(node)
         (best,), (other,) = decide(output, batch)
         maps = output.internals.terms
         if output.pair_scores is not None:  # CMN's s_obj, as its Eq. 2 gives s_subj

@@ -32,7 +32,7 @@ def picture(scene: Scene) -> Image.Image:
     return image
 
 
-@dataclass
+@dataclass(eq=False)
 class Step:
     """One score map: a node of the tree, or without a tree one of `trace.maps`."""
 
@@ -42,7 +42,7 @@ class Step:
     module: str = ""
     nodes: Sequence[int] = ()  # its words
     depth: int = 0
-    parent: int = -1  # among the steps
+    parent: "Step | None" = None
     context: np.ndarray | None = None  # a Comp's: a probability for each region
 
 
@@ -85,10 +85,10 @@ class View:
             return []
         if trace.structure == SEQUENCE:
             return [Step(n, np.array(own), own.index(max(own))) for n, own in trace.maps.items()]
-        nodes, steps = trace.nodes, list[Step]()
+        nodes = trace.nodes
         parents = np.array([node.parent for node in nodes])
 
-        def add(head: int, parent: int, depth: int) -> None:
+        def subtree(head: int, parent: Step | None, depth: int) -> Iterator[Step]:
             node, words, children = nodes[head], [head], list[int]()
             for word in words:  # which grows by the words that are folded into it
                 for child in np.flatnonzero(parents == word).tolist():
@@ -100,13 +100,11 @@ class View:
             if node.context:
                 is_paired = self.is_top_down and children
                 step.context = np.array(nodes[min(children)].belief if is_paired else node.context)
-            number = len(steps)
-            steps.append(step)
+            yield step
             for child in sorted(children):
-                add(child, number, depth + 1)
+                yield from subtree(child, step, depth + 1)
 
-        add(int(parents.argmin()), -1, 0)
-        return steps
+        return list(subtree(int(parents.argmin()), None, 0))
 
     @property
     def attentions(self) -> dict[str, list[tuple[str, float]]]:

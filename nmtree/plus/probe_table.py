@@ -42,7 +42,7 @@ def lay_out_probes(answers: pd.DataFrame) -> Section:
         for metric, values in measures.items():
             hits = values[own.index].dropna().astype(bool)
             if len(hits) and (can_mark or metric == "Said not found"):
-                cell = percentage(own.image[hits.index], hits, pd.Series(1, hits.index))._asdict()
+                cell = percentage(own.image[hits.index], hits, pd.Series(1, hits.index))
                 place = {"regions": regions, "kind": kind, "data": data, "metric": metric}
                 cells.append(place | cell)
     frame = pd.DataFrame(cells).astype({"ci_low": float, "ci_high": float}).round(3)

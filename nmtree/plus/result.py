@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from nmtree.data.records import Scene
+from nmtree.errors import InputError
 from nmtree.explain.view import picture
-from nmtree.files import write_text
+from nmtree.files import write_bytes, write_text
 from nmtree.models.trace import Trace
 from nmtree.plus.trace import PhraseTrace
 from nmtree.plus.view import AnswerView, add_tags
@@ -18,6 +19,8 @@ from nmtree.vision.masks import encode
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+_FIGURES = (".png", ".pdf", ".svg", ".jpg", ".jpeg")
 
 
 @dataclass(frozen=True, eq=False)
@@ -133,20 +136,23 @@ class Grounding:
 
         view = self._view()
         figure = as_figure(view)
-        add_tags(figure.axes[1], view)
+        add_tags(figure.axes[0], view)
         return figure
 
     def save(self, path: str | Path) -> None:
         """Write the figure (.png, .pdf, .svg, .jpg), the page (.html) or the JSON (.json)."""
-        from nmtree.explain.style import save_figure
+        from nmtree.explain.style import encoded
 
         path = Path(path).expanduser()
         if path.suffix.lower() == ".json":
             write_text(path, self.to_json())
         elif path.suffix.lower() in (".html", ".htm"):
             write_text(path, self.to_html())
+        elif path.suffix.lower() in _FIGURES:
+            write_bytes(path, encoded(self.figure(), path.suffix[1:].lower()))
         else:
-            save_figure(self.figure(), path)
+            formats = ", ".join([".html", ".json", *_FIGURES])
+            raise InputError(f"Cannot save a figure as {path.name}; use one of {formats}.")
 
     def _repr_html_(self) -> str:
         from nmtree.plus.page import as_html

@@ -3,9 +3,8 @@
 from typing import Any
 
 from nmtree.explain.papers import plot_attentions, plot_cell_scores, plot_comp
-from nmtree.report.diagram import plot_diagram
 from nmtree.report.examples import draw_examples, sample, showcase
-from nmtree.report.plots import plot_curves
+from nmtree.report.plots import plot_comp_shares, plot_curves, plot_diagram, plot_wordclouds
 from nmtree.report.saving import (
     claims,
     collect,
@@ -19,7 +18,6 @@ from nmtree.report.saving import (
 from nmtree.report.section import Section, save_figure, save_table
 from nmtree.report.tables import lay_out, over_seeds, published
 from nmtree.report.verdicts import judge_claims, lay_out_claims, paired_difference
-from nmtree.report.words import plot_comp_shares, plot_wordclouds
 
 __all__ = [
     "Section",

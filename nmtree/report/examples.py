@@ -8,32 +8,24 @@ from nmtree import methods
 from nmtree.experiment import Run
 from nmtree.explain.example import Example
 
-_LEAST_WORDS = 4
-
 
 def sample(
     predictions: pd.DataFrame, right: int, wrong: int, prefer: Collection[str] = ()
 ) -> list[int]:
     """The `example` of some successes, then of some failures, drawn with a fixed seed.
 
-    Where there are enough, they have four words or more, and one of the images in `prefer`.
+    Where there are enough, they have one of the images in `prefer`, and four words or more.
     """
-    rows = predictions[predictions.prediction >= 0]
-    if (preferred := rows.image.isin(prefer)).any():
-        rows = rows[preferred]
-    chosen = []
-    for outcome, count in ((True, right), (False, wrong)):
-        pool = rows[rows.correct == outcome]
-        if (pool.words >= _LEAST_WORDS).sum() >= count:
-            pool = pool[pool.words >= _LEAST_WORDS]
-        chosen += pool.example.sample(min(count, len(pool)), random_state=0).tolist()
-    return chosen
+    rows = predictions.query("prediction >= 0").sample(frac=1, random_state=0)
+    rank = 2 * rows.image.isin(prefer) + (rows.words >= 4)
+    rows = rows.iloc[(-rank).argsort(kind="stable")]
+    return [*rows.example[rows.correct].head(right), *rows.example[~rows.correct].head(wrong)]
 
 
 def showcase(runs: list[Run], method: str, dataset: str = "") -> Run | None:
     """A method's first run; on the dataset with the longest expressions, unless one is named."""
-    own = [run for run in runs if run.method == method and run.variant in methods.MAIN_VARIANTS]
-    own = [run for run in own if dataset in ("", run.dataset)]
+    own = [run for run in runs if run.method == method and dataset in ("", run.dataset)]
+    own = [run for run in own if run.variant in methods.MAIN_VARIANTS]
     preference = {"nested_shapes": 0, "refcocog": 1, "shapes": 3}
     return min(own, key=lambda run: preference.get(run.dataset, 2), default=None)
 
@@ -52,12 +44,7 @@ def draw_examples(
     """
     rows = run.predictions()
     rows = rows[~rows.expression.isin([each.expression for each in besides])]
-    if where:
-        rows = rows.query(where)
-    elif (rows.regions != "det").any():
-        rows = rows[rows.regions != "det"]
-    if (rows.dataset == "refcocog").any():  # of a joint run's, it has the longest expressions
-        rows = rows[rows.dataset == "refcocog"]
-    return [
-        run.example(i, masks=masks) for i in sample(rows, right, wrong, run.images_with_pictures())
-    ]
+    if where or (rows.regions != "det").any():
+        rows = rows.query(where or "regions != 'det'")
+    chosen = sample(rows, right, wrong, run.images_with_pictures())
+    return [run.example(i, masks=masks) for i in chosen]

@@ -1,72 +1,152 @@
-"""Plots of many runs: learning curves, and a table's intervals and seeds."""
+"""Plots of many runs, NMTree's Figure 3, and a model's diagram."""
+
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
+from typing import Any
 
 import pandas as pd
+import seaborn
+from matplotlib import pyplot
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
+from wordcloud import WordCloud
 
 from nmtree import methods
 from nmtree.data import names
-from nmtree.explain.style import styled
+from nmtree.errors import unknown
+from nmtree.explain.style import GREY, MODULE_COLOURS, RED, styled
 from nmtree.metrics import of_test
 
 _MEASURES = {"train_loss": "training loss", "val_accuracy": "validation accuracy (%)"}
 _REGIONS = {"gt_boxes": "predicted categories", "det": "detected boxes", "choices": "four choices"}
 
 
+def _figure(grid: seaborn.FacetGrid, title: str = "{col_name}") -> Figure:
+    """Taken from pyplot, which would keep it for ever and show it twice in a notebook."""
+    pyplot.close(grid.figure)
+    return grid.set_titles(title).tight_layout().figure
+
+
+def _titled(rows: pd.DataFrame) -> pd.DataFrame:
+    return rows.assign(dataset=rows.dataset.map(names.title))
+
+
 @styled
 def plot_curves(curves: pd.DataFrame) -> Figure:
     """Loss and accuracy by epoch, as means over seeds, from what `Study.curves` gives."""
-    import seaborn  # slow to load
-
-    models = pd.Series(map(methods.label, curves.method, curves.variant), curves.index)
-    if curves.groupby(["dataset", models]).features.nunique().max() > 1:
-        models += " (" + curves.features + ")"
-    datasets = curves.groupby("dataset", sort=False)
-    figure = Figure(figsize=(3.2 * len(datasets) + 2.4, 5.2), layout="constrained")
-    grid = figure.subplots(2, len(datasets), squeeze=False)
-    palette = seaborn.color_palette("colorblind", models.nunique())
-    for column, (dataset, rows) in zip(grid.T, datasets, strict=True):
-        for axes, measure in zip(column, _MEASURES, strict=True):
-            for number, model in enumerate(models.unique()):
-                line = (
-                    rows[models[curves.dataset == dataset] == model]
-                    .groupby("epoch")[measure]
-                    .mean()
-                )
-                axes.plot(line, color=palette[number], marker="osD^vP*Xhp<>"[number % 12], ms=4)
-            axes.set(xlabel="epoch", ylabel=_MEASURES[measure])
-            axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-        column[0].set_title(names.title(str(dataset)))
-    figure.legend(grid[0, 0].lines, models.unique(), loc="outside right center")
-    figure.frame = curves.drop(columns="seconds", errors="ignore").round(4)  # type: ignore[attr-defined]
-    return figure
+    rows = _titled(curves).rename(columns=_MEASURES)
+    rows["model"] = list(map(methods.label, rows.method, rows.variant))
+    if rows.groupby(["dataset", "model"]).features.nunique().max() > 1:
+        rows["model"] += " (" + rows.features + ")"
+    grid = seaborn.relplot(
+        rows.melt(["dataset", "model", "epoch"], _MEASURES.values()),
+        kind="line",
+        x="epoch",
+        y="value",
+        hue="model",
+        style="model",
+        row="variable",
+        col="dataset",
+        errorbar=None,
+        markers=True,
+        palette="colorblind",
+        height=2.8,
+        facet_kws={"sharex": "col", "sharey": False},
+    )
+    return _figure(grid.set_ylabels(""), "{col_name}: {row_name}")
 
 
 @styled
 def plot_table(cells: pd.DataFrame) -> Figure:
     """A panel for each test split of a table's frame, with each row's seeds and its interval."""
-    import seaborn  # slow to load
-
     cells = cells[cells.n.notna()]
-    cells = cells if of_test(cells).empty else of_test(cells)
-    has_several = cells.groupby("label").features.transform("nunique") > 1
-    cells = cells.assign(label=cells.label.mask(has_several, cells.label + ", " + cells.features))
-    labels = list(cells.label.unique())
-    panels = cells.groupby(["metric", "regions", "dataset", "split"], sort=False)
-    columns = min(3, len(panels))
-    rows = -(-len(panels) // columns)
-    figure = Figure(
-        (2.3 * columns + 2.6, (0.2 * len(labels) + 0.7) * rows + 0.3), layout="constrained"
+    cells = _titled(cells if of_test(cells).empty else of_test(cells))
+    regions = cells.regions.map(_REGIONS).fillna("true boxes")
+    cells["panel"] = cells.dataset + " " + cells.split + "\n" + cells.metric + ", " + regions
+    cells["label"] += " (" + cells.features + ")"
+    cells["seed"] = cells.by_seed.fillna("nan").str.split()
+    height = 0.2 * cells.label.nunique() + 1.1
+    grid = seaborn.catplot(
+        cells.explode("seed", ignore_index=True).astype({"seed": float}),
+        x="seed",
+        y="label",
+        col="panel",
+        col_wrap=min(3, cells.panel.nunique()),
+        sharex=False,
+        jitter=False,
+        height=height,
+        aspect=max(3.3, 6 / cells.panel.nunique()) / height,
     )
-    for number, ((metric, regions, dataset, split), own) in enumerate(panels):
-        axes = figure.add_subplot(rows, columns, number + 1)
-        seeds = own.assign(value=own.by_seed.str.split()).explode("value", ignore_index=True)
-        seaborn.stripplot(
-            x=seeds.value.astype(float), y=seeds.label, order=labels, jitter=False, size=4, ax=axes
-        )
-        axes.hlines(own.label.map(labels.index), own.ci_low, own.ci_high, "silver", linewidth=5)
-        title = f"{names.title(dataset)} {split}\n{_REGIONS.get(regions, 'true boxes')}"
-        axes.set(title=title, xlabel=f"{metric} (%)", ylabel="", ylim=(len(labels) - 0.5, -0.5))
-        axes.tick_params(labelleft=number % columns == 0)
-    figure.supxlabel("Points: seeds. Bars: 95% intervals over images.", fontsize=9)
+    grid.map(pyplot.hlines, "label", "ci_low", "ci_high", color="silver", linewidth=5)
+    return _figure(grid.set_axis_labels("seeds, and 95% interval (%)", ""))
+
+
+def _cloud(data: pd.DataFrame, **_: Any) -> None:
+    colour = MODULE_COLOURS[data.module.iloc[0]]
+    cloud = WordCloud(None, 380, 170, max_words=50, prefer_horizontal=1, random_state=0)
+    cloud.background_color, cloud.max_font_size = "white", 60
+    cloud.color_func = lambda *_, **__: colour
+    pyplot.imshow(cloud.fit_words(data.set_index("word").nodes))
+    pyplot.xlabel(f"{data.nodes.sum():,} nodes", visible=True)
+
+
+@styled
+def plot_wordclouds(counts: pd.DataFrame) -> Figure:
+    """NMTree's Figure 3: a cloud for each `dataset` and `module`, of each `word` by its `nodes`.
+
+    If there is a column `counting`, its values are drawn side by side.
+    """
+    rows = _titled(counts).assign(counting=counts.get("counting", ""))
+    rows["row"] = rows.dataset + ": " + rows.module
+    order = [f"{name}: {module}" for name in rows.dataset.unique() for module in ("Sum", "Comp")]
+    grid = seaborn.FacetGrid(rows, row="row", col="counting", row_order=order, height=2, aspect=1.6)
+    return _figure(grid.map_dataframe(_cloud).set(xticks=[], yticks=[]), "{col_name}\n{row_name}")
+
+
+@styled
+def plot_comp_shares(counts: pd.DataFrame, words: int = 20) -> Figure:
+    """From the same rows: how often the first counting's most frequent words go to Comp."""
+    if "counting" in counts:
+        counts = counts[counts.counting == counts.counting.iloc[0]]
+    counts = _titled(counts).assign(comp=counts.nodes * (counts.module == "Comp"))
+    rows = counts.groupby(["dataset", "word"], as_index=False)[["comp", "nodes"]].sum()
+    rows = rows.sort_values(["dataset", "nodes"], ascending=[True, False])
+    rows = rows.groupby("dataset").head(words)
+    grid = seaborn.catplot(
+        kind="bar",
+        x=100 * rows.comp / rows.nodes,
+        y=rows.word.str[:15] + rows.nodes.map(" ({:,})".format),
+        col=rows.dataset,
+        col_wrap=min(3, rows.dataset.nunique()),
+        sharey=False,
+        color=RED,
+        aspect=0.7,
+    )
+    return _figure(grid.set_axis_labels("nodes that are Comp (%)", "").set(xlim=(0, 100)))
+
+
+@styled
+def plot_diagram(
+    rows: Sequence[Sequence[str]], arrows: str, details: Mapping[str, str] | None = None
+) -> Figure:
+    """`rows` name the boxes, with "" for a gap. `arrows` are chains of them: "a > b > c; d > b".
+
+    `details` has the text under a name. Single, Sum and Comp have their usual colours.
+    """
+    columns, boxes = max(map(len, rows)), {}
+    figure = Figure((1.75 * columns, 0.95 * len(rows)))
+    axes = figure.add_axes((0, 0, 1, 1), xlim=(-0.5, columns - 0.5), ylim=(len(rows) - 0.5, -0.5))
+    axes.set_axis_off()
+    for y, row in enumerate(rows):
+        for x, name in enumerate(row):
+            frame = {"boxstyle": "round,pad=0.45", "fc": "w", "ec": MODULE_COLOURS.get(name, GREY)}
+            text = f"{name}\n{(details or {}).get(name, '')}".strip()
+            boxes[name] = axes.text(x, y, text, ha="center", va="center", bbox=frame)
+    for chain in arrows.split(";"):
+        path = [name.strip() for name in chain.split(">")]
+        if strange := set(path) - set(boxes):
+            raise unknown("box", min(strange), filter(None, boxes))
+        for start, end in pairwise(boxes[name] for name in path):
+            look = {"patchA": start.get_bbox_patch(), "patchB": end.get_bbox_patch()}
+            look |= {"arrowstyle": "-|>", "color": GREY}
+            axes.annotate("", end.get_position(), start.get_position(), arrowprops=look, zorder=4)
     return figure

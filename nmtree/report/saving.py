@@ -11,8 +11,8 @@ from nmtree.errors import InputError
 from nmtree.experiment import Measurements, Study, run_notebook
 from nmtree.files import read_csv, read_json, write_csv, write_text
 from nmtree.report import tables, verdicts
+from nmtree.report.plots import plot_comp_shares, plot_wordclouds
 from nmtree.report.section import NOT_SAVED, Section, escape, has_less, save_figure, save_table
-from nmtree.report.words import plot_comp_shares, plot_wordclouds
 
 _FIGURES = {
     "qualitative_tree_1": "NMTree's Figure 5: each node's scores, from the leaves to the root",
@@ -24,19 +24,17 @@ _FIGURES = {
     "reliability": "nmtree.ground: how often it is right, by its confidence",
     "learning_curves": "Learning curves",
 }
-_DRAWN = (
-    "README.md",
-    "word_counts.csv.xz",
-    "training_photos.csv",
-    "photos.csv",
-    "tables/**/*.*",
-    "figures/*.*",
-)
+_DRAWN = "word_counts.csv.xz", "photos.csv", "training_photos.csv", "tables/**/*.*", "figures/*.*"
 
 
-def _own_or_saved(study: Study, name: str = "") -> Measurements:
-    found = tables.of_table(name, study.measurements())
-    return found if found.runs else tables.of_table(name, Measurements.load(study.results))
+def _own_or_saved(study: Study, name: str = "", folder: Path | None = None) -> Measurements:
+    """The study's finished runs, or one table's; if there are none, the saved ones."""
+
+    def narrowed(found: Measurements) -> Measurements:
+        return tables.of_table(name, found) if name else found
+
+    own = narrowed(study.measurements())
+    return own if own.runs else narrowed(Measurements.load(folder or study.results))
 
 
 def collect(study: Study, table: str = "") -> Measurements:
@@ -44,32 +42,30 @@ def collect(study: Study, table: str = "") -> Measurements:
 
     If their data is missing, it returns the profile's saved results instead, and says so.
     """
-    if table:
-        others = tables.other_methods(table) & set(study.methods)
-        if others:
-            study = study.select(methods=[name for name in study.methods if name not in others])
-        others = tables.other_datasets(table, [d for d in study.datasets if not names.is_file(d)])
-        if others:
-            study = study.select(datasets=[name for name in study.datasets if name not in others])
+    named = [name for name in study.datasets if not names.is_file(name)]
+    others = tables.left_out(table, named) if table else set()
+    if others & set(study.methods):
+        study = study.select(methods=[name for name in study.methods if name not in others])
+    if others & set(named):
+        study = study.select(datasets=[name for name in study.datasets if name not in others])
     has_data = study.has_data()
     if has_data:
         study.train()
     found = _own_or_saved(study, table)
-    if not (found.runs or has_data or study.changes or study.weights):
-        folder = study.results.parent if study.name.parent.name else study.results
-        found = tables.of_table(table, Measurements.load(folder))
-    if found.runs and found.read_from:
-        print(
-            f"Nothing is trained here: this uses the saved files in results/{found.read_from.name}."
-        )
-    elif not found.runs:
+    if study.name.parent.name and not (found.runs or has_data or study.changes or study.weights):
+        found = _own_or_saved(study, table, study.results.parent)
+    if not found.runs:
         print("This study has no such runs, or lacks their data. No results of them are saved.")
+    elif found.read_from:
+        print(f"Nothing is trained: this uses the saved files in results/{found.read_from.name}.")
     return found
 
 
 def _table(name: str, measurements: Measurements) -> Section:
-    if name != "claims":
-        return tables.lay_out(name, tables.over_seeds(measurements.metrics), measurements)
+    return tables.lay_out(name, tables.over_seeds(measurements.metrics), measurements)
+
+
+def _claims(measurements: Measurements) -> Section:
     answers = pd.concat([measurements.predictions(), measurements.perturbed()])
     return verdicts.lay_out_claims(verdicts.judge_claims(answers, measurements.assembly()))
 
@@ -84,15 +80,15 @@ def table(study: Study, name: str) -> Section:
 
 def claims(study: Study) -> Section:
     """Write `tables/claims.csv`, `.md` and `.tex`: a verdict on each claim that can be tested."""
-    found, saved = _own_or_saved(study), study.results / "tables" / "claims.csv"
+    found, saved = _own_or_saved(study), study.results / "tables/claims.csv"
     if found.read_from and saved.exists():
         section = Section(saved.with_suffix(".md").read_text("utf-8"), frame=read_csv(saved))
-        return tables.with_origin(section, found.read_from)
-    return save_table(_table("claims", found), "claims", study.results)
+        return section.drawn_from(found.read_from)
+    return save_table(_claims(found), "claims", study.results)
 
 
-def _is_whole(study: Study, found: Measurements) -> bool:
-    return not study.selected and len(found.finished) == len(study.jobs()) > 0
+def _is_whole(study: Study) -> bool:
+    return not study.selected and len(study.runs()) == len(study.jobs()) > 0
 
 
 def write_metrics(study: Study) -> Section:
@@ -103,10 +99,11 @@ def write_metrics(study: Study) -> Section:
     """
     found, folder = _own_or_saved(study), study.results
     text = f"`metrics.csv` has {len(found.metrics):,} measurements of {len(found.runs)} runs."
+    section = Section(text, frame=found.metrics)
     if found.read_from:
-        return tables.with_origin(Section(text, frame=found.metrics), folder)
-    if not _is_whole(study, found) and has_less(found.metrics, folder / "metrics.csv"):
-        return Section(NOT_SAVED, frame=found.metrics)
+        return section.drawn_from(folder)
+    if not _is_whole(study) and has_less(found.metrics, folder / "metrics.csv"):
+        return replace(section, text=NOT_SAVED)
     try:
         saved = Measurements.load(folder)
     except InputError:  # a damaged folder is written anew
@@ -121,7 +118,7 @@ def write_metrics(study: Study) -> Section:
                 if path.stat().st_mtime < newest:
                     path.unlink()
         found.save(folder, study.profile.name, study.profile.description)
-    return Section(text, frame=found.metrics)
+    return section
 
 
 def _redraw(folder: Path) -> Section:
@@ -129,16 +126,16 @@ def _redraw(folder: Path) -> Section:
     saved, about = Measurements.load(folder, anew=True), read_json(folder / "runs.json")
     write_csv(saved.metrics, folder / "metrics.csv")
     for name in ("claims", *tables.TITLES):
-        section = _table(name, saved if name == "claims" else replace(saved, read_from=None))
-        (folder / "tables" / f"{name}.csv").unlink(missing_ok=True)
-        save_table(section, name, folder)
+        for path in folder.glob(f"tables/{name}.*"):
+            path.unlink()
+    save_table(_claims(saved), "claims", folder)
     return gather(folder, about["profile"], about["description"])
 
 
 def write_report(study: Study) -> Section:
     """Write the metrics, the verdicts and every table, and gather them in `README.md`."""
     write_metrics(study)
-    if _is_whole(study, study.measurements()):
+    if _is_whole(study):
         return _redraw(study.results)
     claims(study)
     for name in tables.TITLES:
@@ -151,10 +148,10 @@ def redraw(results: str | Path) -> Section:
     results = Path(results).expanduser()
     if (results / "metrics.csv").exists():
         raise InputError(f"{results} is one profile's folder. Name the folder that holds it.")
-    paths = sorted(results.rglob("predictions.csv.xz"))
-    if not paths:
+    folders = sorted(path.parent for path in results.rglob("predictions.csv.xz"))
+    if not folders:
         raise InputError(f"No folder in {results} has a predictions.csv.xz to redraw from.")
-    for folder in (path.parent for path in paths):
+    for folder in folders:
         for counts in map(read_csv, folder.glob("word_counts.csv.xz")):
             save_figure(plot_wordclouds(counts), "wordclouds", folder / "figures")
             save_figure(plot_comp_shares(counts), "comp_shares", folder / "figures")

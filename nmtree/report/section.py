@@ -12,13 +12,13 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from nmtree.errors import InputError
-from nmtree.explain import style
-from nmtree.files import read_csv, work_dir, write_csv, write_text
+from nmtree.explain.style import encoded
+from nmtree.files import read_csv, work_dir, write_bytes, write_csv, write_text
 from nmtree.report.plots import plot_table
 
 _LATEX = {mark: f"\\{mark}" for mark in "&%$#_{}"} | {mark: f"{{{mark}}}" for mark in "[]*-"}
 _LATEX |= {mark: rf"\texttt{{\char{ord(mark)}}}" for mark in "\\~^<>|"}
-_LATEX |= {"`": "", "\u00b1": r"$\pm$", "\u2013": "--", "\u2020": r"$\dagger$"}
+_LATEX |= {"`": "", "\u2013": "--", "\u2020": r"$\dagger$"}
 NOT_SAVED = "Not saved: the results folder has this with more datasets, methods or seeds."
 
 
@@ -32,6 +32,14 @@ class Section:
     latex: str = field(default="", repr=False)
     settings: str = field(default="", repr=False)  # Markdown: the page that a table links to
     read_from: Path | None = None  # the folder of saved results that it was drawn from
+
+    def drawn_from(self, folder: Path | None) -> "Section":
+        """If it was drawn from a folder of saved results, it says so."""
+        if folder is None:
+            return self
+        origin = f"the saved {escape(folder.name)}/metrics.csv: nothing was trained here"
+        text = f"{self.text}\n\nThese figures are redrawn from {origin}."
+        return replace(self, text=text, read_from=folder)
 
     def _ipython_display_(self) -> None:
         from IPython.display import Image, Markdown, display
@@ -107,18 +115,11 @@ def has_less(frame: pd.DataFrame, path: Path) -> bool:
 
 
 def save_figure(figure: Figure, name: str, folder: str | Path, caption: str = "") -> Section:
-    """Write `NAME.png` and `.pdf` in a folder.
-
-    A plot of many runs has a `frame`, which is saved beside it. It never replaces one with more.
-    """
-    folder = Path(folder).expanduser()
-    if hasattr(figure, "frame"):
-        if has_less(figure.frame, folder / f"{name}.csv"):
-            folder, caption = work_dir() / "unsaved", f"{caption} {NOT_SAVED}"
-        write_csv(figure.frame, folder / f"{name}.csv")
-    for suffix in ("pdf", "png"):
-        style.save_figure(figure, folder / f"{name}.{suffix}")
-    return Section(caption, [folder / f"{name}.png"])
+    """Write `NAME.png` and `.pdf` in a folder."""
+    for suffix in "pdf", "png":
+        path = Path(folder, f"{name}.{suffix}").expanduser()
+        write_bytes(path, encoded(figure, suffix))
+    return Section(caption, [path])
 
 
 def save_table(table: Section, name: str, results: str | Path) -> Section:
@@ -130,16 +131,16 @@ def save_table(table: Section, name: str, results: str | Path) -> Section:
     if table.frame is None:
         raise InputError("This section holds no table.")
     folder, text = Path(results).expanduser(), table.text
-    path = folder / "tables" / f"{name}.csv"
+    path = folder / f"tables/{name}.csv"
     if table.read_from and (path.exists() or table.read_from != folder):
         folder = work_dir() / "unsaved"
     elif has_less(table.frame, path):
         folder, text = work_dir() / "unsaved", f"{text}\n\n{NOT_SAVED}"
-    figures = []
+    figures, tables = [], folder / "tables"
     if table.settings:
-        write_text(folder / "tables" / "settings" / f"{name}.md", table.settings + "\n")
+        write_text(tables / f"settings/{name}.md", table.settings + "\n")
         figures = save_figure(plot_table(table.frame), name, folder / "figures").figures
-    write_text(folder / "tables" / f"{name}.md", table.text + "\n")
-    write_text(folder / "tables" / f"{name}.tex", table.latex)
-    write_csv(table.frame, folder / "tables" / f"{name}.csv")
+    write_text(tables / f"{name}.md", table.text + "\n")
+    write_text(tables / f"{name}.tex", table.latex)
+    write_csv(table.frame, tables / f"{name}.csv")
     return replace(table, text=text, figures=figures)

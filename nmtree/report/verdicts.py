@@ -1,7 +1,6 @@
 """The papers' claims, each put to a paired test on predictions."""
 
 from collections.abc import Iterator
-from dataclasses import fields
 from typing import Any
 
 import numpy as np
@@ -50,7 +49,15 @@ _NOTES = [
     "it against NMTree+ without that pass.",
 ]
 
-type _Finding = tuple[str, str, str, Comparison]  # the claim, the method and the subset
+_EXPLAINED = "Explanations are true"
+_CONTEXTS = (  # a claim, its method, and the column that counts the contexts that it found
+    (_EXPLAINED, "nmtree", "contexts_found"),
+    (_EXPLAINED, "nmtree_plus", "contexts_found"),
+    (f"{_EXPLAINED} without the top-down pass", "nmtree_plus", "contexts_bottom_up"),
+    (_EXPLAINED, "cmn", "object_correct"),
+)
+
+type _Test = tuple[str, str, pd.DataFrame, pd.DataFrame]  # the claim, the subset, and both sides
 
 
 def _completed(rows: pd.DataFrame) -> pd.DataFrame:
@@ -70,70 +77,47 @@ def paired_difference(predictions: pd.DataFrame, method: str, against: str) -> C
     rows = _completed(predictions[predictions.method.isin([method, against])])
     if rows.dataset.nunique() > 1 or (rows.groupby("method").regions.nunique() > 1).any():
         raise InputError("Keep the predictions of one dataset and one kind of regions.")
-    sides = [rows[rows.method == name] for name in (method, against)]
-    for name, own in zip((method, against), sides, strict=True):
-        if own.empty or own.groupby("seed").run.nunique().max() > 1:
+    sides, asked = [], set()
+    for name in method, against:
+        own = rows[rows.method == name]
+        if own.groupby("seed").run.nunique().max() != 1:
             raise InputError(f"The predictions must hold one run of {name} for each seed.")
-    by_run = rows.expression_id.astype(str).groupby([rows.method.to_numpy(), rows.seed.to_numpy()])
-    asked = {tuple(sorted(ids)) for _, ids in by_run}
+        asked |= {tuple(sorted(map(str, ids))) for _, ids in own.groupby("seed").expression_id}
+        sides.append(own)
     if len(asked) > 1:
         counts = " and ".join(f"{count:,}" for count in sorted(set(map(len, asked))))
         raise InputError(f"{method} and {against} need the same expressions; they have {counts}.")
     return compare(*sides)
 
 
-def _on_rivals(intact: pd.DataFrame) -> Iterator[_Finding]:
+def _tests(rows: pd.DataFrame, nodes: pd.DataFrame) -> Iterator[_Test]:
+    """On one dataset and one kind of features. A side may be empty."""
+    intact = rows[rows.perturbation == ""]
     for claim, (method, rival) in RIVALS.items():
         both = intact[intact.method.isin([method, rival])]
         both = both[both.groupby("seed").method.transform("nunique") == 2]
         subsets = {"all": both}
-        if rival in ("chain", "nmtree_rule"):
-            for column, ends in _SUBSETS.items():
-                spans = pd.cut(both[column], [0, *ends.values()], labels=list(ends))
-                subsets |= {f"{column} {span}": own for span, own in both.groupby(spans)}
+        for column, ends in _SUBSETS.items() if rival in ("chain", "nmtree_rule") else ():
+            spans = pd.cut(both[column], [0, *ends.values()], labels=list(ends))
+            subsets |= {f"{column} {span}": own for span, own in both.groupby(spans)}
         for subset, own in subsets.items():
-            if len(own):
-                yield (
-                    claim,
-                    method,
-                    subset,
-                    compare(own[own.method == method], own[own.method == rival]),
-                )
+            yield claim, subset, own[own.method == method], own[own.method == rival]
 
-
-def _on_assembly(nodes: pd.DataFrame) -> Iterator[_Finding]:
-    """Figure 3 is a contrast: an assembler that always picks Comp does not bear it out."""
+    # Figure 3 is a contrast: an assembler that always picks Comp does not bear it out.
     nodes = nodes.assign(correct=nodes.n * (nodes.get("module") == "Comp"))
-    links = nodes[nodes.tag.str.startswith(("VB", "IN", "TO"))]
-    things = nodes[nodes.tag.str.startswith(("NN", "JJ"))]
-    if len(links) and len(things):
-        yield ASSEMBLY, "nmtree", "all", compare(links, things)
+    links, things = nodes.tag.str.match("VB|IN|TO"), nodes.tag.str.match("NN|JJ")
+    yield ASSEMBLY, "all", nodes[links], nodes[things]
 
+    for (perturbation, method), own in rows.groupby(["perturbation", "method"]):
+        if perturbation and (perturbation != "random_trees" or method.startswith("nmtree")):
+            yield _PERTURBED[perturbation], "all", intact[intact.method == method], own
 
-def _on_perturbations(intact: pd.DataFrame, damaged: pd.DataFrame) -> Iterator[_Finding]:
-    for (perturbation, method), own in damaged.groupby(["perturbation", "method"]):
-        if perturbation != "random_trees" or method.startswith("nmtree"):
-            yield (
-                _PERTURBED[perturbation],
-                method,
-                "all",
-                compare(intact[intact.method == method], own),
-            )
-
-
-def _on_explanations(intact: pd.DataFrame) -> Iterator[_Finding]:
-    claim = "Explanations are true"
-    for method, column, words in (
-        ("nmtree", "contexts_found", claim),
-        ("nmtree_plus", "contexts_found", claim),
-        ("nmtree_plus", "contexts_bottom_up", f"{claim} without the top-down pass"),
-        ("cmn", "object_correct", claim),
-    ):
-        own = intact[intact.method == method]
+    generated = intact[intact.dataset.isin(["nested_shapes", names.RELATIONS])]
+    for claim, method, column in _CONTEXTS:
+        own = generated[generated.method == method]
         own = own.assign(correct=own.get(column), n=1 if method == "cmn" else own.contexts)
         own = own[own.correct.notna() & (own.n > 0)]
-        if len(own):
-            yield words, method, "all", compare(own, own.assign(correct=0.9 * own.n))
+        yield claim, "all", own, own.assign(correct=0.9 * own.n)
 
 
 def _tested(rows: pd.DataFrame) -> pd.DataFrame:
@@ -162,57 +146,50 @@ def judge_claims(predictions: pd.DataFrame, assembly: pd.DataFrame) -> pd.DataFr
     Methods meet only on the same features. A row with a column `n` stands for that many.
     """
     nodes, rows = _tested(assembly[assembly.method == "nmtree"]), []
-    for (dataset, features), own in _tested(predictions.reset_index(drop=True)).groupby(
-        ["dataset", "features"]
-    ):
-        intact = own[own.perturbation == ""]
-        findings = [
-            *_on_rivals(intact),
-            *_on_assembly(nodes[(nodes.dataset == dataset) & (nodes.features == features)]),
-            *_on_perturbations(intact, own[own.perturbation != ""]),
-            *(_on_explanations(intact) if dataset in ("nested_shapes", names.RELATIONS) else ()),
-        ]
-        for claim, method, subset, comparison in findings:
-            rows.append([claim, method, dataset, features, subset, *vars(comparison).values()])
-    columns = ["claim", "method", "dataset", "features", "subset"]
-    frame = pd.DataFrame(rows, columns=columns + [each.name for each in fields(Comparison)])
-    frame = frame.round(2).astype(dict.fromkeys(columns, str)).merge(_published_effects(), "left")
+    answers = _tested(predictions.reset_index(drop=True))
+    for (dataset, features), own in answers.groupby(["dataset", "features"]):
+        own_nodes = nodes.query("dataset == @dataset and features == @features")
+        for claim, subset, ours, theirs in _tests(own, own_nodes):
+            if len(ours) and len(theirs):
+                found = vars(compare(ours, theirs)).values()
+                rows.append([claim, ours.method.iloc[0], dataset, features, subset, *found])
+    columns = ["claim", "method", "dataset", "features", "subset", *Comparison.__annotations__]
+    frame = pd.DataFrame(rows, columns=columns).round(2).merge(_published_effects(), "left")
     # An interval that has zero in it may still rule out the published effect.
-    frame["is_smaller"] = (
-        frame[["ci_high", "seed_high"]].astype(float).max(axis=1) < frame.published
-    )
-    frame.loc[frame.is_smaller & (frame.verdict == "cannot tell"), "verdict"] = (
-        "smaller than published"
-    )
+    frame["is_smaller"] = frame[["ci_high", "seed_high"]].max(axis=1) < frame.published
+    is_ruled_out = frame.is_smaller & (frame.verdict == "cannot tell")
+    frame.loc[is_ruled_out, "verdict"] = "smaller than published"
     return frame
 
 
-def _row(test: Any) -> dict[str, str]:
-    def signed(*values: float) -> str:
-        return "" if pd.isna(values[0]) else " to ".join(f"{value:+.1f}" for value in values)
+def _signed(*values: float) -> str:
+    return " to ".join(f"{value:+.1f}" for value in values if pd.notna(value))
 
+
+def _row(test: Any) -> dict[str, str]:
     size = ", but smaller than published" * (test.is_smaller and test.verdict == "holds")
     return {
         "Dataset": names.title(test.dataset),
-        "Method": methods.label(test.method),
+        "Method or subset": methods.label(test.method) if test.subset == "all" else test.subset,
         "Features": test.features,
-        "Subset": test.subset,
         "Value": f"{test.value:.1f}",
         "Against": f"{test.against:.1f}",
-        "Difference over images": signed(test.ci_low, test.ci_high),
-        "over seeds": signed(test.seed_low, test.seed_high),
-        "Published": signed(test.published),
+        "Difference over images": _signed(test.ci_low, test.ci_high),
+        "over seeds": _signed(test.seed_low, test.seed_high),
+        "Published": _signed(test.published),
         "Verdict": test.verdict + size + " (one seed)" * (test.seeds == 1),
     }
 
 
 def lay_out_claims(verdicts: pd.DataFrame) -> Section:
     """The table of what `judge_claims` found: a block for each claim."""
-    blocks = {}
-    for claim, own in verdicts[verdicts.subset == "all"].groupby("claim", sort=False):
-        blocks[str(claim)] = pd.DataFrame(map(_row, own.itertuples())).drop(columns="Subset")
-    for claim, own in verdicts[verdicts.subset != "all"].groupby("claim", sort=False):
-        block = pd.DataFrame(map(_row, own.itertuples())).drop(columns=["Method", "Published"])
-        blocks[f"By expression length and tree depth: {claim}"] = block
+    is_part = verdicts.subset != "all"
+    blocks = {
+        "By expression length and tree depth: " * part + claim: pd.DataFrame(
+            map(_row, own.itertuples())
+        )
+        for part in (False, True)
+        for claim, own in verdicts[is_part == part].groupby("claim", sort=False)
+    }
     notes = _NOTES if blocks else ["This study has no runs that could test one."]
     return tabulated("The papers' claims", blocks, notes, verdicts)
