@@ -207,3 +207,22 @@ def test_the_next_writer_removes_a_killed_ones_scratch_file_but_not_a_living_one
         assert len(list(tmp_path.glob("*.part"))) == 2
         files.write_text(tmp_path / "next", "")
         assert list(tmp_path.glob("*.part")) == [living]
+
+
+def test_a_killed_command_takes_its_second_process_along(work):
+    command = [sys.executable, "-m", "nmtree", "train", *ARGUMENTS, "--set", "epochs=100000"]
+    first = subprocess.Popen([*command, "--seeds", "2", "--jobs", "2"], stdout=subprocess.PIPE)
+    started = (line for line in first.stdout if line.startswith(b"Running"))
+    assert next(started) != next(started)
+    first.kill()
+    first.communicate(timeout=60)  # the pipe closes only when both have ended
+
+
+def test_paper_stops_beside_a_gpu_that_pytorch_cannot_use(work, root, tmp_path, monkeypatch):
+    (tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho 'GPU 0: A100 (UUID: GPU-1)'\n")
+    (tmp_path / "nvidia-smi").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES")
+    with pytest.raises(InputError, match=r"CONDA_OVERRIDE_CUDA=\S+ ./run_all.sh setup"):
+        Study("paper", "refcoco", "cmn", root).prepare()
+    assert not (work / "prepared").exists()
