@@ -50,11 +50,11 @@ def _reproduce(args: argparse.Namespace) -> None:
     if args.dry_run:
         print(study, dry_run(study), sep="\n")
         return
-    jobs = runner.with_data(study.jobs())
+    jobs = runner.ready(study.jobs())
     if args.slurm is not None:
         from nmtree.experiment.slurm import run_on_slurm
 
-        run_on_slurm(study, args.slurm)
+        run_on_slurm(jobs, args.slurm, study.profile.needs_gpu)
     # Two, where a run keeps to one core. More would be faster, but each needs its own memory.
     is_narrow = all(job.settings.train.threads == 1 for job in jobs)
     processes = args.jobs or (min(2, usable_cores()) if is_narrow else 1)
@@ -63,13 +63,9 @@ def _reproduce(args: argparse.Namespace) -> None:
     if rank() == 0:
         print(f"\n{study}.\nResults: {study.results / 'README.md'}")
         if study.profile.next:
+            program = os.environ.get("NMTREE_COMMAND", "nmtree reproduce")
             root = shlex.quote(str(study.root or "DIR"))
-            print(f"Next: {_program(args)} {study.profile.next} --data {root}")
-
-
-def _program(args: argparse.Namespace) -> str:
-    """The command, as it was typed."""
-    return os.environ.get("NMTREE_COMMAND") or f"nmtree {args.command}"
+            print(f"Next: {program} {study.profile.next} --data {root}")
 
 
 def data_root(args: argparse.Namespace) -> Path:
@@ -80,8 +76,8 @@ def data_root(args: argparse.Namespace) -> Path:
 
 def _download(args: argparse.Namespace) -> None:
     from nmtree.data.download import download
-    from nmtree.experiment import Study, runner
-    from nmtree.prepare.sources import networks
+    from nmtree.experiment import Study, plan
+    from nmtree.prepare import sources
     from nmtree.profiles import BUILT_IN
     from nmtree.vision.hub import fetch
 
@@ -94,12 +90,11 @@ def _download(args: argparse.Namespace) -> None:
         elif name.startswith("hf:"):
             on_the_hub.add(name.removeprefix("hf:"))
         elif name in BUILT_IN or name.endswith(".toml"):
-            jobs = Study(name, data=args.data).jobs()
-            on_the_hub.update(*(networks(spec) for job in jobs for spec in job.specs))
-            if command := runner.missing_data(jobs):
-                advised = _parser().parse_args(shlex.split(command)[1:])
-                data += advised.names
-                args.photos |= advised.photos
+            specs = plan.unprepared(Study(name, data=args.data).jobs())
+            on_the_hub.update(*map(sources.networks, specs))
+            lacking, _, photos = sources.missing(specs)
+            data += lacking
+            args.photos |= photos
         else:
             data.append(name)
     for name in sorted(on_the_hub):
@@ -121,26 +116,22 @@ def _show(metrics: Any) -> None:
 
 
 def _score(args: argparse.Namespace) -> None:
-    from nmtree.experiment import questions, runner
+    from nmtree.experiment.questions import metrics_of
 
     if args.weights or args.export:
         raise InputError("--predictions are scored as they are, without --weights or --export.")
     name, args.method = args.method or Path(args.predictions).stem, "chain"  # for its questions
     study = _study(args)
-    asked = questions.questions_of(runner.with_data(study.jobs()), study.datasets)
-    with warnings.catch_warnings(record=True) as remarks:
-        warnings.simplefilter("always")
-        rows = questions.scored(
-            asked, args.predictions, name, args.split or "", args.box_format, args.box_unit
-        )
-    _show(questions.metrics_of(asked, rows))
+    with warnings.catch_warnings(record=True, action="always", category=UserWarning) as remarks:
+        rows = study.score(args.predictions, name, args.split, args.box_format, args.box_unit)
+    _show(metrics_of(rows))
     for remark in remarks:
         print(remark.message)
 
 
 def _train(args: argparse.Namespace) -> None:
     from nmtree.data.names import split_names
-    from nmtree.runtime import ranks
+    from nmtree.runtime import rank, ranks
 
     if args.command == "evaluate":
         args.settings = [*args.settings, "epochs=0", "max_steps=0"]
@@ -158,6 +149,8 @@ def _train(args: argparse.Namespace) -> None:
         check_not_an_input(export, [Path(args.dataset), Path(args.weights)])
     with ranks(args.jobs, args.argv):
         metrics = study.train()
+    if rank():
+        return
     if args.split:
         metrics = metrics[metrics.split.isin(split_names(args.split, list(metrics.split.unique())))]
     _show(metrics)
@@ -264,7 +257,9 @@ def main(argv: list[str] | None = None) -> int:
     arguments = sys.argv[1:] if argv is None else argv
     try:
         args = _parser().parse_args(arguments, argparse.Namespace(argv=arguments))
-        provenance.remember_command(_program(args), arguments[1:])
+        is_script = "NMTREE_COMMAND" in os.environ  # which stands for `nmtree reproduce`
+        typed = ["./run_all.sh", *arguments[1:]] if is_script else ["nmtree", *arguments]
+        provenance.remember_command(typed)
         return args.run(args) or 0
     except (InputError, OSError) as error:
         print(f"nmtree: {error}", file=sys.stderr)

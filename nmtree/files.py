@@ -9,7 +9,7 @@ import os
 import platform
 import time
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from pickle import UnpicklingError
@@ -51,29 +51,32 @@ def digest(*parts: object) -> str:
     return state.hexdigest()[:20]
 
 
-def stamp(path: Path) -> tuple[str, int, int]:
-    """A cheap fingerprint that changes when the file does."""
-    status = path.stat()
-    return str(path.resolve()), status.st_size, status.st_mtime_ns
+def stamp(*files: os.PathLike) -> str:
+    """A cheap hash, which changes when one of the files is written, touched or moved."""
+    states = [(s.st_size, s.st_mtime_ns, s.st_ino) for s in map(os.stat, files)]
+    return digest([*map(os.fspath, files)], states)
+
+
+def remembered(compute: Callable[[], str], *key: object) -> str:
+    """What takes long to find out about files is kept in the work folder."""
+    path = work_dir() / "cache" / "digests" / digest(*key)
+    if not path.exists():
+        write_text(path, compute())
+    return path.read_text()
 
 
 def file_digest(path: Path) -> str:
-    """A hash of the file's content."""
-    return _content_digest(stamp(path))
+    """A hash of the file's content. It is read once a process, and a large one only once."""
+    return _file_digest(path, stamp(path))
 
 
-@functools.lru_cache(maxsize=200_000)
-def _content_digest(stamped: tuple[str, int, int]) -> str:
-    """That of a large file is kept in the work folder, so that each is read once."""
-    path, size, _ = stamped
-    kept = work_dir() / "cache" / "digests" / digest(stamped)
-    if size > _LARGE and kept.exists():
-        return kept.read_text()
-    with open(path, "rb") as file:
-        found = hashlib.file_digest(file, "sha256").hexdigest()[:20]
-    if size > _LARGE:
-        write_text(kept, found)
-    return found
+@functools.lru_cache(200_000)
+def _file_digest(path: Path, stamped: str) -> str:
+    def read() -> str:
+        with open(path, "rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()[:20]
+
+    return remembered(read, stamped) if os.path.getsize(path) > _LARGE else read()
 
 
 def _remove_abandoned(folder: Path) -> None:
@@ -127,10 +130,8 @@ def write_text(path: Path, text: str) -> None:
 
 def parse_json(content: bytes, name: object) -> Any:
     """JSON in UTF-8, UTF-16 or UTF-32, with or without a byte-order mark."""
-    try:
+    with expecting("complete JSON", name):
         return json.loads(content)
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{name} is not complete JSON: {error}.") from error
 
 
 def read_json(path: Path) -> Any:
@@ -161,7 +162,15 @@ def expecting(kind: str, path: object) -> Iterator[None]:
         yield
     except InputError:
         raise
-    except (LookupError, TypeError, ValueError, AttributeError, EOFError, UnpicklingError) as error:
+    except (
+        LookupError,
+        TypeError,
+        ValueError,
+        AttributeError,
+        EOFError,
+        UnpicklingError,
+        RecursionError,
+    ) as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
         raise InputError(f"{path} is not {kind}: {cause}.") from error
 

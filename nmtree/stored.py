@@ -370,3 +370,12 @@ def runs_of_metrics(rows: "pd.DataFrame") -> list[dict[str, Any]]:
         }
         for method, variant, name in rows[["method", "variant", "run"]].drop_duplicates().values
     ]
+
+
+def upgrade_record(content: dict[str, Any]) -> dict[str, Any]:
+    """A run's or an evaluation's, with the fields that formats 1 and 2 lack."""
+    if "method" not in content:
+        return content
+    name = label(content["method"], content["variant"], ModelConfig(**content["settings"]["model"]))
+    added = dict.fromkeys(("code", "machine", "command", "finished"), "")
+    return added | {"sizes": {}, "label": name, "backbone": False, "departures": []} | content

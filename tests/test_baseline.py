@@ -105,7 +105,7 @@ def test_a_line_for_each_epoch_and_for_resuming(work, capsys, monkeypatch):
         settings=tiny_data.SMALL | {"scenes": 40, "epochs": 2},
     )
     with monkeypatch.context() as patch:
-        patch.setattr("nmtree.train._progress_line", lambda *_: 1 / 0)
+        patch.setattr("nmtree.train.timedelta", lambda **_: 1 / 0)
         with pytest.raises(ZeroDivisionError):
             study.train()
     study.train()

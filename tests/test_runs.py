@@ -10,17 +10,18 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from unittest.mock import Mock
 
 import h5py
 import pandas as pd
 import pytest
 import torch
 
-from nmtree import InputError, files, profiles
+from nmtree import InputError, files, profiles, provenance
 from nmtree.checkpoint import Checkpoint
 from nmtree.config import DEFAULTS
 from nmtree.experiment import Study
-from nmtree.experiment.records import Record
+from nmtree.experiment.run import read_record
 from nmtree.prepared import Prepared
 from nmtree.train import Stepper
 from tiny_data import SMALL
@@ -135,7 +136,7 @@ def test_newer_formats_are_refused(tmp_path):
     torch.save({"format": 99}, tmp_path / "checkpoint.pt")
     (tmp_path / "run.json").write_text(json.dumps({"format": 99}))
     readers = {"prepared.h5": Prepared.load, "checkpoint.pt": Checkpoint.load}
-    for name, read in (readers | {"run.json": Record.load}).items():
+    for name, read in (readers | {"run.json": read_record}).items():
         with pytest.raises(InputError, match="newer release"):
             read(tmp_path / name)
 
@@ -226,3 +227,39 @@ def test_paper_stops_beside_a_gpu_that_pytorch_cannot_use(work, root, tmp_path, 
     with pytest.raises(InputError, match=r"CONDA_OVERRIDE_CUDA=\S+ ./run_all.sh setup"):
         Study("paper", "refcoco", "cmn", root).prepare()
     assert not (work / "prepared").exists()
+
+
+@pytest.mark.parametrize(
+    ("options", "gpus"),
+    [("slurm_partition=gpu", 1), ("gpus_per_node=2", 2), ("slurm_gres=gpu:a100:1", None)],
+)
+def test_a_slurm_job_asks_for_a_gpu_unless_its_options_do(work, monkeypatch, options, gpus):
+    from nmtree.experiment import slurm
+
+    executor = Mock()
+    monkeypatch.setattr(slurm.submitit, "AutoExecutor", executor)
+    monkeypatch.setattr(slurm, "_wait", lambda: None)
+    monkeypatch.setattr(os, "environ", dict(os.environ))
+    slurm.run_on_slurm([], options, needs_gpu=True)
+    assert executor().update_parameters.call_args.kwargs.get("gpus_per_node") == gpus
+
+
+def test_a_recorded_command_has_no_local_path(monkeypatch):
+    monkeypatch.setattr(os, "environ", dict(os.environ))
+    words = ["nmtree", "train", "--data", "/home/it's me/", "--results=out", "--dataset"]
+    provenance.remember_command([*words, "/home/me/t.csv", "--set", "vectors=/home/me/v.txt"])
+    assert provenance.now()["command"] == (
+        "nmtree train --data DIR --results DIR --dataset t.csv --set vectors=v.txt"
+    )
+
+
+def test_a_misspelt_setting_of_a_run_is_refused(tmp_path):
+    (tmp_path / "p.toml").write_text('[[runs]]\nmethod = "cmn"\nprepared_with = {tile = 2}')
+    with pytest.raises(InputError, match="Did you mean 'tiles'"):
+        profiles.load(tmp_path / "p.toml")
+
+
+def test_methods_on_a_table_of_a_long_name_have_folders_of_their_own(tmp_path):
+    table = tmp_path / f"{'long' * 20}.csv"
+    table.touch()
+    assert Study("layout", table, "chain").results != Study("layout", table, "nmtree").results

@@ -171,8 +171,10 @@ def test_missing_photos(root, tmp_path):
 def test_mattnet_is_preferred_and_matched_by_id(root, tmp_path, regions):
     shutil.copytree(root / "refer", tmp_path / "refer")
     tiny_data.write_mattnet(tmp_path / "mattnet" / "refcoco_unc")
-    config = settled(replace(CONFIG, features="mattnet or res101"), "refcoco", tmp_path)
-    for_others = settled(replace(CONFIG, features="vgg16"), "refcoco", tmp_path)
+    config, for_others = (
+        settled(Spec("refcoco", tmp_path, replace(CONFIG, features=name))).config
+        for name in ("mattnet or res101", "vgg16")
+    )
     assert for_others.detector == config.detector != CONFIG.detector  # one set of candidates
     loaded = Prepared.load(prepare(Spec("refcoco", tmp_path, config, regions)))
     features = loaded.visual(np.arange(6))
@@ -192,7 +194,7 @@ def test_bad_detections(root, tmp_path):
 
 def test_features_fall_back_where_their_network_is_unknown():
     config = replace(CONFIG, features="timm:no_such_network or pixels")
-    assert settled(config, "shapes", None).features == "pixels"
+    assert settled(Spec("shapes", None, config)).config.features == "pixels"
 
 
 def test_one_pass_gives_each_box_its_own_vectors_whatever_the_others(hub):

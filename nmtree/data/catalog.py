@@ -3,7 +3,7 @@
 import functools
 import os
 import zlib
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -13,7 +13,7 @@ from nmtree.data.archives import DataFile, find_photos, locate
 from nmtree.data.photos import PhotoFile
 from nmtree.data.records import VERSION, Source
 from nmtree.errors import InputError
-from nmtree.files import digest, file_digest, work_dir, write_text
+from nmtree.files import digest, file_digest, remembered, stamp
 
 
 class Entry(NamedTuple):
@@ -26,20 +26,6 @@ class Entry(NamedTuple):
     optional: list[str] = []
     photos: list[str] = []
     paths: list[Path] = []  # of files that lie in no data root
-
-
-def _remembered(compute: Callable[[], str], *key: object) -> str:
-    """What takes long to find out about a dataset is kept in the work folder."""
-    path = work_dir() / "cache" / "datasets" / digest(VERSION, *key)
-    if not path.exists():
-        write_text(path, compute())
-    return path.read_text()
-
-
-def _stamp(files: Iterable) -> str:
-    """A cheap hash, which changes when one of them is written, touched or moved."""
-    paths = [*map(os.fspath, files)]
-    return digest(paths, [(s.st_size, s.st_mtime_ns, s.st_ino) for s in map(os.stat, paths)])
 
 
 def _jpeg_digest(path: Path) -> object:
@@ -122,7 +108,7 @@ class Dataset(NamedTuple):
         def count() -> str:
             return str(sum(not scene.picture for scene in self.read().scenes))
 
-        return _remembered(count, self.fingerprint(with_photos=True)) != "0"
+        return remembered(count, self.fingerprint(with_photos=True)) != "0"
 
     def fingerprint(self, with_photos: bool) -> str:
         """A hash of the files' content, wherever they lie and whenever they were written."""
@@ -137,7 +123,7 @@ class Dataset(NamedTuple):
         return digest(
             [VERSION, names.short(self.name), self.scenes, self.entry.official],
             [file_digest(file.path) for file in self.files()],
-            photos and _remembered(of_photos, [*photos], _stamp(photos.values())),
+            photos and remembered(of_photos, [*photos], stamp(*photos.values())),
         )
 
     def read(self) -> Source:
@@ -145,7 +131,7 @@ class Dataset(NamedTuple):
             where = f"under {self.root}" if self.root else "without --data or NMTREE_DATA"
             command = self.download_command(photos=False)
             raise InputError(f"Cannot find {self.name} {where}. Get it with: {command}")
-        return _read(self, _stamp([file.path for file in self.files()] + [*self.photos().values()]))
+        return _read(self, stamp(*(file.path for file in self.files()), *self.photos().values()))
 
 
 @functools.lru_cache(maxsize=1)

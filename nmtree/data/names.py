@@ -4,6 +4,7 @@ import os
 import re
 import shlex
 import tomllib
+from collections.abc import Sequence
 from pathlib import Path
 
 from nmtree.errors import InputError, unknown
@@ -84,6 +85,9 @@ def split_names(name: str, existing: list[str]) -> list[str]:
     return found
 
 
-def download_command(names: tuple[str, ...], root: Path | None, photos: bool) -> str:
+def download_command(names: Sequence[str], root: Path | None, photos: bool) -> str:
+    """Empty if there is nothing to fetch."""
+    if not names:
+        return ""
     where = shlex.quote(str(root)) if root else "DIR"
     return f"nmtree download {' '.join(names)} --data {where}" + (" --photos" if photos else "")

@@ -200,5 +200,5 @@ def judged(
             if len(right := frame.correct[frame.answered]):
                 remarks[-1] += f" Of the {len(right):,} with a row, {right.mean():.2%} are right."
     for remark in filter(None, remarks):
-        warnings.warn(remark, stacklevel=4)
+        warnings.warn(remark, stacklevel=3)
     return pd.concat(frames, ignore_index=True)

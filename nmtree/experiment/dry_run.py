@@ -5,7 +5,7 @@ from nmtree.data import names
 from nmtree.data.catalog import Dataset
 from nmtree.data.download import PHOTO_BYTES
 from nmtree.experiment import Study, runner
-from nmtree.experiment.plan import Job, fingerprints
+from nmtree.experiment.plan import Job, keyed, unprepared
 from nmtree.prepare import sources
 
 _FEATURE_SIZES = {"vgg16": 4608, "siglip": 768, ONE_PASS: 6 * 768, "layout": 0, "pixels": 0}
@@ -23,7 +23,7 @@ def _line(job: Job, state: str) -> str:
 def _disk(jobs: list[Job]) -> str:
     photos: dict = {}
     features: dict = {}
-    for spec in {spec for job in jobs for spec in job.specs}:
+    for spec in unprepared(jobs):
         if spec.dataset not in names.GENERATED and not names.is_file(spec.dataset):
             images, regions = sources.dataset(spec).entry.size
             if spec.regions == "choices" and sources.detection_file(spec):
@@ -51,9 +51,8 @@ def _disk(jobs: list[Job]) -> str:
 
 
 def dry_run(study: Study) -> str:
-    jobs = study.jobs()
-    data = fingerprints(jobs)
-    lines = [_line(job, "finished" if runner.is_finished(job, data) else "to run") for job in jobs]
+    jobs = keyed(study.jobs())
+    lines = [_line(job, "finished" if runner.is_finished(job) else "to run") for job in jobs]
     absent = [name for name in study.profile.optional if name not in study.datasets]
     if absent and not study.is_named:
         lines += [_line(job, "skipped") for job in study.select(datasets=absent).jobs()]

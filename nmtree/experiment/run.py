@@ -1,9 +1,16 @@
-"""A finished run: its model, its predictions, and any one of its examples."""
+"""A finished run: the files of its folder, its model, its predictions, and any of its examples.
 
+Beside the checkpoint, the folder has the record `run.json`, and for each evaluation a record
+`NAME.json`, the predictions in `NAME.csv` and the assembly in `NAME.modules.csv`. `runner.py`
+writes them, and names each field.
+"""
+
+import json
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
@@ -12,19 +19,15 @@ from torch import Tensor, nn
 from nmtree import methods, metrics
 from nmtree.checkpoint import Checkpoint
 from nmtree.config import ModelConfig
-from nmtree.data import names
-from nmtree.errors import InputError
+from nmtree.errors import InputError, check_format
 from nmtree.evaluate import BOX, TRUE_BOX
 from nmtree.experiment.plan import Job
-from nmtree.experiment.records import Evaluation, Record
-from nmtree.explain.tracer import Tracer
-from nmtree.files import read_csv
+from nmtree.files import expecting, read_csv, read_json, write_text
 
 if TYPE_CHECKING:
-    from nmtree.data.records import Scene
-    from nmtree.experiment.gallery import Gallery
-    from nmtree.explain.example import Example
+    from nmtree.experiment.gallery import Example, Gallery, Scene
 
+FORMAT = 3
 _OF_THE_RUN = ["method", "variant", "features", "seed", "run"]
 PREDICTIONS = [
     *(*_OF_THE_RUN, "dataset", "split", "regions", "example", "image", "expression_id"),
@@ -34,37 +37,61 @@ PREDICTIONS = [
 ASSEMBLY = [*_OF_THE_RUN, "dataset", "split", "image", "word", "tag", "module"]
 
 
-def joined(frames: Sequence[pd.DataFrame], columns: list[str]) -> pd.DataFrame:
+def write_record(path: Path, *files: Path, **fields: object) -> None:
+    """It is written last, and vouches for the `files` beside it by their sizes."""
+    sizes = {file.name: file.stat().st_size for file in files if file.exists()}
+    write_text(path, json.dumps({"format": FORMAT, "sizes": sizes, **fields}, indent=1))
+
+
+def is_whole(record: Path) -> bool:
+    """Whether the record is there, and none of its files was deleted or cut short."""
+    try:
+        sizes = json.loads(record.read_bytes())["sizes"]
+        return all(record.with_name(name).stat().st_size == sizes[name] for name in sizes)
+    except (OSError, ValueError):
+        return False
+
+
+def read_record(path: Path) -> SimpleNamespace:
+    content = read_json(path)
+    check_format(content.get("format"), FORMAT, path)
+    if content["format"] < FORMAT:
+        from nmtree.stored import upgrade_record
+
+        content = upgrade_record(content)
+    return SimpleNamespace(**content, path=path)
+
+
+def joined(frames: list[pd.DataFrame], columns: list[str]) -> pd.DataFrame:
     """End to end, with `columns` first; they are there even if no frame has them."""
-    frame = pd.concat(frames, ignore_index=True) if frames else pd.DataFrame()
-    frame = frame.reindex(columns=[*columns, *frame.columns.difference(columns, sort=False)])
+    frame = pd.concat(frames or [pd.DataFrame()], ignore_index=True)
+    frame = frame.reindex(columns=[*dict.fromkeys([*columns, *frame])])
     return frame.astype({"correct": bool}) if "correct" in columns else frame
 
 
 def with_numeric_ids(rows: pd.DataFrame) -> pd.DataFrame:
     """Ids are text, unless all of them are plain numbers."""
-    if "expression_id" in rows and rows.expression_id.str.fullmatch(r"0|[1-9]\d{0,17}").all():
-        return rows.assign(expression_id=rows.expression_id.astype(int))
-    return rows
+    if "expression_id" not in rows:
+        return rows
+    ids = rows.expression_id.astype(str)
+    are_numbers = ids.str.fullmatch(r"0|[1-9]\d{0,17}").all()
+    return rows.assign(expression_id=ids.astype(int) if are_numbers else ids)
 
 
 class Run:
     """`Study.runs()` gives these. `Run(folder)` opens any run's folder, but has no examples."""
 
-    def __init__(
-        self, folder: str | Path, evaluations: Sequence[str] | None = None, job: Job | None = None
-    ) -> None:
+    def __init__(self, folder: str | Path, job: Job | None = None) -> None:
         self.folder, self.job = Path(folder).expanduser(), job
-        self.record = Record.load(self.folder / "run.json")
-        self.method, self.variant = self.record.method, self.record.variant
-        self.dataset, self.seed = self.record.dataset, self.record.seed
-        self._config = ModelConfig(**self.record.settings["model"])
-        self.label = self.record.label or methods.label(self.method, self.variant, self._config)
-        if evaluations is None:
-            evaluations = sorted(path.stem for path in self.folder.glob("*-*.json"))
-        self._names = list(evaluations)
-        self.evaluations = [Evaluation.load(self.folder / f"{name}.json") for name in self._names]
-        self._opened: dict[int, tuple[Gallery, Tracer]] = {}
+        paths = job.evaluation_records if job else sorted(self.folder.glob("*-*.json"))
+        with expecting("the folder of a run", folder):
+            self.record = record = read_record(self.folder / "run.json")
+            self.method, self.variant, self.label = record.method, record.variant, record.label
+            self.dataset, self.seed = record.dataset, record.seed
+            self.evaluations = [*map(read_record, paths)]
+            for each in self.evaluations:  # its `kind` is the regions, or else the perturbation
+                each.regions = each.metrics[0]["regions"] if each.metrics else each.kind
+                each.perturbation = "" if each.kind == each.regions else each.kind
 
     def __repr__(self) -> str:
         return f"Run of {self.label} on {self.dataset}, seed {self.seed}"
@@ -83,104 +110,104 @@ class Run:
         """What describes a region, and after a plus sign the method's evidence."""
         evidence = ""
         if methods.is_available(self.method) and self.method != "siglip":  # its name says so
-            evidence = methods.configured(self.method, self._config).preprocessing.label
-        return "+".join(filter(None, [self.record.features, evidence]))
+            config = ModelConfig(**self.record.settings["model"])
+            evidence = methods.configured(self.method, config).preprocessing.label
+        return f"{self.record.features}+{evidence}".removesuffix("+")
 
-    def _own_columns(self) -> dict[str, Any]:
+    @property
+    def _columns(self) -> dict[str, Any]:
         values = self.method, self.variant, self.features, self.seed, self.folder.name
         return dict(zip(_OF_THE_RUN, values, strict=True))
 
     def metrics(self) -> pd.DataFrame:
         """Its rows of `metrics.csv`."""
-        own = self._own_columns()
+        own = self._columns
         return metrics.as_frame([own | row for each in self.evaluations for row in each.metrics])
 
     def curve(self) -> pd.DataFrame:
         """Loss and validation accuracy after each epoch."""
-        own = {"dataset": self.dataset} | self._own_columns()
+        own = {"dataset": self.dataset} | self._columns
         return pd.DataFrame([own | epoch for epoch in self.record.history])
 
-    def _read(self, number: int) -> pd.DataFrame:
-        evaluation, frame = self.evaluations[number], self.folder / f"{self._names[number]}.csv"
-        rows = with_numeric_ids(read_csv(frame).assign(**self._own_columns()))
-        return rows.assign(dataset=evaluation.dataset, regions=evaluation.regions)
-
-    @cached_property
-    def _intact(self) -> dict[int, pd.DataFrame]:
-        numbers = [n for n, each in enumerate(self.evaluations) if not each.perturbation]
-        return {number: self._read(number) for number in numbers}
+    def _read(self, evaluation: SimpleNamespace, suffix: str = ".csv") -> pd.DataFrame:
+        rows = with_numeric_ids(read_csv(evaluation.path.with_suffix(suffix)))
+        return rows.assign(dataset=evaluation.dataset, **self._columns)
 
     def predictions(self, perturbed: bool = False) -> pd.DataFrame:
         """A row for each expression and kind of regions. Row `i` is `example(i)`.
 
         With `perturbed`, the answers to perturbed expressions follow, and `perturbation` says how.
         """
-        frame = joined(list(self._intact.values()), PREDICTIONS)
-        frame["example"] = frame.index
-        if not perturbed:
-            return frame
-        others = [
-            self._read(number).assign(perturbation=each.perturbation, example=-1)
-            for number, each in enumerate(self.evaluations)
-            if each.perturbation
+        frames = [
+            self._read(each).assign(regions=each.regions, perturbation=each.perturbation)
+            for each in self.evaluations
+            if perturbed or not each.perturbation
         ]
-        return joined([frame.assign(perturbation=""), *others], PREDICTIONS)
+        rows = joined(frames, [*PREDICTIONS, "perturbation"])
+        rows["example"] = rows.index.where(rows.perturbation == "", -1)
+        return rows if perturbed else rows.drop(columns="perturbation")
 
     def assembly(self) -> pd.DataFrame:
         """A row for each Sum and Comp node of the evaluation splits; none without a tree."""
-        found: dict[str, pd.DataFrame] = {}
-        for name, evaluation in zip(self._names, self.evaluations, strict=True):
-            path = self.folder / f"{name}.modules.csv"
-            if evaluation.dataset not in found and path.exists():
-                own = {"dataset": evaluation.dataset} | self._own_columns()
-                found[evaluation.dataset] = read_csv(path).assign(**own)
-        return joined(list(found.values()), ASSEMBLY)
+        first: dict[str, SimpleNamespace] = {}
+        for each in self.evaluations:
+            if each.path.with_suffix(".modules.csv").exists():
+                first.setdefault(each.dataset, each)
+        return joined([self._read(each, ".modules.csv") for each in first.values()], ASSEMBLY)
 
-    def _open(self, number: int) -> "tuple[Gallery, Tracer]":
-        if self.job is None:
+    @cached_property
+    def _places(self) -> "list[tuple[Gallery, int]]":
+        """For each row of `predictions()`: its evaluation's examples, and its place among them."""
+        from nmtree.experiment.gallery import Gallery  # training does without its libraries
+
+        if not self.job:
             raise InputError("Examples need the run's data: take the run from `Study.runs()`.")
-        if number not in self._opened:
-            from nmtree.experiment.gallery import Gallery  # training does without its libraries
+        places = []
+        for spec, each in zip(self.job.evaluations, self.evaluations, strict=True):
+            if not each.perturbation:
+                gallery = Gallery(spec, self.checkpoint, self._read(each))
+                places += [(gallery, place) for place in gallery.answers.index]
+        return places
 
-            gallery = Gallery(self.job.evaluations[number])
-            self._opened[number] = gallery, Tracer(self.checkpoint, gallery.prepared)
-        return self._opened[number]
-
-    def _locate(self, i: int) -> "tuple[Gallery, Tracer, int, bool]":
-        """Row `i` of `predictions()`: its evaluation, its row there, and whether it was right."""
-        places = [(n, place) for n, rows in self._intact.items() for place in range(len(rows))]
-        if not hasattr(i, "__index__") or not -len(places) <= i < len(places):
-            raise InputError(f"There is no example {i!r}: this run has 0 to {len(places) - 1}.")
-        number, place = places[i]
-        gallery, tracer = self._open(number)
-        rows = self._intact[number]
-        row = gallery.prepared.rows(*rows.split.unique())[place]
-        return gallery, tracer, int(row), bool(rows.correct.iloc[place])
+    def _locate(self, i: int) -> "tuple[Gallery, int, bool]":
+        """Row `i` of `predictions()`: its examples, its row there, and whether it was right."""
+        try:
+            gallery, place = self._places[i]
+        except (IndexError, TypeError) as error:
+            last = len(self._places) - 1
+            raise InputError(f"There is no example {i!r}: this run has 0 to {last}.") from error
+        rows = gallery.prepared.rows(*gallery.answers.split.unique())
+        return gallery, rows[place], bool(gallery.answers.correct[place])
 
     def example(self, i: int, flip: Sequence[int] = (), masks: bool = False) -> "Example":
         """Row `i` of `predictions()`, with its picture and trace.
 
         `flip` lists inner nodes that take the other of Sum and Comp. `masks` adds the masks.
         """
-        gallery, tracer, row, correct = self._locate(i)
-        example = replace(gallery.example(row, masks), model=self.label, correct=correct)
-        if not len(example.regions):
-            return example
-        trace = tracer.trace(row, flip)
-        example = replace(example, trace=trace, answer=trace.index)
-        return replace(example, correct=example.is_right(trace.index, gallery.prepared.regions))
+        gallery, row, correct = self._locate(i)
+        example = gallery.example(row, masks)
+        if example.regions:
+            trace = gallery.tracer.trace(row, flip)
+            example = replace(example, trace=trace, answer=trace.index)
+            correct = example.is_right(trace.index, gallery.prepared.regions)
+        return replace(example, model=self.label, correct=correct)
 
     def tensors(self, i: int) -> dict[str, Tensor]:
         """What the forward pass computes on `example(i)`, with nodes in the order of the words."""
-        gallery, tracer, row, _ = self._locate(i)
-        if not len(gallery.scene(row).regions):
+        gallery, row, _ = self._locate(i)
+        if not gallery.scene(row).regions:
             raise InputError(f"Example {i} has no candidate regions, so the model did not run.")
-        return tracer.tensors(row)
+        return gallery.tracer.tensors(row)
 
     def scene(self, i: int) -> "Scene":
         """The picture and candidates of `example(i)`, to ask other things of."""
-        gallery, _, row, _ = self._locate(i)
+        gallery, row, _ = self._locate(i)
         return gallery.scene(row)
+
+    def images_with_pictures(self) -> set[str]:
+        """Those of `predictions().image` whose photo is there."""
+        sources = (gallery.source for gallery in dict(self._places))
+        return {scene.id for each in sources if each for scene in each.scenes if scene.picture}
 
     def probe(self, photos: int = 250) -> pd.DataFrame:
         """Its answers, as `nmtree.ground` gives them, to questions about absent things and plurals.
@@ -189,12 +216,4 @@ class Run:
         """
         from nmtree.plus.exam import probe
 
-        if self.job is None or self.job.dataset not in names.ON_COCO:
-            raise InputError("Probes need a run on the RefCOCO photos, from `Study.runs()`.")
-        spec = self.job.training
-        assert spec.root
-        return probe(self.checkpoint, spec.root, photos, spec.config.detector)
-
-    def images_with_pictures(self) -> set[str]:
-        """Those of `predictions().image` whose photo is there."""
-        return {image for n in self._intact for image in self._open(n)[0].images_with_pictures()}
+        return probe(self, photos)

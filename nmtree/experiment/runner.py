@@ -3,7 +3,6 @@
 import os
 import time
 from dataclasses import asdict
-from datetime import UTC, datetime
 from pathlib import Path
 
 import numpy as np
@@ -16,46 +15,45 @@ from nmtree.checkpoint import Checkpoint
 from nmtree.data import names
 from nmtree.errors import InputError
 from nmtree.evaluate import predict
-from nmtree.experiment.plan import Fingerprints, Job, fingerprints
-from nmtree.experiment.records import Evaluation, Record, sizes_of
+from nmtree.experiment.plan import Job, keyed, unprepared
+from nmtree.experiment.run import is_whole, write_record
 from nmtree.files import write_csv
 from nmtree.metrics import measure
 from nmtree.prepare.spec import Spec
 from nmtree.prepared import Prepared
-from nmtree.runtime import default_device, machine, rank, share, threads
+from nmtree.runtime import default_device, machine, rank, require_gpu, share, threads
 
 
 def missing_data(jobs: list[Job]) -> str:
     """The command that fetches what the jobs lack; empty if they lack nothing."""
-    specs = [spec for job in jobs for spec in job.specs if not names.is_prepared(spec.dataset)]
-    if not specs:
-        return ""
-    from nmtree.prepare import sources  # a prepared file trains without its libraries
+    if specs := unprepared(jobs):
+        from nmtree.prepare import sources  # a prepared file trains without its libraries
 
-    return sources.missing(specs)
+        return names.download_command(*sources.missing(specs))
+    return ""
 
 
-def with_data(jobs: list[Job]) -> list[Job]:
-    """The jobs, once it is sure that their data is there."""
+def is_finished(job: Job) -> bool:
+    return all(spec in job.fingerprints for spec in job.specs) and all(
+        map(is_whole, [job.folder / "run.json", *job.evaluation_records])
+    )
+
+
+def ready(jobs: list[Job], needs_gpu: bool = False) -> list[Job]:
+    """The jobs with their keys, once it is sure that their data and their device are there."""
     if command := missing_data(jobs):
         root = jobs[0].training.root
         where = f"under {root}" if root else "because neither --data nor NMTREE_DATA is set"
         raise InputError(f"Data is missing {where}. Get it with: {command}")
+    jobs = keyed(jobs)
+    if needs_gpu and not all(map(is_finished, jobs)):
+        require_gpu()
     return jobs
-
-
-def is_finished(job: Job, data: Fingerprints) -> bool:
-    if not all(spec in data for spec in job.specs):
-        return False
-    folder = job.folder(data)
-    evaluations = (folder / f"{name}.json" for name in job.evaluation_names(data))
-    return Record.is_whole(folder / "run.json") and all(map(Evaluation.is_whole, evaluations))
 
 
 def prepare(jobs: list[Job]) -> pd.DataFrame:
     """Returns the size of each split of each file, with the notes on them in `attrs`."""
-    data = fingerprints(jobs)
-    specs = list({data[spec]: spec for job in jobs for spec in job.specs}.values())
+    specs = [*{job.fingerprints[spec]: spec for job in jobs for spec in job.specs}.values()]
     turn = rank() * len(specs) // int(os.environ.get("WORLD_SIZE", "1"))
     summary, notes = [], [note for job in jobs for note in job.notes]
     for spec in specs[turn:] + specs[:turn]:  # ranks start on different files
@@ -65,28 +63,28 @@ def prepare(jobs: list[Job]) -> pd.DataFrame:
             summary += [row | {"file": path.name} for row in prepared.summary()]
             notes += prepared.notes
     sizes = pd.DataFrame(summary)
-    sizes.attrs["notes"] = list(dict.fromkeys(notes))
+    sizes.attrs["notes"] = [*dict.fromkeys(notes)]
     return sizes
 
 
 def train(jobs: list[Job], force: bool = False) -> None:
     """Make the run of every job that has none; with `force`, of every job."""
-    data, began = fingerprints(jobs), time.time()
-    waiting = [job for job in jobs if force or not is_finished(job, data)]
-    for job in share(waiting, lambda job: job.folder(data) / "lock"):
-        if not force and is_finished(job, data):  # by another process
+    waiting, began = [job for job in jobs if force or not is_finished(job)], time.time()
+    for job in share(waiting, lambda job: job.folder / "lock"):
+        folder = job.folder
+        if force:
+            for name in "run.json", "state.pt":
+                (folder / name).unlink(missing_ok=True)
+        if is_finished(job):  # by another process
             continue
-        folder = job.folder(data)
         with threads(job.settings.train.threads):
             print(f"Running {job.label} on {machine()}", flush=True)
-            if force:
-                (folder / "state.pt").unlink(missing_ok=True)
-            if force or not Record.is_whole(folder / "run.json"):
+            if not is_whole(folder / "run.json"):
                 _fit(job, folder)
-            for spec, name in zip(job.evaluations, job.evaluation_names(data), strict=True):
-                if not Evaluation.is_whole(folder / f"{name}.json"):
-                    _evaluate(job, spec, folder, name)
-        done = sum((each.folder(data) / "run.json").exists() for each in waiting)
+            for spec, record in zip(job.evaluations, job.evaluation_records, strict=True):
+                if not is_whole(record):
+                    _evaluate(job, spec, record)
+        done = sum((each.folder / "run.json").exists() for each in waiting)
         if done < len(waiting):
             minutes = (time.time() - began) / done * (len(waiting) - done) / 60
             print(f"{done} of {len(waiting)} runs done; about {minutes:.0f} min left", flush=True)
@@ -132,7 +130,9 @@ def _fit(job: Job, folder: Path) -> None:
             checkpoint, prepared, job.settings.train, job.seed, state, not job.start, job.label
         )
     checkpoint.save(folder / "checkpoint.pt")
-    Record(
+    write_record(
+        folder / "run.json",
+        folder / "checkpoint.pt",
         method=job.method,
         variant=job.variant,
         label=methods.label(job.method, job.variant, checkpoint.config),
@@ -146,49 +146,37 @@ def _fit(job: Job, folder: Path) -> None:
         data_hash=prepared.hash,
         n_train=len(prepared.rows("train")) - prepared.repeated if job.trains else 0,
         n_train_official=prepared.official.get("train"),
-        start=str(job.start) if job.start else None,
+        start=job.start and str(job.start),
         history=history,
         device=default_device().type,
         machine=machine(),
         cpu_seconds=time.process_time() - began,
-        finished=datetime.now(UTC).isoformat(timespec="seconds"),
-        command=provenance.command(),
-        commit=provenance.commit(),
-        versions=provenance.versions(),
         code=checkpoint.declared.code(),
-        sizes=sizes_of(folder / "checkpoint.pt"),
-    ).save(folder / "run.json")
+        **provenance.now(),
+    )
     state.unlink(missing_ok=True)
 
 
-def _judge_absent(predictions: pd.DataFrame, checkpoint: Checkpoint, spec: Spec) -> None:
-    """A table's row without a target is right if the model finds nothing there."""
-    rows = predictions.index[predictions.true_x1.isna()]
-    if len(rows) and names.is_file(spec.dataset) and not names.is_prepared(spec.dataset):
-        found = predictions.prediction[rows] >= 0
-        if finds := checkpoint.declared.finds:
-            found = pd.Series(finds(checkpoint, spec, rows.tolist()), rows)
-        predictions.loc[rows, "correct"] = ~found
-        predictions["kind"] = np.where(predictions.true_x1.isna(), "no_target", "with_target")
-
-
-def _evaluate(job: Job, spec: Spec, folder: Path, name: str) -> None:
-    prepared, checkpoint = spec.load(), Checkpoint.load(folder)
-    kind, notes = prepared.perturbation or prepared.regions, list(prepared.notes)
+def _evaluate(job: Job, spec: Spec, record: Path) -> None:
+    prepared, checkpoint = spec.load(), Checkpoint.load(record.parent)
+    kind, notes = prepared.perturbation or prepared.regions, prepared.notes
     if job.start and kind != "det":
         labels = prepared.spelt("category").tolist()
         notes += filter(None, [checkpoint.on_unknown_labels(labels, prepared.dataset)])
-    splits = [split for split in prepared.splits if split not in names.LEARNING or not job.trains]
-    predictions, assembly = predict(checkpoint, prepared, splits)
-    _judge_absent(predictions, checkpoint, spec)
-    write_csv(predictions, folder / f"{name}.csv")
+    splits = [split for split in prepared.splits if split not in job.unreported]
+    rows, assembly = predict(checkpoint, prepared, splits)
+    is_absent = rows.true_x1.isna()
+    if is_absent.any() and names.is_file(spec.dataset) and not names.is_prepared(spec.dataset):
+        # A table's row without a target is right if the model finds nothing there.
+        found = rows.prediction[is_absent] >= 0
+        if finds := checkpoint.declared.finds:
+            found = finds(checkpoint, spec, found.index.tolist())
+        rows.loc[is_absent, "correct"] = np.logical_not(found)
+        rows["kind"] = np.where(is_absent, "no_target", "with_target")
+    files = record.with_suffix(".csv"), record.with_suffix(".modules.csv")
+    write_csv(rows, files[0])
     if len(assembly) and kind in ("gt", "gt_boxes"):
-        write_csv(assembly, folder / f"{name}.modules.csv")
+        write_csv(assembly, files[1])
     on_photos = prepared.dataset in names.REFER and prepared.features == config.ONE_PASS
-    Evaluation(
-        dataset=prepared.dataset,
-        kind=kind,
-        notes=notes,
-        metrics=measure(predictions, prepared, pooled=on_photos or not job.trains),
-        sizes=sizes_of(folder / f"{name}.csv", folder / f"{name}.modules.csv"),
-    ).save(folder / f"{name}.json")
+    metrics = measure(rows, prepared, pooled=on_photos or not job.trains)
+    write_record(record, *files, dataset=prepared.dataset, kind=kind, notes=notes, metrics=metrics)

@@ -2,15 +2,19 @@
 
 import copy
 import glob
+import math
 import os
 import re
 import warnings
-from collections.abc import Iterable
-from dataclasses import replace
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pandas as pd
+import torch
+from torch import nn
 
 from nmtree import methods as registry
 from nmtree import profiles
@@ -18,17 +22,19 @@ from nmtree.checkpoint import Checkpoint, locate
 from nmtree.config import parse_settings
 from nmtree.data import names
 from nmtree.errors import InputError
-from nmtree.experiment import own_loop, runner
+from nmtree.evaluate import BOX, predict
+from nmtree.experiment import runner
+from nmtree.experiment.answers import judged
 from nmtree.experiment.measurements import Measurements
-from nmtree.experiment.plan import Job, default_profile, fingerprints, plan
-from nmtree.experiment.questions import Questions, questions_of, scored
-from nmtree.experiment.run import ASSEMBLY, PREDICTIONS, Run, joined
+from nmtree.experiment.plan import Job, Spec, default_profile, keyed, plan
+from nmtree.experiment.questions import questions
+from nmtree.experiment.run import ASSEMBLY, PREDICTIONS, Run, joined, with_numeric_ids
 from nmtree.files import digest, results_dir, work_dir
-from nmtree.runtime import require_gpu
+from nmtree.prepared import Prepared
+from nmtree.runtime import default_device
+from nmtree.train import Batch, batches, standardize
 
 if TYPE_CHECKING:
-    from torch import nn
-
     from nmtree.explain.example import Example
 
 _LONGEST_NAME = 60  # letters of a folder's name, before its hash
@@ -40,8 +46,29 @@ def _seed_count(seeds: object) -> int:
     return int(str(seeds))
 
 
-def _listed(given: Any) -> list[Any]:
-    return [given] if isinstance(given, str | Path) else list(given)
+def _distinct(spell: Any, given: Any) -> list[str]:
+    """One name or several, each as `spell` has it."""
+    return [*dict.fromkeys(map(spell, [given] if isinstance(given, str | Path) else given))]
+
+
+@dataclass(eq=False)
+class Loader:
+    """Going through it is one epoch. Torch's seed decides the order of the training split."""
+
+    data: Prepared
+    rows: np.ndarray
+    images_per_step: int
+    shuffles: bool
+
+    def __len__(self) -> int:
+        return math.ceil(len({*self.data.photo[self.rows]}) / self.images_per_step)
+
+    def __iter__(self) -> Iterator[Batch]:
+        rng = np.random.default_rng(int(torch.randint(2**62, ()))) if self.shuffles else None
+        return batches(self.data, self.rows, self.images_per_step, default_device(), rng)
+
+    def __repr__(self) -> str:
+        return f"{len(self.rows):,} expressions in {len(self):,} batches"
 
 
 class Study:
@@ -91,37 +118,30 @@ class Study:
         if not self.datasets:
             raise InputError(f"The profile {self.profile.name} names no datasets.")
 
-        folder = results_dir(results)
-        self._lacking = self._saved_but_missing(folder / self.profile.name)
+        # The optional datasets that the profile's saved results have, and this data root lacks.
+        folder, self._lacking = results_dir(results), set[str]()
+        absent = set(self.profile.optional) - set(self.datasets)
+        if absent and self.root and not dataset and self.has_data():
+            saved = Measurements.load(folder / self.profile.name)
+            self._lacking = absent & set(saved.metrics.dataset)
         self.name = Path(self.profile.name, self._subfolder(dataset, method))
         self.results = folder / self.name  #: where its tables and figures go
-
-    def _saved_but_missing(self, folder: Path) -> list[str]:
-        """The optional datasets that the profile's saved results have, and this data root lacks."""
-        absent = set(self.profile.optional) - set(self.datasets)
-        if self._datasets or not (absent and self.root and self.has_data()):
-            return []
-        return sorted(absent & set(Measurements.load(folder).metrics.dataset))
 
     def _subfolder(self, dataset: str, method: str) -> str:
         """The one rule for a folder's name: all that differs from the profile, or nothing.
 
         Where the name cannot spell all of it, a hash of it follows.
         """
-        words, unspelt = [Path(dataset).stem, method], self.changes
         shipped = {locate(name): name.replace(":", "-") for name in registry.SHIPPED}
-        if self.weights:
-            words += ["from", shipped.get(self.weights, self.weights.stem)]
-        words += [re.sub(r"[^\w.+=]+", "_", change.replace(" = ", "=")) for change in unspelt]
-        unspelt += [str(value) for _, value in sorted(self.settings.items())]
-        if names.is_file(dataset):
-            unspelt.append(dataset)
-        if self.weights and self.weights not in shipped:
-            unspelt.append(str(self.weights))
-        if self.profile.name in profiles.BUILT_IN and not self.profile.is_built_in:
-            unspelt.append(str(self._profile))
+        start = shipped.get(self.weights, str(self.weights)) if self.weights else ""
+        words = [Path(dataset).stem, method, start and f"from-{Path(start).stem}"]
+        words += [re.sub(r"[^\w.+=]+", "_", change.replace(" = ", "=")) for change in self.changes]
         name = "-".join(filter(None, words))
-        return f"{name[:_LONGEST_NAME]}-{digest(unspelt)[:8]}" if unspelt else name
+        if not (self.changes or names.is_file(dataset) or names.is_file(start)):
+            return name
+        own_profile = self.profile.is_built_in or str(self._profile)
+        key = digest(name, dataset, start, own_profile, self.settings)
+        return f"{name[:_LONGEST_NAME]}-{key[:8]}"
 
     @property
     def profile(self) -> profiles.Profile:
@@ -142,7 +162,7 @@ class Study:
             found.append(f"seeds = {self.seeds}")
         if profile.name.lower() in profiles.BUILT_IN and not profile.is_built_in:
             found.append(f"own {profile.path.name}")
-        return found + [f"no {name}" for name in self._lacking]
+        return found + [f"no {name}" for name in sorted(self._lacking)]
 
     def __repr__(self) -> str:
         datasets = ", ".join(map(names.short, self.datasets)) or "no dataset"
@@ -171,10 +191,10 @@ class Study:
         return profile.datasets + [n for n in profile.optional if Dataset(n, self.root).present()]
 
     @property
-    def further_runs(self) -> list[dict[str, Any]]:
+    def further_runs(self) -> list[profiles.Row]:
         """The profile's ablations and the like, unless the study is of one named method."""
         runs = [] if self._is_one_method else self.profile.runs
-        return [run for run in runs if self._methods is None or run["method"] in self._methods]
+        return [run for run in runs if self._methods is None or run.method in self._methods]
 
     def select(
         self,
@@ -189,9 +209,9 @@ class Study:
         part = copy.copy(self)
         part.selected = True
         if methods is not None:
-            part._methods = list(dict.fromkeys(map(registry.canonical, _listed(methods))))
+            part._methods = _distinct(registry.canonical, methods)
         if datasets is not None:
-            part._datasets = list(dict.fromkeys(map(names.canonical, _listed(datasets))))
+            part._datasets = _distinct(names.canonical, datasets)
         if seeds is not None:
             part.seeds = _seed_count(seeds)
         return part
@@ -204,41 +224,31 @@ class Study:
         """Whether all that the runs read is there. If not, `train` says how to get it."""
         return not runner.missing_data(self.jobs())
 
-    def _work(self) -> list[Job]:
-        jobs = runner.with_data(self.jobs())
-        if self.profile.needs_gpu:
-            data = fingerprints(jobs)
-            if not all(runner.is_finished(job, data) for job in jobs):
-                require_gpu()
-        return jobs
-
     def prepare(self) -> pd.DataFrame:
         """Prepare all that the runs need and is missing. Returns each split's size."""
-        return runner.prepare(self._work())
+        return runner.prepare(runner.ready(self.jobs(), self.profile.needs_gpu))
 
     def example(self, i: int = 0) -> "Example":
         """The first dataset's `i`th expression, as models meet it: picture, regions and tree."""
         from nmtree.experiment.gallery import Gallery  # training does without its libraries
 
-        jobs = runner.with_data(sorted(self.jobs(), key=lambda job: job.joint)[:1])
-        gallery = Gallery(jobs[0].evaluations[0]) if jobs else None
-        if gallery is None or not 0 <= i < len(gallery.prepared.texts):
+        gallery = Gallery(self._evaluated()[0][1])
+        if not 0 <= i < len(gallery.prepared.texts):
             raise InputError(f"This study has no expression {i}.")
         return gallery.example(i)
 
     def train(self, force: bool = False) -> pd.DataFrame:
         """Train and evaluate each unfinished run, or with `force` all. Returns their `metrics`."""
-        runner.train(self._work(), force)
+        runner.train(runner.ready(self.jobs(), self.profile.needs_gpu), force)
         return self.metrics()
 
     def runs(self) -> list[Run]:
         """The finished runs: those whose settings, data, code and files are as they were."""
-        jobs = self.jobs()
-        data, finished, left_out = fingerprints(jobs), [], []
-        for job in jobs:
-            if runner.is_finished(job, data):
-                finished.append(Run(job.folder(data), job.evaluation_names(data), job))
-            elif any((work_dir() / "runs").glob(f"{glob.escape(job.label)}-*")):
+        finished, left_out = [], []
+        for job in keyed(self.jobs()):
+            if runner.is_finished(job):
+                finished.append(Run(job.folder, job))
+            elif any(work_dir().glob(f"runs/{glob.escape(job.label)}-*")):
                 left_out.append(job.label)
         if left_out:
             warnings.warn(
@@ -251,11 +261,9 @@ class Study:
     def _own(self, frame: pd.DataFrame) -> pd.DataFrame:
         """A joint run is evaluated on several datasets, of which a selection may want fewer."""
         datasets = self.datasets
-        if not self.selected or datasets == self.profile.datasets:
-            return frame
-        if any(names.is_file(name) or name in names.JOINTS for name in datasets):
-            return frame
-        return frame[frame.dataset.isin(datasets)].reset_index(drop=True)
+        if self.selected and datasets != self.profile.datasets and {*datasets} <= {*names.NAMES}:
+            return frame[frame.dataset.isin(datasets)].reset_index(drop=True)
+        return frame
 
     def predictions(self, perturbed: bool = False) -> pd.DataFrame:
         """A row for each finished run, expression and kind of regions; see `Run.predictions`."""
@@ -286,16 +294,29 @@ class Study:
         """Of each finished run, for `weights=` here and in `nmtree.ground`."""
         return [run.folder / "checkpoint.pt" for run in self.runs()]
 
-    def _questions(self) -> list[Questions]:
-        return questions_of(runner.with_data(self.jobs()), self.datasets)
+    def _evaluated(self) -> list[tuple[Job, Spec]]:
+        """For each dataset: the first job that is evaluated on it, and its first evaluation."""
+        first, datasets = {}, self.datasets
+        for job in sorted(self.jobs(), key=lambda job: job.joint):
+            for spec in job.evaluations:
+                if spec.dataset not in first and {spec.dataset, job.dataset} & {*datasets}:
+                    first[spec.dataset] = job, spec
+        if not first:
+            raise InputError("This study has no run, and so no expressions.")
+        return [*first.values()]
+
+    def _questions(self) -> list[pd.DataFrame]:
+        """The expressions of all its datasets, and the candidates."""
+        tables = zip(*(questions(*each) for each in self._evaluated()), strict=True)
+        return [pd.concat(parts, ignore_index=True) for parts in tables]
 
     def expressions(self) -> pd.DataFrame:
         """What another model must answer: a row for each evaluation expression."""
-        return pd.concat([each.expressions for each in self._questions()], ignore_index=True)
+        return self._questions()[0].drop(columns="regions")
 
     def candidates(self) -> pd.DataFrame:
         """A row for each annotated region of the images of `expressions`."""
-        return pd.concat([each.candidates for each in self._questions()], ignore_index=True)
+        return self._questions()[1]
 
     def score(
         self,
@@ -315,28 +336,68 @@ class Study:
             box_format: xyxy, xywh, cxcywh or yxyx; by default, what the columns' names say.
             box_unit: pixels (the default), fraction or thousandths.
         """
-        return scored(self._questions(), answers, method, split, box_format, box_unit)
+        if not isinstance(method, str) or not method.strip():
+            raise InputError('Name the method, as in study.score(answers, "mine").')
+        asked, _ = self._questions()
+        splits = [*asked.split.unique()]
+        wanted = asked.split.isin(names.split_names(split, splits) if split else splits)
+        rows = judged(asked, answers, wanted, box_format, box_unit)
+        rows["run"] = method + "-seed" + rows.seed.astype(str)
+        rows = rows.assign(method=method, variant="", features="", category="", example=-1)
+        return joined([rows.drop(columns=["width", "height"])], PREDICTIONS)
 
-    def _only_job(self) -> Job:
-        jobs = self.jobs()[:1]
-        if len(self.methods) != 1 or len(self.datasets) != 1 or not jobs:
+    def _start(self) -> tuple[Job, Prepared, Checkpoint]:
+        """Its one job, with that job's training data and untrained model."""
+        if len(self.methods) != 1 or len(self.datasets) != 1:
             raise InputError(
                 f"This needs a study of one method and one dataset, not of {len(self.methods)} and "
                 f"{len(self.datasets)}. Name them, or use select()."
             )
-        return runner.with_data(jobs)[0]
+        job, _ = self._evaluated()[0]
+        prepared = job.training.load()
+        return job, prepared, runner.starting_point(job, prepared)
 
-    def new_model(self) -> "nn.Module":
+    def new_model(self) -> nn.Module:
         """The study's one method, sized for its one dataset: untrained, or with its `weights`."""
-        return own_loop.new_model(self._only_job())
+        (job, prepared, checkpoint), device = self._start(), default_device()
+        model = checkpoint.model.to(device)
+        if not job.start:
+            data = prepared.for_model(checkpoint.vocabularies, device)
+            standardize(model, data, prepared.rows("train"), device)
+        return model.train()
 
-    def loader(self, split: str) -> own_loop.Loader:
-        """The `Batch`es of a split, for `new_model`. Going through them is one epoch."""
-        return own_loop.loader(self._only_job(), split)
+    def loader(self, split: str) -> Loader:
+        """The `Batch`es of a split, for `new_model`. Going through them is one epoch.
 
-    def answers(self, model: "nn.Module") -> pd.DataFrame:
+        An evaluation split has the regions that the study's runs are first scored on.
+        """
+        with torch.random.fork_rng([]):
+            job, prepared, checkpoint = self._start()
+        splits = names.split_names(split, prepared.splits)
+        if splits[0] not in names.LEARNING and not job.joint:
+            prepared = job.evaluations[0].load()
+        rows = prepared.rows(*splits)
+        return Loader(
+            prepared.for_model(checkpoint.vocabularies, default_device()),
+            rows[prepared.target[rows] >= 0],
+            job.settings.train.images_per_step,
+            shuffles=splits == ["train"],
+        )
+
+    def answers(self, model: nn.Module) -> pd.DataFrame:
         """The boxes that a `new_model` picks for `expressions`, as `score` takes them."""
-        return own_loop.answers(self._only_job(), self.datasets[0], model)
+        if not isinstance(model, nn.Module):
+            raise InputError(f"Give a torch module, not {type(model).__name__}.")
+        with torch.random.fork_rng([]):
+            *_, checkpoint = self._start()
+        checkpoint.model, was_training, frames = model, model.training, []
+        for job, spec in self._evaluated():
+            prepared = spec.load()
+            splits = [split for split in prepared.splits if split not in job.unreported]
+            rows, _ = predict(checkpoint, prepared, splits)
+            frames.append(with_numeric_ids(rows).assign(dataset=prepared.dataset))
+        model.train(was_training)
+        return pd.concat(frames, ignore_index=True)[["dataset", "expression_id", *BOX]]
 
     def figure_folder(self, dataset: str = "") -> Path:
         """Where figures go. Those of a dataset's own photos and words stay out of `results`."""

@@ -2,6 +2,7 @@
 
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 from nmtree.data import family, names, relations
 from nmtree.data.catalog import Dataset, Entry, read_family
@@ -41,3 +42,9 @@ def read(dataset: Dataset) -> Source:
     if not scenes:
         note = f"Trained without {names.SMALL}, since its photos were not found."
     return replace(joined, scenes=scenes + joined.scenes, notes=[*joined.notes, note])
+
+
+def of_our_own(root: Path | None) -> list[str]:
+    """The datasets that NMTree+'s joint runs are evaluated on, beside people's expressions."""
+    small = Dataset(names.SMALL, root)
+    return [names.RELATIONS, *([names.SMALL] if small.present() and small.photos() else [])]

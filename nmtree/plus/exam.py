@@ -210,8 +210,15 @@ def examine(data: str | Path, weights: str | Path = "shipped", photos: int = 0) 
     return marked(load_checkpoint(weights), sheets(Path(data).expanduser(), TEST, photos))
 
 
-def probe(checkpoint: Checkpoint, root: Path, photos: int, detector: str) -> pd.DataFrame:
+def probe(run: Any, photos: int) -> pd.DataFrame:
     """`Run.probe`: presence is asked on detected boxes, and plurals on true ones."""
+    if not run.job or run.job.dataset not in names.ON_COCO:
+        raise InputError("Probes need a run on the RefCOCO photos, from `Study.runs()`.")
+    checkpoint, root, detector = (
+        run.checkpoint,
+        run.job.training.root,
+        run.job.settings.data.detector,
+    )
     scenes = [sheet.scene for part in (TEST, FIT) for sheet in _of_refcoco(root, part)][:photos]
     categories = [name for scene in scenes for name in sorted(set(scene.regions.categories))]
     asked = []

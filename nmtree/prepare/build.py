@@ -15,7 +15,6 @@ from nmtree.config import BY_SENTENCE, ONE_PASS
 from nmtree.data import glove, names
 from nmtree.data.records import Scene
 from nmtree.errors import InputError
-from nmtree.files import work_dir
 from nmtree.language import UNKNOWN, Tree
 from nmtree.prepare import candidates, selection, sources
 from nmtree.prepare.head import fitted_head, from_one_pass, word_looks
@@ -180,9 +179,9 @@ def prepare(spec: Spec) -> Path:
     """The spec's prepared file, made if it is missing or damaged. Ranks share the encoding."""
     key = sources.fingerprints([spec]).get(spec)
     if not key:
-        raise InputError(f"Data is missing. Get it with: {sources.missing([spec])}")
-    name = f"{Path(spec.dataset).stem}-{spec.perturbation or spec.regions}-{key[:10]}.h5"
-    path = work_dir() / "prepared" / name
+        command = names.download_command(*sources.missing([spec]))
+        raise InputError(f"Data is missing. Get it with: {command}")
+    path = spec.file(key)
     if not is_usable(path):
         build(spec).save(path)
     return path

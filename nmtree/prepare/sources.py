@@ -53,22 +53,23 @@ def feature_file(spec: Spec) -> Path | None:
     return mattnet.locate(spec.root, spec.dataset).get(end) if name == "mattnet" else None
 
 
-def settled(config: DataConfig, name: str, root: Path | None) -> DataConfig:
+def settled(spec: Spec) -> Spec:
     """With the first of the features "A or B" that can be had, and the papers' own detections."""
-
-    def can_be_had(own: DataConfig) -> bool:
-        return bool(feature_file(Spec(name, root, own))) or features.is_available(own.features, own)
-
-    *preferred, last = (replace(config, features=each) for each in config.features.split(" or "))
-    config, files = next(filter(can_be_had, preferred), last), mattnet.locate(root, name)
-    if config.features in FROM_FILES and not can_be_had(config):
-        raise InputError(
-            f"Cannot find MAttNet's features, {config.features}, for {name} in {root}."
-        )
+    wanted = spec.config.features.split(" or ")
+    for name in wanted:
+        own = replace(spec, config=replace(spec.config, features=name))
+        if feature_file(own) or (name != wanted[-1] and features.is_available(name, own.config)):
+            break
+    else:
+        if name in FROM_FILES:
+            raise InputError(
+                f"Cannot find MAttNet's features, {name}, for {spec.dataset} in {spec.root}."
+            )
+    files = mattnet.locate(spec.root, spec.dataset)
     detections = files.get("masks.json") or files.get("dets.json")
-    if detections and (config.features in FROM_FILES or config.detector == DataConfig.detector):
-        return replace(config, detector=str(detections))
-    return config
+    if detections and (name in FROM_FILES or own.config.detector == DataConfig.detector):
+        return replace(own, config=replace(own.config, detector=str(detections)))
+    return own
 
 
 def can_detect(spec: Spec) -> bool:
@@ -121,8 +122,8 @@ def uses_photos(spec: Spec) -> bool:
     return spec.config.features not in ("layout", *FROM_FILES) or bool(pretrained_models(spec))
 
 
-def missing(specs: Iterable[Spec]) -> str:
-    """The one command that fetches all that is missing; empty if nothing is."""
+def missing(specs: Iterable[Spec]) -> tuple[list[str], Path | None, bool]:
+    """What to download, into which data root, and whether with its photos."""
     wanted, photos, root = set[str](), False, None
     for source, needs_photos, all_photos, vectors in {
         (dataset(spec), uses_photos(spec), spec.config.all_photos, spec.config.vectors)
@@ -136,7 +137,7 @@ def missing(specs: Iterable[Spec]) -> str:
             photos |= needs_photos
         if vectors == "glove" and not glove.locate(root):
             wanted.add("glove")
-    return names.download_command(tuple(sorted(wanted)), root, photos) if wanted else ""
+    return sorted(wanted), root, photos
 
 
 def of_the_head(spec: Spec) -> list[Dataset]:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from nmtree.config import ONE_PASS, DataConfig
 from nmtree.data import names
+from nmtree.files import work_dir
 from nmtree.prepared import Prepared
 from nmtree.preprocessing import Preprocessing
 from nmtree.vision.region_head import RegionHead
@@ -26,11 +27,19 @@ class Spec:
     config: DataConfig
     regions: str = "gt"  # gt, gt_boxes, det or choices
     preprocessing: Preprocessing = Preprocessing()
-    training: bool = True  # with the training split
-    perturbation: str = ""  # one of PERTURBATIONS
     # A checkpoint's own way to name a region of unknown category. Without one, the features
     # siglip2 have a head that is fitted on training photos.
     predictor: "Predictor | None" = None
+    training: bool = True  # with the training split
+    perturbation: str = ""  # one of PERTURBATIONS
+
+    @property
+    def label(self) -> str:
+        return f"{Path(self.dataset).stem}-{self.perturbation or self.regions}"
+
+    def file(self, fingerprint: str) -> Path:
+        """Where it is prepared, or will be."""
+        return work_dir() / "prepared" / f"{self.label}-{fingerprint[:10]}.h5"
 
     @property
     def photos_are_optional(self) -> bool:
