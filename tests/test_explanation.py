@@ -265,6 +265,26 @@ def test_cmn_shows_its_attentions_its_subject_and_its_object(shapes_study):
         assert re.search(f"{part} attends to: .*{most}", example.explain())
 
 
+def test_cmns_figure_3_scores_a_cell_by_its_best_pair(shapes_study):
+    runs = {run.method: run for run in shapes_study.select(datasets=["shapes"], seeds=1).runs()}
+    alone, full = runs["cmn_loc"], runs["cmn"]
+    pairs = full.tensors(0)["pair_scores"]
+    figure = report.plot_cell_scores([alone.example(0)], [full.example(0)])
+    wanted = alone.tensors(0)["answer"], pairs.amax(1), pairs.amax(0)
+    for axes, scores in zip(figure.axes[1:4], wanted, strict=True):
+        drawn = axes.images[0].get_array().flatten().tolist()
+        assert drawn == pytest.approx(scores.softmax(0).tolist(), abs=1e-5)
+
+
+def test_a_sample_prefers_photos_and_then_long_expressions():
+    number = np.arange(40)
+    rows = pd.DataFrame({"example": number, "image": number % 5, "words": number // 4})
+    rows = rows.assign(correct=number % 2 == 0, prediction=number - 1)
+    chosen = report.sample(rows, right=3, wrong=1, prefer={0})
+    assert set(chosen[:2]) == {20, 30} and chosen[2] == 10 and chosen[3] in (25, 35)
+    assert len(report.sample(rows, 99, 99)) == 39  # one had no candidate
+
+
 def test_each_form_names_phrases_findings_and_unknown_words(plus_weights, tmp_path):
     text, labels = "the dog left of the zorblat car", ["dog", "car", "dog"]
     found = nmtree.ground(PHOTO, text, boxes=BOXES, labels=labels, weights=plus_weights)

@@ -72,7 +72,7 @@ def as_figure(view: View) -> Figure:
     labels = [_wrapped(step.phrase, width, 3) for step in steps]
     pitch = size[1] + max(map(_height, labels), default=0) + 1.4 * _LINE
 
-    corner = panels.fitted(view, 2.2, 1.4) if steps else panels.fitted(view, 4.5, 3.6)
+    corner = panels.fitted(view, 2.6 if steps else 4.5, max(3.6 / (1 + count / 2), 1.3))
     title = _wrapped(view.title, 0.8 * _ROOM, 6)
     notes = "\n".join(_wrapped(note, _ROOM - corner[0], 8) for note in _notes(view))
     foot = _MARGIN + max(corner[1], _height(notes)) + 1.8 * _LINE

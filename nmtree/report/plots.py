@@ -64,20 +64,21 @@ def plot_table(cells: pd.DataFrame) -> Figure:
     cells["panel"] = cells.dataset + " " + cells.split + "\n" + cells.metric + ", " + regions
     cells["label"] += " (" + cells.features + ")"
     cells["seed"] = cells.by_seed.fillna("nan").str.split()
-    height = 0.2 * cells.label.nunique() + 1.1
+    rows, panels = cells.label.nunique(), cells.panel.nunique()
+    height = 0.2 * rows + 1.1
     grid = seaborn.catplot(
         cells.explode("seed", ignore_index=True).astype({"seed": float}),
         x="seed",
         y="label",
         col="panel",
-        col_wrap=min(3, cells.panel.nunique()),
+        col_wrap=min(3, panels),
         sharex=False,
         jitter=False,
         height=height,
-        aspect=max(3.3, 6 / cells.panel.nunique()) / height,
+        aspect=max(3.3, 6 / panels) / height,
     )
     grid.map(pyplot.hlines, "label", "ci_low", "ci_high", color="silver", linewidth=5)
-    return _figure(grid.set_axis_labels("seeds, and 95% interval (%)", ""))
+    return _figure(grid.set_axis_labels("seeds, and 95% interval (%)", "").set(ylim=(rows, -1)))
 
 
 def _cloud(data: pd.DataFrame, **_: Any) -> None:
