@@ -78,8 +78,9 @@ def as_figure(view: View) -> Figure:
     foot = _MARGIN + max(corner[1], _height(notes)) + 1.8 * _LINE
     page = np.array([_WIDTH, foot + count * pitch + 1.3 * _height(title)])
     figure = Figure(tuple(page), dpi=150)
-    figure.text(*1 - (_WIDTH - _MARGIN, _MARGIN) / page, title, size=9, weight="bold", va="top")
-    figure.text(*_MARGIN / page, notes, size=TEXT_SIZE, va="bottom")
+    left, bottom = _MARGIN / page
+    figure.text(left, 1 - bottom, title, weight="bold", va="top")
+    figure.text(left, bottom, notes, size=TEXT_SIZE, va="bottom")
     start = _WIDTH - _MARGIN - corner[0], _MARGIN
     panels.answer(figure.add_axes((*start / page, *corner / page)), view)
 

@@ -49,7 +49,8 @@ def arrow_ends(view: View, step: Step) -> np.ndarray | None:
     pairs the two: bottom-up, the context is an average (Eq. 12)."""
     if step.context is None or not view.is_top_down:
         return None
-    start, end = view.regions.boxes[[step.context.argmax(), step.region]].reshape(2, 2, 2).mean(1)
+    centres = view.regions.boxes.reshape(-1, 2, 2).mean(1)
+    start, end = centres[step.context.argmax()], centres[step.region]
     return start + np.outer([0.1, 0.75], end - start)
 
 

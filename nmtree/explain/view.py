@@ -95,7 +95,7 @@ class View:
                     (words if trace.is_folded(child) else children).append(child)
             scores = trace.shown_scores(node, self.top_down, self.regions.categories)
             phrase = " ".join(nodes[word].word for word in sorted(words))
-            region = np.argmax(node.belief if self.is_top_down else scores)
+            region = np.array(node.belief if self.is_top_down else scores).argmax()
             step = Step(phrase, scores, int(region), node.module or "", words, depth, parent)
             if node.context:
                 is_paired = self.is_top_down and children

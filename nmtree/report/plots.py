@@ -147,7 +147,7 @@ def plot_diagram(
         if strange := set(path) - set(boxes):
             raise unknown("box", min(strange), filter(None, boxes))
         for start, end in pairwise(boxes[name] for name in path):
-            look = {"patchA": start.get_bbox_patch(), "patchB": end.get_bbox_patch()}
+            look: Any = {"patchA": start.get_bbox_patch(), "patchB": end.get_bbox_patch()}
             look |= {"arrowstyle": "-|>", "color": GREY}
             axes.annotate("", end.get_position(), start.get_position(), arrowprops=look, zorder=4)
     return figure
