@@ -22,10 +22,9 @@ def sample(
     return [*rows.example[rows.correct].head(right), *rows.example[~rows.correct].head(wrong)]
 
 
-def showcase(runs: list[Run], method: str, dataset: str = "") -> Run | None:
-    """A method's first run; on the dataset with the longest expressions, unless one is named."""
-    own = [run for run in runs if run.method == method and dataset in ("", run.dataset)]
-    own = [run for run in own if run.variant in methods.MAIN_VARIANTS]
+def showcase(runs: list[Run], method: str) -> Run | None:
+    """A method's first run; on the dataset with the longest expressions."""
+    own = [run for run in runs if run.method == method and run.variant in methods.MAIN_VARIANTS]
     preference = {"nested_shapes": 0, "refcocog": 1, "shapes": 3}
     return min(own, key=lambda run: preference.get(run.dataset, 2), default=None)
 
