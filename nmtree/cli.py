@@ -1,12 +1,12 @@
 """The `nmtree` command. Each subcommand imports what it needs, so that `--help` is instant."""
 
-import argparse
 import json
 import os
 import shlex
 import sys
 import tempfile
 import warnings
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Callable
 from contextlib import redirect_stdout
 from importlib.util import find_spec
@@ -26,29 +26,29 @@ WEIGHTS = "shipped, shipped:nmtree, shipped:cmn, a checkpoint, or the folder of 
 type Commands = Callable[..., Any]  # adds a command, and returns its `add_argument`
 
 
-class _Parser(argparse.ArgumentParser):
+class _Parser(ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message}. See: {self.prog} --help")
 
 
-def _study(args: argparse.Namespace) -> "Study":
+def _study(args: Namespace) -> "Study":
     from nmtree.experiment import Study
 
     return Study(**given(args, *_STUDY))
 
 
-def given(args: argparse.Namespace, *names: str) -> dict[str, Any]:
+def given(args: Namespace, *names: str) -> dict[str, Any]:
     return {name: getattr(args, name) for name in names if getattr(args, name, None)}
 
 
-def _reproduce(args: argparse.Namespace) -> None:
+def _reproduce(args: Namespace) -> None:
     from nmtree.experiment import reproduce, runner
     from nmtree.experiment.dry_run import dry_run
     from nmtree.runtime import rank, ranks, usable_cores
 
     study = _study(args)
     if args.dry_run:
-        print(study, dry_run(study), sep="\n")
+        dry_run(study)
         return
     jobs = runner.ready(study.jobs())
     if args.slurm is not None:
@@ -61,20 +61,20 @@ def _reproduce(args: argparse.Namespace) -> None:
     with ranks(processes, args.argv):
         reproduce.reproduce(study.name, {"dataset": ""} | given(args, *_STUDY), processes)
     if rank() == 0:
-        print(f"\n{study}.\nResults: {study.results / 'README.md'}")
+        print(f"\n{study}.\nResults: {study.results}/README.md")
         if study.profile.next:
             program = os.environ.get("NMTREE_COMMAND", "nmtree reproduce")
             root = shlex.quote(str(study.root or "DIR"))
             print(f"Next: {program} {study.profile.next} --data {root}")
 
 
-def data_root(args: argparse.Namespace) -> Path:
+def data_root(args: Namespace) -> Path:
     if not (root := args.data or os.environ.get("NMTREE_DATA")):
         raise InputError("Name the data root, with --data or NMTREE_DATA.")
     return Path(root).expanduser().absolute()
 
 
-def _download(args: argparse.Namespace) -> None:
+def _download(args: Namespace) -> None:
     from nmtree.data.download import download
     from nmtree.experiment import Study, plan
     from nmtree.prepare import sources
@@ -105,19 +105,24 @@ def _download(args: argparse.Namespace) -> None:
         download(data, data_root(args), args.photos, args.mirror, args.dry_run, args.photo_list)
 
 
-def _prepare(args: argparse.Namespace) -> None:
+def _prepare(args: Namespace) -> None:
     sizes = _study(args).prepare()
     print(sizes.to_string(index=False), *sizes.attrs["notes"], sep="\n")
-    print(f"The files are in {work_dir() / 'prepared'}")
+    print(f"The files are in {work_dir()}/prepared")
 
 
 def _show(metrics: Any) -> None:
     print(metrics.drop(columns=["run", "n_official"]).to_string(index=False, na_rep="-"))
 
 
-def _score(args: argparse.Namespace) -> None:
+def _evaluate(args: Namespace) -> None:
     from nmtree.experiment.questions import metrics_of
 
+    args.settings = [*args.settings, "epochs=0", "max_steps=0"]
+    if not args.predictions:
+        args.weights = args.weights or "shipped"
+        _train(args)
+        return
     if args.weights or args.export:
         raise InputError("--predictions are scored as they are, without --weights or --export.")
     name, args.method = args.method or Path(args.predictions).stem, "chain"  # for its questions
@@ -129,16 +134,10 @@ def _score(args: argparse.Namespace) -> None:
         print(remark.message)
 
 
-def _train(args: argparse.Namespace) -> None:
+def _train(args: Namespace) -> None:
     from nmtree.data.names import split_names
     from nmtree.runtime import rank, ranks
 
-    if args.command == "evaluate":
-        args.settings = [*args.settings, "epochs=0", "max_steps=0"]
-        if args.predictions:
-            _score(args)
-            return
-        args.weights = args.weights or "shipped"
     study = _study(args)
     if args.export:
         if len(study.jobs()) > 1:
@@ -155,24 +154,22 @@ def _train(args: argparse.Namespace) -> None:
         metrics = metrics[metrics.split.isin(split_names(args.split, list(metrics.split.unique())))]
     _show(metrics)
     runs = study.runs()
-    noted = [each for run in runs for each in (run.record, *run.evaluations)]
-    for note in dict.fromkeys(note for each in noted for note in each.notes):
-        print(note)
-    for run in runs:
-        print(f"Checkpoint and predictions: {run.folder}")
+    notes = (note for run in runs for each in (run.record, *run.evaluations) for note in each.notes)
+    folders = (f"Checkpoint and predictions: {run.folder}" for run in runs)
+    print(*dict.fromkeys(notes), *folders, sep="\n")
     if args.export:
         runs[0].checkpoint.save(export)
 
 
-def _redraw(args: argparse.Namespace) -> None:
+def _redraw(args: Namespace) -> None:
     from nmtree import report
 
     folder = results_dir(args.results)
     report.redraw(folder)
-    print(f"Redrawn from the saved predictions: {folder / 'README.md'}")
+    print(f"Redrawn from the saved predictions: {folder}/README.md")
 
 
-def _benchmark(args: argparse.Namespace) -> None:
+def _benchmark(args: Namespace) -> None:
     from nmtree.experiment import run_notebook
 
     parameters = given(args, "data", "steps", "settings", "scaling")
@@ -187,11 +184,11 @@ def _benchmark(args: argparse.Namespace) -> None:
 
 def positive(text: str) -> int:
     if not text.isdigit() or not int(text):
-        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
+        raise ArgumentTypeError(f"{text!r} is not a whole number above 0")
     return int(text)
 
 
-def _parser() -> argparse.ArgumentParser:
+def _parser() -> ArgumentParser:
     parser = _Parser(prog="nmtree", description="NMTree and CMN, reproducibly.")
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(dest="command", required=True)
@@ -206,7 +203,9 @@ def _parser() -> argparse.ArgumentParser:
     download = command("download", _download, "Fetch annotations, GloVe, photos and networks.")
     prepare = command("prepare", _prepare, "Parse a dataset and describe its regions.")
     train = command("train", _train, "Train and evaluate, anew or from given weights.")
-    evaluate = command("evaluate", _train, "Score the shipped model, other weights, or any boxes.")
+    evaluate = command(
+        "evaluate", _evaluate, "Score the shipped model, other weights, or any boxes."
+    )
     benchmark = command("benchmark", _benchmark, "Measure speed at the paper's size.")
 
     profile = "demo, layout, photos, plus, paper, paper_layout, paper_shapes, or a .toml file"
@@ -256,7 +255,7 @@ def _parser() -> argparse.ArgumentParser:
 def main(argv: list[str] | None = None) -> int:
     arguments = sys.argv[1:] if argv is None else argv
     try:
-        args = _parser().parse_args(arguments, argparse.Namespace(argv=arguments))
+        args = _parser().parse_args(arguments, Namespace(argv=arguments))
         is_script = "NMTREE_COMMAND" in os.environ  # which stands for `nmtree reproduce`
         typed = ["./run_all.sh", *arguments[1:]] if is_script else ["nmtree", *arguments]
         provenance.remember_command(typed)

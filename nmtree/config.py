@@ -1,8 +1,7 @@
 """Settings. Their defaults are NMTree's paper, so whatever a profile changes is a departure."""
 
-import os
-from contextlib import suppress
-from dataclasses import asdict, dataclass, fields
+import math
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -113,7 +112,7 @@ class Settings(NamedTuple):
     @classmethod
     def of(cls, values: dict[str, Any]) -> "Settings":
         def part(kind: Any) -> Any:
-            return kind(**{f.name: values[f.name] for f in fields(kind) if f.name in values})
+            return kind(**{name: values[name] for name in values.keys() & vars(kind)})
 
         return cls(part(DataConfig), part(ModelConfig), part(TrainConfig))
 
@@ -151,51 +150,44 @@ _CHOICES = {
     "precision": ("auto", "float32", "bfloat16"),
 }
 MOST_SHARED = 256
-_WIDTHS = [*(name for name in DEFAULTS if name.endswith("_size")), "region_mlp", "position_waves"]
-_LIMITS = dict.fromkeys(_WIDTHS, 4096) | {"shared_size": MOST_SHARED}
+_LIMITS = {name: 4096 for name in DEFAULTS if name.endswith(("_size", "_mlp", "_waves"))}
+_LIMITS["shared_size"] = MOST_SHARED
 _FRACTIONS = {"dropout", "label_noise", "momentum"}
-_MAY_BE_ZERO = _FRACTIONS | {"epochs"} | {name for name, value in DEFAULTS.items() if value == 0}
 
 
 def is_cnn(features: str) -> bool:
     return features in NETWORKS or features.startswith(("timm:", "random:"))
 
 
-def _typed(value: Any, kind: type) -> Any:
-    """Text from a shell, YAML's "1e-3" and NumPy's numbers, as a setting's own type."""
-    value = value.item() if hasattr(value, "item") else value
-    if kind is str:
-        return os.fspath(value) if isinstance(value, os.PathLike) else value
-    if kind is bool and isinstance(value, str):
-        return {"true": True, "false": False}.get(value.strip().lower(), value)
-    if isinstance(value, str) or (kind is float and type(value) is int):
-        with suppress(ValueError):
-            return kind(value)
+def _checked(name: str, given: object, folder: Path) -> Any:
+    """Whatever its type, it is read as text, as from a shell. YAML's 1e-3 arrives so too."""
+    if name not in DEFAULTS:
+        raise unknown("setting", name, DEFAULTS)
+    kind, text = type(DEFAULTS[name]), str(given)
+    try:
+        value = {"true": True, "false": False}[text.strip().lower()] if kind is bool else kind(text)
+    except (KeyError, ValueError) as error:
+        raise InputError(f"cannot read {name} = {given!r} as of type {kind.__name__}.") from error
+    if name in _CHOICES and value not in _CHOICES[name]:
+        raise unknown(name, value, _CHOICES[name])
+    if kind in (int, float):
+        may_be_zero = not DEFAULTS[name] or name in ("epochs", "momentum")
+        is_above = value >= 0 if may_be_zero else value > 0
+        if not (is_above and value < (1 if name in _FRACTIONS else math.inf)):
+            raise InputError(f"{name} = {value} is out of range.")
+        if value > _LIMITS.get(name, value):
+            raise InputError(f"{name} = {value} is past the limit of {_LIMITS[name]:,}.")
+    if text.lower().endswith(PATHS.get(name, ())):
+        return str(folder.absolute() / Path(text).expanduser())
     return value
 
 
-def checked(values: dict[str, Any], where: str, folder: Path = Path()) -> dict[str, Any]:
+def checked(values: dict[str, Any], where: object, folder: Path = Path()) -> dict[str, Any]:
     """Settings with their names, types and ranges checked. Their paths count from `folder`."""
-    result = {}
-    for name, given in values.items():
-        if name not in DEFAULTS:
-            raise InputError(f"{where}: {unknown('setting', name, DEFAULTS)}")
-        kind = type(DEFAULTS[name])
-        value = _typed(given, kind)
-        if type(value) is not kind:
-            raise InputError(f"{where}: cannot read {name} = {given!r} as of type {kind.__name__}.")
-        if name in _CHOICES and value not in _CHOICES[name]:
-            raise InputError(f"{where}: {unknown(name, value, _CHOICES[name])}")
-        if kind in (int, float):
-            above = value > 0 or (value == 0 and name in _MAY_BE_ZERO)
-            if not (above and value < (1 if name in _FRACTIONS else float("inf"))):
-                raise InputError(f"{where}: {name} = {value} is out of range.")
-        if name in _LIMITS and value > _LIMITS[name]:
-            raise InputError(f"{where}: {name} = {value} is past the limit of {_LIMITS[name]:,}.")
-        if name in PATHS and value.lower().endswith(PATHS[name]):
-            value = str(folder.absolute() / Path(value).expanduser())
-        result[name] = value
-    return result
+    try:
+        return {name: _checked(name, given, folder) for name, given in values.items()}
+    except InputError as error:
+        raise InputError(f"{where}: {error}") from error
 
 
 def pairs_of(text: list[str] | str) -> dict[str, str]:

@@ -1,6 +1,5 @@
 """Files that several processes share, and that a kill or a full disk must not corrupt."""
 
-import errno
 import functools
 import hashlib
 import json
@@ -105,17 +104,16 @@ def atomic(path: Path) -> Iterator[Path]:
             os.fsync(file.fileno())
         scratch.replace(path)
     except OSError as error:
-        cause = os.strerror(error.errno) if error.errno else str(error)
-        advice = " Free some space and run again." if error.errno == errno.ENOSPC else ""
-        raise InputError(f"Cannot write {path}: {cause}.{advice}") from error
+        cause = os.strerror(error.errno) if error.errno else error
+        raise InputError(f"Cannot write {path}: {cause}. Mend that, and run again.") from error
     finally:
         if scratch.exists():
             scratch.unlink()
 
 
 def check_not_an_input(output: Path, inputs: Iterable[Path]) -> None:
-    for path in inputs:
-        if output.exists() and path.expanduser().is_file() and output.samefile(path.expanduser()):
+    for path in map(Path.expanduser, inputs):
+        if output.exists() and path.is_file() and output.samefile(path):
             raise InputError(f"{output} is an input of this command. Write to another file.")
 
 

@@ -62,28 +62,26 @@ _CMN_RECIPE = {
     "decay_steps": 120_000,
     "xavier": True,
 }
-_PAPERS = (
-    Method("chain", "Chain", Chain),
-    Method("nmtree_no_comp", "NMTree w/o Comp", partial(NMTree, policy="sum")),
-    Method("nmtree_no_sum", "NMTree w/o Sum", partial(NMTree, policy="comp")),
-    Method("nmtree_rule", "NMTree w/ Rule", partial(NMTree, policy="rule")),
-    Method("nmtree", "NMTree", NMTree),
-    Method("cmn_loc", "Localization alone", Localization, _CMN_RECIPE),
-    Method("cmn_parser", "parser+CMN", partial(CMN, parser=True), _CMN_RECIPE),
-    Method("cmn", "CMN", CMN, _CMN_RECIPE),
-)
-_RELEASED = Method(
-    "nmtree_released",
-    "NMTree (released code)",
-    ReleasedTree,
-    {"dropout": 0.5, "momentum": 0.8, "clip_value": 0.1, "loss_per_image": True},
-)
-_methods = {method.name: method for method in (*_PAPERS, _RELEASED)}
+_RELEASED_RECIPE = {"dropout": 0.5, "momentum": 0.8, "clip_value": 0.1, "loss_per_image": True}
+_methods = {
+    method.name: method
+    for method in (
+        Method("chain", "Chain", Chain),
+        Method("nmtree_no_comp", "NMTree w/o Comp", partial(NMTree, policy="sum")),
+        Method("nmtree_no_sum", "NMTree w/o Sum", partial(NMTree, policy="comp")),
+        Method("nmtree_rule", "NMTree w/ Rule", partial(NMTree, policy="rule")),
+        Method("nmtree", "NMTree", NMTree),
+        Method("cmn_loc", "Localization alone", Localization, _CMN_RECIPE),
+        Method("cmn_parser", "parser+CMN", partial(CMN, parser=True), _CMN_RECIPE),
+        Method("cmn", "CMN", CMN, _CMN_RECIPE),
+        Method("nmtree_released", "NMTree (released code)", ReleasedTree, _RELEASED_RECIPE),
+    )
+}
 
-PAPERS = tuple(method.name for method in _PAPERS)
+PAPERS = tuple(_methods)[:-1]
 OURS = ("nmtree_plus",)
 _IN_PLUS = (*OURS, "siglip")  # the second is a baseline of the first, with nothing to train
-BUILT_IN = (*PAPERS[:5], _RELEASED.name, *OURS, *PAPERS[5:])
+BUILT_IN = (*PAPERS[:5], "nmtree_released", *OURS, *PAPERS[5:])
 SHIPPED = {"shipped": "nmtree_plus", "shipped:nmtree": "nmtree", "shipped:cmn": "cmn"}
 # The forms that a table tells apart in any method, in the order of its rows.
 VARIANTS = {

@@ -2,7 +2,6 @@
 
 import os
 import platform
-import shutil
 import subprocess
 import sys
 import threading
@@ -107,14 +106,12 @@ def require_gpu() -> None:
     if torch.cuda.is_available():
         return
     is_hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
-    if not is_hidden and shutil.which("nvidia-smi"):
-        listed = subprocess.run(["nvidia-smi", "-L"], capture_output=True, text=True).stdout
-        if listed.startswith("GPU"):
-            raise InputError(
-                "This machine has a GPU, but this PyTorch cannot use it. Rebuild the environment: "
-                "rm -rf .conda && CONDA_OVERRIDE_CUDA=12.9 ./run_all.sh setup, with the CUDA "
-                "version that nvidia-smi shows. To use the CPU, set CUDA_VISIBLE_DEVICES=-1."
-            )
+    if not is_hidden and subprocess.getoutput("nvidia-smi -L").startswith("GPU"):
+        raise InputError(
+            "This machine has a GPU, but this PyTorch cannot use it. Rebuild the environment: "
+            "rm -rf .conda && CONDA_OVERRIDE_CUDA=12.9 ./run_all.sh setup, with the CUDA "
+            "version that nvidia-smi shows. To use the CPU, set CUDA_VISIBLE_DEVICES=-1."
+        )
     warnings.warn("This profile is meant for a GPU, but runs on the CPU.", stacklevel=4)
 
 
@@ -134,8 +131,8 @@ def ranks(jobs: int, arguments: list[str]) -> Iterator[None]:
         os.environ |= {"WORLD_SIZE": str(jobs), "OMP_NUM_THREADS": str(threads_each(jobs))}
         command = [sys.executable, "-m", "nmtree", *arguments]
         for number in map(str, range(1, jobs)):
-            own = {"RANK": number, "LOCAL_RANK": number, "TQDM_DISABLE": "1"}
-            env = os.environ | own | {"NMTREE_FOLLOWS_STDIN": "1"}
+            env = os.environ | {"RANK": number, "LOCAL_RANK": number}
+            env |= {"TQDM_DISABLE": "1", "NMTREE_FOLLOWS_STDIN": "1"}
             others.append(subprocess.Popen(command, stdin=subprocess.PIPE, env=env))
     try:
         yield

@@ -14,7 +14,7 @@ from nmtree.config import DataConfig, ModelConfig
 from nmtree.data.records import Regions, Scene
 from nmtree.files import digest
 from nmtree.language import SUBJECT, Tree, normalise
-from nmtree.methods import PAPERS, Builder, Method, label
+from nmtree.methods import PAPERS, Builder, Method, configured, is_available, label
 from nmtree.models.batch import Batch, Evidence
 from nmtree.models.chain import Chain
 from nmtree.models.inputs import Sizes
@@ -376,6 +376,10 @@ def upgrade_record(content: dict[str, Any]) -> dict[str, Any]:
     """A run's or an evaluation's, with the fields that formats 1 and 2 lack."""
     if "method" not in content:
         return content
-    name = label(content["method"], content["variant"], ModelConfig(**content["settings"]["model"]))
+    method, config = content["method"], ModelConfig(**content["settings"]["model"])
+    name, evidence = label(method, content["variant"], config), ""
+    if is_available(method) and method != "siglip":
+        evidence = configured(method, config).preprocessing.label
     added = dict.fromkeys(("code", "machine", "command", "finished"), "")
-    return added | {"sizes": {}, "label": name, "backbone": False, "departures": []} | content
+    added |= {"label": name, "evidence": evidence}
+    return added | {"sizes": {}, "backbone": False, "departures": []} | content

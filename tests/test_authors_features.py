@@ -111,7 +111,7 @@ def test_paper_prefers_them_and_reads_a_file_once(theirs, work, monkeypatch):
     jobs = Study("paper", "refcocog", "nmtree", theirs, seeds=1).jobs()
     assert [job.settings.data.features for job in jobs] == ["matt_res", "matt_vgg"]
     jobs[0].training.load()
-    monkeypatch.delattr(mattnet, "_ArrayUnpickler")
+    monkeypatch.delattr(mattnet, "DataUnpickler")
     shutil.rmtree(work / "prepared")
     moved = shutil.move(theirs, theirs.with_name("moved"))
     assert study(moved).jobs()[0].training.load().feature_size == 3

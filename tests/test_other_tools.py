@@ -106,4 +106,5 @@ def test_studies_from_other_weights_have_folders_of_their_own(files, plus_weight
     origins = [{}, {"weights": "shipped"}, {"weights": "shipped:cmn"}, {"weights": plus_weights}]
     origins.append({"weights": "shipped", "settings": "epochs=0"})
     names = [Study(dataset=path, **origin).results.name for origin in origins]
-    assert len(set(names)) == 5 and names[:2] == ["t", "t-from-shipped"]
+    assert len(set(names)) == 5
+    assert [name.rpartition("-")[0] for name in names[:2]] == ["t", "t-from-shipped"]

@@ -1,6 +1,7 @@
 """The files of a data root, unpacked or still in their zip archive, where `catalog.toml` says."""
 
 import os
+import pickle
 import re
 import zipfile
 import zlib
@@ -12,6 +13,18 @@ from typing import IO, Any, NamedTuple
 from nmtree.data.names import CATALOG
 from nmtree.errors import InputError
 from nmtree.files import parse_json
+
+# What a pickle of NumPy's arrays names, from NumPy 1 or 2 and Python 2 or 3.
+_OF_ARRAYS = r"numpy\.(ndarray|dtype|_?core\.multiarray\.(_reconstruct|scalar))|_codecs\.encode"
+
+
+class DataUnpickler(pickle.Unpickler):
+    """Of plain data and NumPy's arrays, and of nothing that could run code."""
+
+    def find_class(self, module: str, name: str) -> Any:
+        if not re.fullmatch(_OF_ARRAYS, f"{module}.{name}"):
+            raise ValueError(f"it names the class {module}.{name}, which could run code")
+        return super().find_class(module, name)
 
 
 @contextmanager

@@ -68,9 +68,6 @@ class Dataset(NamedTuple):
             raise InputError(f"{self.name} needs the folder plus/ ({error}).") from error
         return REGISTRY[self.name]
 
-    def download_command(self, photos: bool) -> str:
-        return names.download_command(names.parts(self.name), self.root, photos)
-
     def files(self) -> list[DataFile]:
         """The annotation files; none if one is missing that is not optional."""
         entry = self.entry
@@ -128,9 +125,7 @@ class Dataset(NamedTuple):
 
     def read(self) -> Source:
         if not self.present():
-            where = f"under {self.root}" if self.root else "without --data or NMTREE_DATA"
-            command = self.download_command(photos=False)
-            raise InputError(f"Cannot find {self.name} {where}. Get it with: {command}")
+            raise names.missing_data(names.parts(self.name), self.root, photos=False)
         return _read(self, stamp(*(file.path for file in self.files()), *self.photos().values()))
 
 

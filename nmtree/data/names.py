@@ -85,9 +85,12 @@ def split_names(name: str, existing: list[str]) -> list[str]:
     return found
 
 
+def missing_data(names: Sequence[str], root: Path | None, photos: bool) -> InputError:
+    where = f"under {root}" if root else "because neither --data nor NMTREE_DATA is set"
+    command = download_command(names, root, photos)
+    return InputError(f"Data is missing {where}. Get it with: {command}")
+
+
 def download_command(names: Sequence[str], root: Path | None, photos: bool) -> str:
-    """Empty if there is nothing to fetch."""
-    if not names:
-        return ""
     where = shlex.quote(str(root)) if root else "DIR"
     return f"nmtree download {' '.join(names)} --data {where}" + (" --photos" if photos else "")

@@ -1,10 +1,9 @@
 """RefCOCO, RefCOCO+ and RefCOCOg."""
 
-import pickle
 from collections import defaultdict
 from dataclasses import replace
-from typing import NoReturn
 
+from nmtree.data.archives import DataUnpickler
 from nmtree.data.catalog import Dataset
 from nmtree.data.coco import read_instances
 from nmtree.data.records import Expression, Source, split_images
@@ -12,22 +11,12 @@ from nmtree.errors import InputError
 from nmtree.files import expecting
 
 
-class _PlainUnpickler(pickle.Unpickler):
-    def find_class(self, module: str, name: str) -> NoReturn:
-        raise pickle.UnpicklingError(f"it names the class {module}.{name}, which could run code")
-
-
 def read(dataset: Dataset) -> Source:
     refs_file, instances_file = dataset.files()
     listed, _ = read_instances(instances_file)
     images, expressions = {scene.id: scene for scene in listed.scenes}, defaultdict(list)
-    with expecting("a list of refs", refs_file), refs_file.open() as stream:
-        try:
-            refs = _PlainUnpickler(stream, encoding="utf-8", errors="replace").load()
-        except (pickle.UnpicklingError, EOFError) as error:
-            raise InputError(
-                f"{refs_file} is not a complete pickle of plain data: {error}."
-            ) from error
+    with expecting("a complete pickle of refs", refs_file), refs_file.open() as stream:
+        refs = DataUnpickler(stream, encoding="utf-8", errors="replace").load()
         for ref in refs:
             key, annotation = str(ref["image_id"]), ref["ann_id"]
             ids = images[key].regions.ids if key in images else ()

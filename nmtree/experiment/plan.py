@@ -1,7 +1,7 @@
 """Which runs a study asks for, what each is trained and evaluated on, and the key that names it."""
 
 from collections.abc import Iterator
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -66,8 +66,8 @@ class Job(NamedTuple):
     def folder(self) -> Path:
         """Named by the run's key: all its settings, its seed, data, starting weights and code."""
         key = digest(
-            asdict(self.settings.model),
-            asdict(self.settings.train) | {"first_seed": self.seed},
+            vars(self.settings.model),
+            vars(self.settings.train) | {"first_seed": self.seed},
             self.fingerprints[self.training],  # which covers the settings of the data
             self.start and file_digest(self.start),
             methods.configured(self.method, self.settings.model).code(),
@@ -175,7 +175,7 @@ def _job(study: "Study", profile: Profile, dataset: str, row: Row) -> Job:
     if row.weights:
         path, known_as = locate(row.weights), dataset
         start = Checkpoint.load(path)
-        fixed = asdict(start.config) | start.data  # of which only `appearance` may be changed
+        fixed = vars(start.config) | start.data  # of which only `appearance` may be changed
         if method != start.method:
             raise InputError(f"{path} holds {start.method}, not {method}.")
         if refused := set(study.settings) & set(fixed) - {"appearance"}:

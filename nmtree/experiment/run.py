@@ -11,18 +11,17 @@ from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import pandas as pd
 from torch import Tensor, nn
 
-from nmtree import methods, metrics
 from nmtree.checkpoint import Checkpoint
-from nmtree.config import ModelConfig
 from nmtree.errors import InputError, check_format
 from nmtree.evaluate import BOX, TRUE_BOX
 from nmtree.experiment.plan import Job
 from nmtree.files import expecting, read_csv, read_json, write_text
+from nmtree.metrics import as_frame
 
 if TYPE_CHECKING:
     from nmtree.experiment.gallery import Example, Gallery, Scene
@@ -88,10 +87,14 @@ class Run:
             self.record = record = read_record(self.folder / "run.json")
             self.method, self.variant, self.label = record.method, record.variant, record.label
             self.dataset, self.seed = record.dataset, record.seed
+            #: what describes a region, and after a plus sign the method's evidence
+            self.features = f"{record.features}+{record.evidence}".removesuffix("+")
             self.evaluations = [*map(read_record, paths)]
             for each in self.evaluations:  # its `kind` is the regions, or else the perturbation
                 each.regions = each.metrics[0]["regions"] if each.metrics else each.kind
                 each.perturbation = "" if each.kind == each.regions else each.kind
+        values = self.method, self.variant, self.features, self.seed, self.folder.name
+        self._columns = dict(zip(_OF_THE_RUN, values, strict=True))
 
     def __repr__(self) -> str:
         return f"Run of {self.label} on {self.dataset}, seed {self.seed}"
@@ -105,24 +108,9 @@ class Run:
         """The trained torch module. `example` and `tensors` run this very object."""
         return self.checkpoint.model
 
-    @property
-    def features(self) -> str:
-        """What describes a region, and after a plus sign the method's evidence."""
-        evidence = ""
-        if methods.is_available(self.method) and self.method != "siglip":  # its name says so
-            config = ModelConfig(**self.record.settings["model"])
-            evidence = methods.configured(self.method, config).preprocessing.label
-        return f"{self.record.features}+{evidence}".removesuffix("+")
-
-    @property
-    def _columns(self) -> dict[str, Any]:
-        values = self.method, self.variant, self.features, self.seed, self.folder.name
-        return dict(zip(_OF_THE_RUN, values, strict=True))
-
     def metrics(self) -> pd.DataFrame:
         """Its rows of `metrics.csv`."""
-        own = self._columns
-        return metrics.as_frame([own | row for each in self.evaluations for row in each.metrics])
+        return as_frame([self._columns | row for each in self.evaluations for row in each.metrics])
 
     def curve(self) -> pd.DataFrame:
         """Loss and validation accuracy after each epoch."""

@@ -2,7 +2,6 @@
 
 import os
 import time
-from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
@@ -24,13 +23,15 @@ from nmtree.prepared import Prepared
 from nmtree.runtime import default_device, machine, rank, require_gpu, share, threads
 
 
-def missing_data(jobs: list[Job]) -> str:
-    """The command that fetches what the jobs lack; empty if they lack nothing."""
+def missing_data(jobs: list[Job]) -> InputError | None:
+    """The error that names the command which fetches what the jobs lack, if they lack any."""
     if specs := unprepared(jobs):
         from nmtree.prepare import sources  # a prepared file trains without its libraries
 
-        return names.download_command(*sources.missing(specs))
-    return ""
+        wanted, root, photos = sources.missing(specs)
+        if wanted:
+            return names.missing_data(wanted, root, photos)
+    return None
 
 
 def is_finished(job: Job) -> bool:
@@ -41,10 +42,8 @@ def is_finished(job: Job) -> bool:
 
 def ready(jobs: list[Job], needs_gpu: bool = False) -> list[Job]:
     """The jobs with their keys, once it is sure that their data and their device are there."""
-    if command := missing_data(jobs):
-        root = jobs[0].training.root
-        where = f"under {root}" if root else "because neither --data nor NMTREE_DATA is set"
-        raise InputError(f"Data is missing {where}. Get it with: {command}")
+    if error := missing_data(jobs):
+        raise error
     jobs = keyed(jobs)
     if needs_gpu and not all(map(is_finished, jobs)):
         require_gpu()
@@ -105,10 +104,9 @@ def _departures(job: Job, features: str) -> list[str]:
         unused |= {"shared_size", "training_photos"}
     if not any(spec.regions == "det" for spec in job.evaluations):
         unused.add("detector_side")
-    paper = methods.get(job.method).paper_values
-    values = {name: value for part in job.settings for name, value in asdict(part).items()}
-    differing = sorted(name for name in values.keys() - unused if values[name] != paper[name])
-    return [f"{name} = {names.short(str(values[name]))}" for name in differing]
+    values = {item for part in job.settings for item in vars(part).items()}
+    differing = sorted(values - methods.get(job.method).paper_values.items())
+    return [f"{name} = {names.short(str(own))}" for name, own in differing if name not in unused]
 
 
 def _fit(job: Job, folder: Path) -> None:
@@ -124,24 +122,26 @@ def _fit(job: Job, folder: Path) -> None:
         from nmtree.prepare.head import fitted_head  # a prepared file trains without its libraries
 
         checkpoint.predictor = fitted_head(job.training)
-    history, began, state = [], time.process_time(), folder / "state.pt"
+    history, began, declared = [], time.process_time(), checkpoint.declared
+    state, weights = folder / "state.pt", folder / "checkpoint.pt"
     if job.trains:
         history = loop.train(
             checkpoint, prepared, job.settings.train, job.seed, state, not job.start, job.label
         )
-    checkpoint.save(folder / "checkpoint.pt")
+    checkpoint.save(weights)
     write_record(
         folder / "run.json",
-        folder / "checkpoint.pt",
+        weights,
         method=job.method,
         variant=job.variant,
         label=methods.label(job.method, job.variant, checkpoint.config),
+        evidence="" if job.method == "siglip" else declared.preprocessing.label,  # its name says so
         seed=job.seed,
         dataset=job.dataset if job.joint else prepared.dataset,
         features=prepared.features,
         backbone=job.backbone,
         notes=[*job.notes, *prepared.notes],
-        settings={name: asdict(part) for name, part in job.settings._asdict().items()},
+        settings={name: vars(part) for name, part in job.settings._asdict().items()},
         departures=_departures(job, prepared.features) if job.trains else [],
         data_hash=prepared.hash,
         n_train=len(prepared.rows("train")) - prepared.repeated if job.trains else 0,
@@ -151,7 +151,7 @@ def _fit(job: Job, folder: Path) -> None:
         device=default_device().type,
         machine=machine(),
         cpu_seconds=time.process_time() - began,
-        code=checkpoint.declared.code(),
+        code=declared.code(),
         **provenance.now(),
     )
     state.unlink(missing_ok=True)

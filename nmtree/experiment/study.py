@@ -349,10 +349,7 @@ class Study:
     def _start(self) -> tuple[Job, Prepared, Checkpoint]:
         """Its one job, with that job's training data and untrained model."""
         if len(self.methods) != 1 or len(self.datasets) != 1:
-            raise InputError(
-                f"This needs a study of one method and one dataset, not of {len(self.methods)} and "
-                f"{len(self.datasets)}. Name them, or use select()."
-            )
+            raise InputError("This needs one method and one dataset. Name them, or use select().")
         job, _ = self._evaluated()[0]
         prepared = job.training.load()
         return job, prepared, runner.starting_point(job, prepared)

@@ -14,7 +14,6 @@ from nmtree import language
 from nmtree.config import BY_SENTENCE, ONE_PASS
 from nmtree.data import glove, names
 from nmtree.data.records import Scene
-from nmtree.errors import InputError
 from nmtree.language import UNKNOWN, Tree
 from nmtree.prepare import candidates, selection, sources
 from nmtree.prepare.head import fitted_head, from_one_pass, word_looks
@@ -179,8 +178,7 @@ def prepare(spec: Spec) -> Path:
     """The spec's prepared file, made if it is missing or damaged. Ranks share the encoding."""
     key = sources.fingerprints([spec]).get(spec)
     if not key:
-        command = names.download_command(*sources.missing([spec]))
-        raise InputError(f"Data is missing. Get it with: {command}")
+        raise names.missing_data(*sources.missing([spec]))
     path = spec.file(key)
     if not is_usable(path):
         build(spec).save(path)

@@ -63,9 +63,10 @@ def annotated(spec: Spec) -> Source:
         photographed: list = [scene for scene in scenes if scene.picture]
         lacking = len(scenes) - len(photographed)
         if not photographed or (lacking and spec.config.all_photos):
+            command = names.download_command(names.parts(spec.dataset), spec.root, photos=True)
             raise InputError(
                 f"{lacking:,} of the {len(scenes):,} photos of {spec.dataset} are missing. "
-                f"Get them with: {sources.dataset(spec).download_command(photos=True)}"
+                f"Get them with: {command}"
             )
         if spec.training and spec.regions == "gt" and spec.dataset not in names.GENERATED:
             scaled = sum(s.picture.size() != (s.width, s.height) for s in photographed)

@@ -114,7 +114,7 @@ def _taken(table: dict[str, Any], keys: dict[str, Any], path: Path) -> dict[str,
         elif key in ("datasets", "optional"):
             own[key] = [*map(dataset, map(str, value))]
         elif kind is dict:
-            own[key] = config.checked(value, str(path), path.parent)
+            own[key] = config.checked(value, path, path.parent)
     return own
 
 
@@ -122,7 +122,7 @@ def _table(item: object, keys: dict[str, Any], path: Path) -> dict[str, Any]:
     """An override or a run: those of its own `keys` that it has, and the rest as `settings`."""
     if not isinstance(item, dict):
         raise InputError(f"{path}: the settings, each override and each run are tables.")
-    return _taken(item, keys, path) | {"settings": config.checked(item, str(path), path.parent)}
+    return _taken(item, keys, path) | {"settings": config.checked(item, path, path.parent)}
 
 
 def _row(run: dict[str, Any], path: Path) -> Row:

@@ -1,16 +1,13 @@
 """MAttNet's detections and features, and those that NMTree's authors made with it."""
 
 import fnmatch
-import pickle
-import re
 from collections.abc import Sequence
 from functools import cache, partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from nmtree.data.archives import open_zip
+from nmtree.data.archives import DataUnpickler, open_zip
 from nmtree.data.names import CATALOG
 from nmtree.data.records import Scene
 from nmtree.errors import InputError
@@ -19,8 +16,6 @@ from nmtree.runtime import share
 from nmtree.store import Store, read_hdf5
 
 _DETECTIONS = "dets.json", "masks.json"
-# What a pickle of NumPy's arrays names, from NumPy 1 or 2 and Python 2 or 3.
-_OF_ARRAYS = r"numpy\.(ndarray|dtype|_?core\.multiarray\.(_reconstruct|scalar))|_codecs\.encode"
 # Under the data root. MAttNet keeps a file for each photo further down, so nothing is walked.
 _PLACES = "", "detections/", "mattnet/", "mattnet/*/", "mattnet/*/*/", "mattnet/*/*/*/"
 
@@ -89,13 +84,6 @@ def import_features(
     return store, keys
 
 
-class _ArrayUnpickler(pickle.Unpickler):
-    def find_class(self, module: str, name: str) -> Any:
-        if not re.fullmatch(_OF_ARRAYS, f"{module}.{name}"):
-            raise ValueError(f"it names {module}.{name}, which could run code")
-        return super().find_class(module, name)
-
-
 def import_by_sentence(
     path: Path, scenes: Sequence[Scene], annotations: list[dict]
 ) -> tuple[Store, list[str]]:
@@ -109,7 +97,7 @@ def import_by_sentence(
     def by_sentence() -> dict:
         """PyTorch's old format has three pickles before this. As bytes, no array is copied."""
         with path.open("rb") as file:
-            return [_ArrayUnpickler(file, encoding="bytes").load() for _ in range(4)][-1]
+            return [DataUnpickler(file, encoding="bytes").load() for _ in range(4)][-1]
 
     def rows_of(scene: Scene) -> np.ndarray:
         sentence, regions = scene.expressions[0].id, scene.regions
