@@ -4,7 +4,7 @@ import io
 import json
 import pickle
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -141,13 +141,9 @@ class Checkpoint:
 
     def save(self, path: Path) -> None:
         tensors = {name: value.cpu().clone() for name, value in self.model.state_dict().items()}
-        header = {
-            "method": self.method,
+        header = {f.name: getattr(self, f.name) for f in fields(self) if f.init}
+        header |= {
             "config": asdict(self.config),
-            "vocabularies": self.vocabularies,
-            "feature_size": self.feature_size,
-            "data": self.data,
-            "poor_match": self.poor_match,
             "predictor": self.predictor and self.predictor.names,
         }
         for name, parameter in self.model.named_parameters():
@@ -168,18 +164,13 @@ class Checkpoint:
         state = load_state(path)
         with expecting("an nmtree checkpoint", path), torch.random.fork_rng([]):
             header, tensors = json.loads(state["header"]), state["tensors"]
-            if int(state["format"]) == 1:
-                from nmtree.stored import upgrade_checkpoint
-
-                upgrade_checkpoint(header, tensors)
             if head := [name for name in tensors if name.startswith("head.")]:
                 own = {name.removeprefix("head."): tensors.pop(name) for name in head}
                 header["predictor"] = RegionHead(tuple(header["predictor"]), own)
-            elif header["predictor"]:
-                from nmtree.stored import CropPredictor
+            elif int(state["format"]) < FORMAT or header["predictor"]:
+                from nmtree.stored import upgrade_checkpoint
 
-                weights = tensors.pop("predictor").numpy()
-                header["predictor"] = CropPredictor(tuple(header["predictor"]), weights)
+                upgrade_checkpoint(header, tensors)
             loaded = cls(**header | {"config": ModelConfig(**header["config"])})
         if not all(tensor.isfinite().all() for tensor in tensors.values()):
             raise InputError(f"The weights in {path} hold NaN or infinity: its training diverged.")

@@ -63,9 +63,8 @@ def predict(
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """A row for each expression of `splits`, and a row for each of their Sum and Comp nodes."""
     checkpoint.check_fits(prepared)
-    device = default_device()
-    model = checkpoint.model.to(device).eval()
-    data = prepared.for_model(checkpoint.vocabularies, device)
+    data = prepared.for_model(checkpoint.vocabularies, default_device())
+    model = checkpoint.model.to(data.device).eval()
     rows = data.rows(*splits)
 
     # -1 stands where there is none, so an expression without candidates stays a miss.
@@ -73,7 +72,7 @@ def predict(
     probability = np.zeros(len(region))
     # For each node: the region with its top score, and the one that it stands for in the whole.
     module, bottom_up, top_down = np.full((3, len(data.word)), -1)
-    for batch in evaluation_batches(data, rows[data.region_count[data.image[rows]] > 0], device):
+    for batch in evaluation_batches(data, rows[data.region_count[data.image[rows]] > 0]):
         output = model(batch, trace=True)
         check_finite(output)
         region[batch.expressions], other[batch.expressions] = decide(output, batch)

@@ -26,6 +26,7 @@ from nmtree.store import Store, pack, read_hdf5, unpack, write_hdf5
 FORMAT = 3
 SYMBOLS = ("word", "tag", "dependency", "category")
 _NOT_DESCRIBED = ("store", "evidence", "device", "source")
+_CPU = torch.device("cpu")
 _HOST_BYTES = 1 << 30  # larger features stay on disk, and are read batch by batch
 _IMAGES_AT_ONCE = 64  # whose features pass through RAM on their way to the device
 
@@ -103,7 +104,7 @@ class Prepared:
     evidence: dict[str, Evidence] = field(default_factory=dict)  # by the name of its source
 
     # Set by `for_model`
-    device: str | torch.device = "cpu"
+    device: torch.device = _CPU
     source: "Prepared | None" = None  # the same dataset in its own symbols
 
     def _arrays(self) -> dict[str, np.ndarray]:
@@ -113,13 +114,10 @@ class Prepared:
             arrays |= {f"sources/{name}/{part}": a for part, a in evidence._asdict().items()}
         return arrays
 
-    def _description(self) -> dict[str, Any]:
-        """All that the file holds as JSON."""
-        names = [f.name for f in fields(self) if f.type is not np.ndarray]
-        return {name: getattr(self, name) for name in names if name not in _NOT_DESCRIBED}
-
     def save(self, path: Path) -> None:
-        content = self._arrays() | {"about": pack(self._description())}
+        names = [f.name for f in fields(self) if f.type is not np.ndarray]
+        about = {name: getattr(self, name) for name in names if name not in _NOT_DESCRIBED}
+        content = self._arrays() | {"about": pack(about)}
         cache = self.store.folder.name if self.store else ""
         write_hdf5(path, content, format=FORMAT, cache=cache, hash=self.hash)
 
@@ -242,7 +240,7 @@ class Prepared:
 
     @cached_property
     def is_leaf(self) -> np.ndarray:
-        return np.bincount(self._above + 1, minlength=len(self.parent) + 1)[1:] == 0
+        return ~np.isin(np.arange(len(self.parent)), self._above)
 
     @cached_property
     def depth(self) -> np.ndarray:
@@ -286,36 +284,35 @@ class Prepared:
             result[rows >= 0] = self.probability_table[rows[rows >= 0]] @ one_hot[names]
         return result
 
+    def feature_rows(self, regions: np.ndarray) -> np.ndarray:
+        """Equal for regions that share their visual features."""
+        return self.feature_row[regions] if self.feature_table.size else regions
+
     def visual(self, regions: np.ndarray) -> Tensor:
         """(R, D): the features of all regions of some images, or of any if `feature_row` is set."""
-        device = torch.device(self.device)
         if self._table is None:
             images = np.unique(np.searchsorted(self.region_start, regions, "right") - 1)
-            return upload(self._read(images), device)
-        rows = self.feature_row[regions] if self.feature_table.size else regions
-        return self._table.index_select(0, upload(rows, device))
+            return self._read(images)
+        return self._table.index_select(0, upload(self.feature_rows(regions), self.device))
 
-    def _read(self, images: np.ndarray) -> np.ndarray:
+    def _read(self, images: np.ndarray) -> Tensor:
         assert self.store
-        return np.concatenate(self.store.read([self.feature_keys[image] for image in images]))
+        keys = [self.feature_keys[image] for image in images]
+        return upload(np.concatenate(self.store.read(keys)), self.device)
 
     @cached_property
     def _table(self) -> Tensor | None:
-        """All features on the device, if they fit."""
-        device = torch.device(self.device)
+        """All features on the device, if they fit. A store holds them in half precision."""
+        device, regions = self.device, len(self.location)
         if self.feature_table.size:
             return torch.from_numpy(self.feature_table).to(device)
-        shape = int(self.region_start[-1]), self.feature_size
         room = torch.cuda.mem_get_info(device)[0] // 2 if device.type == "cuda" else _HOST_BYTES
-        if 2 * shape[0] * shape[1] > room:
+        if 2 * regions * self.feature_size > room:
             return None
-        table = None
+        table = torch.empty(regions, self.feature_size, dtype=torch.half, device=device)
         as_stored = sorted(np.flatnonzero(self.region_count), key=self.feature_keys.__getitem__)
         for images in map(np.array, batched(as_stored, _IMAGES_AT_ONCE)):
-            piece = torch.from_numpy(self._read(images)).to(device)
-            if table is None:
-                table = piece.new_empty(shape)
-            table[spans(self.region_start[images], self.region_count[images])] = piece
+            table[spans(self.region_start[images], self.region_count[images])] = self._read(images)
         return table
 
 

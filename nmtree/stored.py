@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import chain
+from itertools import chain, compress, islice, product
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,10 +11,10 @@ import torch
 from torch import Tensor, nn
 
 from nmtree.config import DataConfig, ModelConfig
-from nmtree.data.records import Regions, Scene
+from nmtree.data.records import Scene
 from nmtree.files import digest
 from nmtree.language import SUBJECT, Tree, normalise
-from nmtree.methods import PAPERS, Builder, Method, configured, is_available, label
+from nmtree.methods import OURS, PAPERS, Method, configured, is_available, label
 from nmtree.models.batch import Batch, Evidence
 from nmtree.models.chain import Chain
 from nmtree.models.inputs import Sizes
@@ -43,24 +43,25 @@ class CropPredictor:
     def digest(self) -> str:
         return digest(self.names, self.weights.tobytes())
 
-    def stored(self) -> dict[str, torch.Tensor]:
+    def stored(self) -> dict[str, Tensor]:
         return {"predictor": torch.from_numpy(self.weights)}
-
-    def _named(self, regions: Regions, crops: np.ndarray) -> Regions:
-        best = (crops @ self.weights[:, :-1].T + self.weights[:, -1]).argmax(1)
-        pairs = zip(regions.categories, best, strict=True)
-        names = tuple(own if own in self.names else self.names[guess] for own, guess in pairs)
-        return replace(regions, categories=names)
 
     def complete(
         self, scenes: Sequence[Scene], config: DataConfig, encoders: "Encoders"
     ) -> list[Scene]:
         """The scenes, with a prediction in place of each category that is missing or unknown."""
         store, keys = encoders.crops(config.image_text, scenes)
-        return [
-            replace(s, regions=self._named(s.regions, store.read([key])[0])) if key else s
-            for s, key in zip(scenes, keys, strict=True)
-        ]
+        completed = []
+        for scene, key in zip(scenes, keys, strict=True):
+            if key:
+                best = (store.read([key])[0] @ self.weights[:, :-1].T + self.weights[:, -1]).argmax(
+                    1
+                )
+                pairs = zip(scene.regions.categories, best, strict=True)
+                names = tuple(own if own in self.names else self.names[n] for own, n in pairs)
+                scene = replace(scene, regions=replace(scene.regions, categories=names))
+            completed.append(scene)
+        return completed
 
 
 CROPS = "crops"
@@ -77,27 +78,18 @@ _SHARE, _TEMPERATURE = 0.6, 0.02
 
 def noun_phrases(tree: Tree) -> list[str]:
     """For each noun, itself and the modifiers before it ("red car"); "" for every other node."""
-    owner = list(range(len(tree.words)))
-    for node in reversed(owner):
+    nodes = range(len(tree.words))
+    owner = np.array(nodes)
+    for node in reversed(nodes):
         if tree.dependencies[node] in _MODIFIERS and tree.parents[node] > node:
             owner[node] = owner[tree.parents[node]]
-    return [
-        " ".join(word for word, its in zip(tree.words, owner, strict=True) if its == node)
-        if tree.is_noun(node)
-        else ""
-        for node in range(len(owner))
-    ]
+    return [" ".join(compress(tree.words, owner == n)) if tree.is_noun(n) else "" for n in nodes]
 
 
-def as_evidence(
-    whole: np.ndarray, phrase: np.ndarray, regions: np.ndarray, nodes: np.ndarray
-) -> Evidence:
-    """From the cosines end to end, and how many regions and nodes each expression has."""
-    return Evidence(
-        values=np.concatenate([whole, phrase])[:, None],
-        of_nodes=len(whole) + offsets(regions.repeat(nodes))[:-1],
-        of_expressions=offsets(regions)[:-1],
-    )
+class NounTrace(Trace):
+    """Each noun's own phrase was looked for in the crops."""
+
+    phrases_of = staticmethod(noun_phrases)
 
 
 def _gather(
@@ -109,24 +101,24 @@ def _gather(
 ) -> dict[str, Evidence]:
     """Each crop's cosine with each whole expression, and with each node's noun phrase."""
     store, keys = encoders.crops(config.image_text, scenes)
-    asked = [(k, s, e) for k, s in zip(keys, scenes, strict=True) for e in s.expressions]
-    said = [normalise(expression.text) for *_, expression in asked]
+    by_key = store.read_by_key(list(filter(None, keys)))
+    said = [normalise(e.text) for scene in scenes for e in scene.expressions]
     queries = [[text, *noun_phrases(tree)] for text, tree in zip(said, trees, strict=True)]
     texts = sorted({*chain(*queries)} - {""})
-    vectors = dict(zip(texts, encoders.texts(config.image_text, texts), strict=True))
-    vectors[""] = np.zeros_like(vectors[texts[0]])
     generic = encoders.texts(config.image_text, _GENERIC).astype(np.float32)
-    by_key = store.read_by_key(list(filter(None, keys)))
-    whole, phrase = [], []
-    for (key, scene, _expression), parts in zip(asked, queries, strict=True):
+    vectors = dict(zip(texts, encoders.texts(config.image_text, texts), strict=True))
+    vectors[""] = 0 * generic[0]
+    whole, phrase, remaining = [], [], iter(queries)
+    for key, scene in zip(keys, scenes, strict=True):
         crops = by_key[key].T if key else np.zeros((generic.shape[1], len(scene.regions)), np.half)
         mean = np.exp(generic @ crops / _TEMPERATURE, dtype=float).mean(0)
-        cosines = np.array([vectors[text] for text in parts], np.float32) @ crops
-        whole.append(cosines[0] - _SHARE * (_TEMPERATURE * np.log(mean)).astype(np.float32))
-        phrase.append(cosines[1:].ravel())
-    regions = np.array(list(map(len, whole)))
-    nodes = np.array([len(tree.words) for tree in trees])
-    return {CROPS: as_evidence(np.concatenate(whole), np.concatenate(phrase), regions, nodes)}
+        for own in islice(remaining, len(scene.expressions)):
+            cosines = np.array([vectors[text] for text in own], np.float32) @ crops
+            whole.append(cosines[0] - _SHARE * _TEMPERATURE * np.log(mean))
+            phrase += list(cosines[1:])
+    values = np.concatenate(whole + phrase, dtype=np.float32)[:, None]
+    starts = offsets([*map(len, whole + phrase)])
+    return {CROPS: Evidence(values, starts[len(whole) : -1], starts[: len(whole)])}
 
 
 _WITH_CROPS = Preprocessing(
@@ -145,7 +137,7 @@ class ExactComp(Comp):
 
     def pairs(self, boxes: Tensor, y: Tensor) -> Tensor:
         """(K, K): the relative geometry of two boxes, scored against a node's words (E,)."""
-        count = len(boxes)
+        boxes, count = boxes[:, :4].to(y), len(boxes)
         geometry = pair_geometry(boxes.repeat_interleave(count, 0), boxes.repeat(count, 1))
         return (self.geometry(geometry) @ self.relation(y)).view(count, count)
 
@@ -182,51 +174,45 @@ class SwitchedTree(NMTree):
         self.appearance = None if config.appearance == "none" else Appearance(config.appearance)
 
     def forward(self, batch: Batch, trace: bool = False, flip: Tensor | None = None) -> Output:
-        inside = super().forward(batch, True, flip).internals
+        """NMTree's pass gives the Single scores and the modules. Those run again, node by node."""
+        inside: Any = super().forward(batch, True, flip).internals
+        comp: Any = self.comp
+        terms = comp and comp.prepare(batch, inside.x, inside.e, inside.h, [1] * len(batch.inner))
+        phrases = 0 * inside.single
         if self.appearance:
-            inside.appearance = self.appearance.at_nodes(batch)
+            phrases = inside.appearance = self.appearance.at_nodes(batch)
+        counts, joints = batch.node_regions.counts.tolist(), {}
+        single, passed, contexts = (
+            list(each.split(counts)) for each in (inside.single, phrases, inside.context)
+        )
+        for node, module in reversed(list(enumerate(inside.module.tolist()))):
+            scores = sum(passed[child] for child in np.flatnonzero(batch.parent == node))
+            if module != SUM:
+                scores = scores + single[node]
+            if module == COMP:
+                own, log_beta = terms[batch.inner.searchsorted(node)], scores.log_softmax(0)
+                scores, contexts[node] = comp(scores, own)
+                if isinstance(comp, ExactComp):
+                    joints[node] = (
+                        comp.pairs(own.regions.by_column(batch.location), own.y[0]) + log_beta
+                    )
+                    scores = scores + joints[node].logsumexp(1)
+            passed[node] = passed[node] + scores
+        answer = torch.cat(passed[: len(batch)])
+        if self.appearance:
             inside.terms["whole"] = self.appearance.at_root(batch)
-        joints = self._climb_again(batch, inside)
-        assert inside.scores is not None
-        answer = inside.scores[: len(batch.candidates.columns)]
-        if self.appearance:
             answer = self.appearance.structure * answer + inside.terms["whole"]
-            inside.scores = torch.cat([answer, inside.scores[len(answer) :]])
-        if isinstance(self.comp, ExactComp):  # it holds p(j | i), which hands the answer down
-            beliefs = list(batch.candidates.softmax(answer).split(batch.candidates.counts.tolist()))
+        inside.scores, inside.context = (
+            torch.cat([answer, *passed[len(batch) :]]),
+            torch.cat(contexts),
+        )
+        if isinstance(comp, ExactComp):  # its p(j | i) hands the answer down
+            beliefs = list(batch.candidates.softmax(answer).split(counts[: len(batch)]))
             for parent in batch.parent[len(batch) :]:
                 above = beliefs[parent]
                 beliefs.append(above @ joints[parent].softmax(1) if parent in joints else above)
             inside.belief = torch.cat(beliefs)
         return Output(answer, internals=inside)
-
-    def _climb_again(self, batch: Batch, inside: Any) -> dict[int, Tensor]:
-        """Redo `inside.scores` and `inside.context` with the switches, one node at a time.
-
-        Returns each exact Comp's pair[i, j] + log beta[j].
-        """
-        counts, modules = batch.node_regions.counts.tolist(), inside.module.tolist()
-        phrases = inside.appearance if self.appearance else torch.zeros_like(inside.single)
-        single, passed = inside.single.split(counts), list(phrases.split(counts))
-        children = list(torch.zeros_like(phrases).split(counts))
-        contexts, joints = children.copy(), {}
-        if self.comp:
-            y = self.comp.language(batch, inside.e, inside.h)
-            terms = self.comp.pair.terms(inside.x, y, batch.with_regions(batch.inner), [1] * len(y))
-        for node in reversed(range(len(counts))):  # children come after their parents
-            scores = children[node] if modules[node] == SUM else single[node] + children[node]
-            if self.comp and modules[node] == COMP:
-                row, log_beta = batch.inner.searchsorted(node), scores.log_softmax(0)
-                scores, contexts[node] = self.comp(scores, terms[row])
-                if isinstance(self.comp, ExactComp):
-                    boxes = terms[row].regions.by_column(batch.location[:, :4]).to(y.dtype)
-                    joints[node] = self.comp.pairs(boxes, y[row]) + log_beta
-                    scores = scores + joints[node].logsumexp(1)
-            passed[node] = passed[node] + scores
-            if (parent := batch.parent[node]) >= 0:
-                children[parent] = children[parent] + passed[node]
-        inside.scores, inside.context = torch.cat(passed), torch.cat(contexts)
-        return joints
 
 
 class ChainWithAppearance(Chain):
@@ -253,41 +239,20 @@ class SimilarityAlone(nn.Module):
         return Output(batch.whole_evidence(CROPS)[:, 0])
 
 
-@dataclass(frozen=True)
-class NounTrace(Trace):
-    """Each noun's own phrase was looked for in the crops."""
-
-    @classmethod
-    def phrases_of(cls, tree: Tree) -> list[str]:
-        return noun_phrases(tree)
-
-
-_TREES: dict[str, Builder] = {
-    "nmtree": SwitchedTree,
-    "nmtree_plus": SwitchedTree,
-    "nmtree_no_comp": partial(SwitchedTree, policy="sum"),
-    "nmtree_no_sum": partial(SwitchedTree, policy="comp"),
-    "nmtree_rule": partial(SwitchedTree, policy="rule"),
-}
-
-
 def switched(method: Method, config: ModelConfig) -> Method:
     """`method` under `exact_comp` and `appearance`. CMN's models ignore both."""
     if method.name in PAPERS:
         method = replace(method, label=f"{method.label} with 1.0's extension")
     method = replace(method, retired=True, finds=None)
-    if method.name in _TREES:
+    if method.name.startswith("nmtree") and method.name in (*PAPERS, *OURS):
+        builder = partial(SwitchedTree, **getattr(method.builder, "keywords", {}))  # its policy
         trace = NounTrace if config.appearance == "phrases" else Trace
-        method = replace(method, builder=_TREES[method.name], trace=trace)
+        method = replace(method, builder=builder, trace=trace)
     if config.appearance == "none" and method.name != "siglip":
         return method
-    others: dict[str, Builder] = {"chain": ChainWithAppearance, "siglip": SimilarityAlone}
-    return replace(
-        method,
-        builder=others.get(method.name, method.builder),
-        preprocessing=_WITH_CROPS,
-        finds=finds,
-    )
+    others: dict[str, Any] = {"chain": ChainWithAppearance, "siglip": SimilarityAlone}
+    builder = others.get(method.name, method.builder)
+    return replace(method, builder=builder, preprocessing=_WITH_CROPS, finds=finds)
 
 
 # Format 1's names of weights, by how they start.
@@ -303,13 +268,16 @@ _COLUMNS = {"similarity": slice(0, 6), "is_it": slice(6, 7), "holds_it": slice(7
 
 
 def upgrade_checkpoint(header: dict[str, Any], tensors: dict[str, Tensor]) -> None:
-    """Format 1 has the same content under other names."""
-    header["vocabularies"]["dependency"] = header["vocabularies"].pop("label")
-    header["predictor"] = header.pop("labeller")
-    for name in list(tensors):
-        for old, new in _RENAMED.items():
+    """Format 1 has the same content under other names. Its predictor may be saved in format 2."""
+    if "labeller" in header:
+        header["vocabularies"]["dependency"] = header["vocabularies"].pop("label")
+        header["predictor"] = header.pop("labeller")
+        for name, (old, new) in product(list(tensors), _RENAMED.items()):
             if name.startswith(old):
-                tensors[new + name.removeprefix(old)] = tensors.pop(name)
+                tensors[name.replace(old, new, 1)] = tensors.pop(name)
+    if header["predictor"]:
+        weights = tensors.pop("predictor").numpy()
+        header["predictor"] = CropPredictor(tuple(header["predictor"]), weights)
 
 
 def _prepared_from_format_1(arrays: dict[str, np.ndarray], about: dict[str, Any]) -> None:
@@ -346,7 +314,8 @@ def upgrade_prepared(
         about["parser"] = PHRASES
     if len(whole):
         regions = arrays["region_count"][arrays["image"]]
-        return {CROPS: as_evidence(whole, phrase, regions, arrays["node_count"])}
+        of_nodes = len(whole) + offsets(regions.repeat(arrays["node_count"]))[:-1]
+        return {CROPS: Evidence(np.r_[whole, phrase][:, None], of_nodes, offsets(regions)[:-1])}
     if not len(of_nodes):
         return {}
     return {

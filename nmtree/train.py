@@ -7,7 +7,6 @@ from contextlib import suppress
 from copy import deepcopy
 from datetime import timedelta
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -45,9 +44,8 @@ class Stepper:
         self, model: nn.Module, config: TrainConfig, device: torch.device, strong: bool = False
     ) -> None:
         self.model, self.config, self.strong = model, config, strong
-        self.half = config.precision == "bfloat16"
-        if config.precision == "auto" and device.type == "cuda":
-            self.half = torch.cuda.is_bf16_supported(including_emulation=False)
+        is_fast = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+        self.half = is_fast if config.precision == "auto" else config.precision == "bfloat16"
         self.half &= not getattr(model, "needs_float32", False)
         if part := config.trained_part:
             for name, parameter in model.named_parameters():
@@ -57,13 +55,11 @@ class Stepper:
             raise InputError(f"This model has no {part or 'trainable'} weights, so none can learn.")
         # Weight decay is for weight matrices, and not for word vectors or biases.
         tables = {m.weight for m in model.modules() if isinstance(m, nn.Embedding)}
-        matrices = {p for p in self.trained if p.ndim > 1} - tables
-        groups: list[dict[str, Any]] = [
-            {
-                "params": [p for p in self.trained if p in matrices],
-                "weight_decay": config.weight_decay,
-            },
-            {"params": [p for p in self.trained if p not in matrices]},
+        matrices = [p for p in self.trained if p.ndim > 1 and p not in tables]
+        others = [p for p in self.trained if p.ndim < 2 or p in tables]
+        groups: list[dict] = [
+            {"params": matrices, "weight_decay": config.weight_decay},
+            {"params": others},
         ]
         fused = device.type != "meta"
         self.optimizer = (
@@ -99,8 +95,7 @@ class Stepper:
         for group in self.optimizer.param_groups:
             group["lr"] = rate
         self.optimizer.step()
-        for parameter in self.trained:
-            parameter.grad = None
+        self.model.zero_grad()
         return total
 
 
@@ -120,8 +115,8 @@ def batches(
             yield Batch(data, part, device)
 
 
-def evaluation_batches(data: Prepared, rows: np.ndarray, device: torch.device) -> Iterator[Batch]:
-    for batch in batches(data, rows, _EVALUATION_IMAGES, device):
+def evaluation_batches(data: Prepared, rows: np.ndarray) -> Iterator[Batch]:
+    for batch in batches(data, rows, _EVALUATION_IMAGES, data.device):
         yield from in_pieces(batch)
 
 
@@ -133,27 +128,22 @@ def learning_rate(config: TrainConfig, step: int, per_epoch: int, total: int) ->
     return config.learning_rate * min(done / 0.2, (1 - done) / 0.8)
 
 
-@torch.no_grad()
-def standardize(model: nn.Module, data: Prepared, rows: np.ndarray, device: torch.device) -> None:
+def standardize(model: nn.Module, data: Prepared, rows: np.ndarray) -> None:
     """Set the mean and deviation of the visual features from a sample of training images."""
-    encoders = [m for m in model.modules() if isinstance(m, RegionEncoder)]
-    encoders = [encoder for encoder in encoders if encoder.standardize and len(encoder.mean)]
-    if encoders and data.feature_size:
-        sample = next(batches(data, rows, 1000, device, np.random.default_rng(0)))
-        features = data.visual(sample.regions)[:, encoders[0].shared :].float()
-        deviation, mean = torch.std_mean(features, 0, correction=0)
-        for encoder in encoders:  # scaled so that they do not drown out the location
-            encoder.mean.copy_(mean)
-            encoder.deviation.copy_((deviation + deviation.mean() + 1e-6) * len(mean) ** 0.5 / 8)
+    for encoder in model.modules():
+        if isinstance(encoder, RegionEncoder) and encoder.standardize and len(encoder.mean):
+            sample = next(batches(data, rows, 1000, data.device, np.random.default_rng(0)))
+            features = data.visual(sample.regions)[:, encoder.shared :].float()
+            deviation, encoder.mean = torch.std_mean(features, 0, correction=0)
+            scale = len(deviation) ** 0.5 / 8  # so that they do not drown out the location
+            encoder.deviation = (deviation + deviation.mean() + 1e-6) * scale
 
 
 @torch.no_grad()
-def _validate(
-    model: nn.Module, data: Prepared, rows: np.ndarray, device: torch.device
-) -> dict[str, float]:
+def _validate(model: nn.Module, data: Prepared, rows: np.ndarray) -> dict[str, float]:
     model.eval()
     loss = correct = 0.0
-    for batch in evaluation_batches(data, rows, device):
+    for batch in evaluation_batches(data, rows):
         output = model(batch)
         loss += float(losses(output, batch).sum())
         correct += float((decide(output, batch)[0] == batch.targets).sum())
@@ -201,9 +191,9 @@ def train(
 
     history: list[dict[str, float]] = []
     if fresh:
-        standardize(model, data, rows, device)
+        standardize(model, data, rows)
     else:
-        history.append({"epoch": 0, **_validate(model, data, val_rows, device)})
+        history.append({"epoch": 0, **_validate(model, data, val_rows)})
     best = deepcopy(model.state_dict())
     with suppress(InputError):  # missing or cut short: the run starts from its beginning
         state = load_state(state_file)
@@ -224,7 +214,7 @@ def train(
         entry = {"epoch": epoch + 1, "train_loss": float(loss) / len(numbers)}
         if not math.isfinite(entry["train_loss"]):
             raise InputError(f"Training diverged in epoch {epoch + 1}. Lower learning_rate.")
-        entry |= _validate(model, data, val_rows, device)
+        entry |= _validate(model, data, val_rows)
         if all(merit(entry) > merit(earlier) for earlier in history):
             best = deepcopy(model.state_dict())
         history.append(entry | {"seconds": time.perf_counter() - began})

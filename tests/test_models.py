@@ -13,13 +13,13 @@ from nmtree import methods
 from nmtree.config import ModelConfig, TrainConfig
 from nmtree.models import nmtree as equations
 from nmtree.models import reference
-from nmtree.models.batch import Batch
+from nmtree.models.batch import Batch, Evidence
 from nmtree.models.inputs import Sizes
 from nmtree.models.output import decide, losses
-from nmtree.models.ragged import Ragged
+from nmtree.models.ragged import Ragged, offsets
 from nmtree.prepare.synthetic import forest
 from nmtree.store import Store
-from nmtree.stored import CROPS, as_evidence
+from nmtree.stored import CROPS
 from nmtree.train import Stepper, in_pieces
 
 CPU = torch.device("cpu")
@@ -39,9 +39,10 @@ def build(method, seed=0, **changes):
 def with_crops(data):
     """Random cosines, for release 1.0's appearance switch."""
     rng, regions = np.random.default_rng(0), data.region_count[data.image]
-    counts = regions.sum(), regions @ data.node_count
-    cosines = (rng.normal(0, 0.03, count).astype(np.float32) for count in counts)
-    return replace(data, evidence={CROPS: as_evidence(*cosines, regions, data.node_count)})
+    starts = offsets(np.r_[regions, regions.repeat(data.node_count)])
+    cosines = rng.normal(0, 0.03, (starts[-1], 1)).astype(np.float32)
+    of_expressions, of_nodes = np.split(starts[:-1], [len(regions)])
+    return replace(data, evidence={CROPS: Evidence(cosines, of_nodes, of_expressions)})
 
 
 def with_stored_features(folder):
@@ -85,7 +86,7 @@ def test_scores_and_gradients_equal_the_recursive_reading(method, seed, training
     torch.manual_seed(1)
     fast = model(batch).scores
     torch.manual_seed(1)
-    plain = torch.cat(list(reference.ground_batch(model, batch, sample=training)))
+    plain = torch.cat(reference.ground_batch(model, batch))
     torch.testing.assert_close(fast, plain, **CLOSE)
     torch.testing.assert_close(gradients(model, fast), gradients(model, plain), **CLOSE)
 
@@ -183,7 +184,7 @@ def test_cmn_pairs_equal_a_double_loop(method, first_object, kernels):
     if first_object:
         data = replace(data, first_object=np.array([4]), choices=np.tile(np.arange(4), (7, 1)))
     model, batch = build(method), whole(data)
-    queries, _ = model.language(model.words(batch.of_nodes(data.word)), batch)
+    queries = [q for q, _ in model.language(model.words(batch.of_nodes(data.word)), batch)]
     x, boxes, score = model.regions(batch), batch.location[:, :5].double(), reference.score
     plain = torch.stack(
         [
@@ -237,19 +238,15 @@ def test_the_trace_is_of_the_same_pass_and_beliefs_are_distributions():
 
 def counted_operations(model, batch, monkeypatch):
     """The multiplications and additions that a forward and backward pass really performs."""
-    ragged = []
+    ragged, kernel = [], Ragged._kernel
 
-    def counting(kernel):
-        def counted(pattern, first, columns):
-            ragged.append(2 * len(pattern.columns) * columns.shape[1])
-            return kernel(pattern, first, columns)
-
-        return counted
+    def counted(pattern, first, columns):
+        ragged.append(2 * len(pattern.columns) * columns.shape[1])
+        return kernel(pattern, first, columns)
 
     dense = FlopCounterMode(display=False)
     with monkeypatch.context() as patch, dense:
-        patch.setattr(Ragged, "_dot", counting(Ragged._dot))
-        patch.setattr(Ragged, "_mix", counting(Ragged._mix))
+        patch.setattr(Ragged, "_kernel", counted)
         losses(model(batch), batch).sum().backward()
     return dense.get_total_flops() + sum(ragged)
 
@@ -306,7 +303,7 @@ def test_cmn_attentions_equal_a_plain_reading():
     """CMN's Eq. 4 to 10."""
     data, model = forest(np.random.default_rng(9), 2), build("cmn")
     batch, language = whole(data), model.language
-    queries, _ = language(model.words(batch.of_nodes(data.word)), batch)
+    queries = [q for q, _ in language(model.words(batch.of_nodes(data.word)), batch)]
     for place, row in enumerate(batch.expressions):
         e, _ = words_of(model, data, row)
         first = torch.cat([plain_lstm(language.first, e, way) for way in (False, True)], 1)
@@ -319,7 +316,7 @@ def test_cmn_attentions_equal_a_plain_reading():
 def test_cmn_with_bounded_attention_equals_a_plain_reading():
     data, model = forest(np.random.default_rng(9), 2), build("cmn", bounded_attention=True)
     batch, language = whole(data), model.language
-    queries, _ = language(model.words(batch.of_nodes(data.word)), batch)
+    queries = [q for q, _ in language(model.words(batch.of_nodes(data.word)), batch)]
     for place, row in enumerate(batch.expressions):
         e, _ = words_of(model, data, row)
         h = torch.cat([plain_lstm(language.first, e, way) for way in (False, True)], 1)
@@ -341,7 +338,7 @@ def test_cmn_term_weights_start_at_one_and_learn_while_frozen_words_do_not():
 def test_cmn_with_a_parser_reads_each_part_alone():
     data, model = forest(np.random.default_rng(10), 2), build("cmn_parser")
     batch = whole(data)
-    queries, _ = model.language(model.words(batch.of_nodes(data.word)), batch)
+    queries = [q for q, _ in model.language(model.words(batch.of_nodes(data.word)), batch)]
     for place, row in enumerate(batch.expressions):
         e, roles = words_of(model, data, row)
         for role, (lstm, query) in enumerate(zip(model.language.lstms, queries, strict=True)):

@@ -13,7 +13,7 @@ from nmtree.config import ModelConfig, TrainConfig
 from nmtree.experiment import Study
 from nmtree.models import reference
 from nmtree.models.inputs import Sizes
-from nmtree.models.nmtree import PairScore, SingleScore
+from nmtree.models.nmtree import PairScore, Score, SingleScore
 from nmtree.prepare.synthetic import forest
 from nmtree.train import Stepper
 from nmtree.vision.region_head import RegionHead, fit_basis
@@ -62,7 +62,7 @@ def with_whole_matrices(score, regions):
     first, *second = score.embed.weight.chunk(regions, dim=1)
     blocks = [torch.block_diag(shared, first), *(torch.block_diag(0 * shared, b) for b in second)]
     weight, bias = torch.cat(blocks, 1), torch.cat([0 * shared[0], score.embed.bias])
-    plain = type(score)(weight.shape[1], len(weight), score.scale).double()
+    plain = Score(weight.shape[1], len(weight), ModelConfig(score_scale=score.scale)).double()
     plain.load_state_dict({"embed.weight": weight, "embed.bias": bias, "out.weight": score.w / 2})
     return plain
 
@@ -70,7 +70,8 @@ def with_whole_matrices(score, regions):
 def test_the_scores_are_eq_8_and_9_with_block_matrices():
     batch = whole(forest(np.random.default_rng(0), 1, np.array([5])))
     x, y, regions = torch.randn(5, 9).double(), torch.randn(7, 6).double(), batch.candidates
-    single, pair = SingleScore(9, 6, 2.0, 4).double(), PairScore(14, 6, 2.0, 4).double()
+    config = ModelConfig(word_size=2, tag_size=0, score_scale=2.0, shared_size=4)
+    single, pair = SingleScore(9, 6, config).double(), PairScore(9, config).double()
     wanted = reference.score(with_whole_matrices(single, 1), x, y[:, None])
     torch.testing.assert_close(single(x, y, regions), wanted.flatten(), **CLOSE)
 

@@ -360,7 +360,7 @@ class Study:
         model = checkpoint.model.to(device)
         if not job.start:
             data = prepared.for_model(checkpoint.vocabularies, device)
-            standardize(model, data, prepared.rows("train"), device)
+            standardize(model, data, prepared.rows("train"))
         return model.train()
 
     def loader(self, split: str) -> Loader:

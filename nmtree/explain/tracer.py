@@ -31,8 +31,7 @@ def _beliefs(comp: Comp, found: _Tensors, answer: Tensor, batch: Batch) -> Tenso
     contexts = found["context"].view(-1, len(x))
     beta, regions = contexts[inner].topk(min(len(x), _MOST_CONTEXTS))
     if inner:
-        y = comp.language(batch, found["e"], found["h"])
-        (terms,) = comp.pair.terms(x, y, batch.with_regions(batch.inner), [len(inner)])
+        (terms,) = comp.prepare(batch, x, found["e"], found["h"], [len(inner)])
         alone = torch.eye(len(x)).to(x)[regions.T].flatten(1)
         tried = torch.stack([comp.pair(each, terms).view(-1, len(x)) for each in alone], 2)
     below = {-1: answer.softmax(0)}  # what the children of each node stand for

@@ -6,7 +6,7 @@ that talks only to its neighbours. Level 0 holds the roots, in the order of the 
 """
 
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import torch
@@ -39,11 +39,10 @@ class Level(NamedTuple):
     """The nodes of one depth."""
 
     size: int
-    non_leaves: int  # they come first
     parents: int  # the non-leaves of the level above
     parent: Tensor  # (size,): each node's parent, as a place in the level above
+    non_leaves: int  # they come first
     children: Tensor  # for each node of the level below: its parent, as a place in this one
-    child_entries: Tensor  # the same for each (node, region) of the level below
 
 
 class Batch:
@@ -139,42 +138,31 @@ class Batch:
 
     # Trees
 
-    def per_level(self, nodes: np.ndarray, weights: np.ndarray | None = None) -> list[int]:
+    def per_level(self, nodes: Any, weights: np.ndarray | None = None) -> list[int]:
         """How many of `nodes` each level has, or the sum of their `weights`."""
         return np.bincount(self.depth[nodes], weights, self.depth[-1] + 1).astype(int).tolist()
 
     @cached_property
     def levels(self) -> list[Level]:
-        nodes, pattern = np.arange(len(self.nodes)), self.node_regions
-        sizes = self.per_level(nodes)
-        first_above = offsets(sizes)[self.depth - 1]
-        parents = self.send(self.parent - first_above).split([*sizes, 0])
-        entries = spans(pattern.edges[self.parent] - pattern.edges[first_above], pattern.counts)
-        parent_entries = self.send(entries).split([*self.per_level(nodes, pattern.counts), 0])
-        non_leaves = self.per_level(self.non_leaves)
-        return list(
-            map(
-                Level, sizes, non_leaves, [0, *non_leaves], parents, parents[1:], parent_entries[1:]
-            )
-        )
+        sizes, parents = self.per_level(slice(None)), [0, *self.per_level(self.non_leaves)]
+        parent = self.send(self.parent - offsets(sizes)[self.depth - 1]).split([*sizes, 0])
+        return list(map(Level, sizes, parents, parent, parents[1:], parent[1:]))
 
-    def by_level(self, values: Tensor) -> tuple[tuple[Tensor, ...], tuple[Tensor, ...]]:
-        """Values on `node_regions`, cut into those of each level's non-leaves and leaves."""
-        part = 2 * self.depth + self.data.is_leaf[self.nodes]
-        parts = values.split(np.bincount(part, self.node_regions.counts).astype(int).tolist())
-        return parts[::2], parts[1::2]
+    @cached_property
+    def parent_entries(self) -> tuple[Tensor, ...]:
+        """For each level's entries of `node_regions`: their parents', within the level above."""
+        pattern, above = self.node_regions, self.depth.searchsorted(self.depth - 1)
+        entries = spans(pattern.edges[self.parent] - pattern.edges[above], pattern.counts)
+        return self.send(entries).split(self.per_level(slice(None), pattern.counts))
 
     @cached_property
     def subtrees(self) -> Ragged:
         """A row for each node, over itself and everything below it."""
-        tops, members = [np.arange(len(self.nodes))], [np.arange(len(self.nodes))]
+        steps, parent = [np.arange(len(self.nodes))], np.append(self.parent, -1)
         for _ in range(self.depth[-1]):
-            rising = self.parent[tops[-1]] >= 0
-            tops.append(self.parent[tops[-1][rising]])
-            members.append(members[-1][rising])
-        top = np.concatenate(tops)
-        columns = np.concatenate(members)[np.argsort(top, kind="stable")]
-        return Ragged(np.bincount(top), columns, len(self.nodes), self.device)
+            steps.append(parent[steps[-1]])
+        paths = np.stack(steps, axis=1)  # from each node up to its root, and then -1
+        return Ragged(self.depth + 1, paths[paths >= 0], len(paths), self.device).transposed[0]
 
 
 class Sequences:
@@ -187,10 +175,16 @@ class Sequences:
         lengths = np.bincount(owner, minlength=len(batch))
         step = spans(np.zeros_like(lengths), lengths)
         order = np.lexsort((-lengths[owner], step))
-        self.nodes = batch.send(nodes[order])
-        self.position = batch.send(np.argsort(nodes[order]))  # of each node, if all are kept
+        self.words, self.nodes = batch.words, batch.send(nodes[order])
+        self.position = batch.send(np.argsort(order))  # of each word
         self.owners = batch.send(owner[order][: np.count_nonzero(lengths)])
         self._sizes = torch.from_numpy(np.bincount(step))
 
     def pack(self, values: Tensor) -> PackedSequence:
         return PackedSequence(values.index_select(0, self.nodes), self._sizes)
+
+    def attend(self, logits: Tensor, e: Tensor) -> tuple[Tensor, Tensor]:
+        """Each expression's sum (B, E) of e (N, E) under a softmax of packed logits, and the
+        softmax's weights (N,). All words must have been kept."""
+        alpha = self.words.softmax(logits.index_select(0, self.position))
+        return self.words.mix(alpha, e), self.words.sum_columns(alpha.detach())

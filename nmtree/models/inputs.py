@@ -61,41 +61,28 @@ class RegionEncoder(nn.Module):
         one_hot = torch.zeros_like(categories).scatter_(1, other, 1.0)
         return one_hot.where(torch.rand_like(categories[:, :1]) < self.label_noise, categories)
 
-    def _visual(self, batch: Batch, regions: np.ndarray) -> Tensor:
-        visual = batch.data.visual(regions)[:, self.shared :].to(self.mean.dtype)
-        return (visual - self.mean).div_(self.deviation) if self.standardize else visual
-
-    def _first_layer(self, batch: Batch, others: Tensor) -> Tensor:
-        """The same as on [others; visual features], with each distinct feature read once."""
-        layer: Any = self.mlp[0]
-        if not len(self.mean):
-            return layer(others)
-        regions, rows = batch.regions, np.arange(len(others))
-        if batch.data.feature_table.size:
-            _, first, rows = np.unique(batch.data.feature_row[regions], True, True)
-            regions = regions[first]
-        for_others, for_visual = layer.weight.split([others.shape[1], len(self.mean)], dim=1)
-        visual = linear(self._visual(batch, regions), for_visual, layer.bias)
-        return linear(others, for_others) + visual.index_select(0, batch.send(rows))
+    def _visual(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """The distinct visual features (n, D), and each region's row (R,) among them."""
+        if not len(self.mean) + self.shared:
+            return self.mean[None], batch.send(0 * batch.regions)  # one row, of no numbers
+        _, first, rows = np.unique(batch.data.feature_rows(batch.regions), True, True)
+        return batch.data.visual(batch.regions[first]).to(self.mean), batch.send(rows)
 
     def forward(self, batch: Batch) -> Tensor:
-        x = self._learned(batch)
-        if not (self.shared and batch.data.feature_size):
-            return x
-        return torch.cat([batch.data.visual(batch.regions)[:, : self.shared].to(x.dtype), x], 1)
-
-    def _learned(self, batch: Batch) -> Tensor:
-        location = batch.location.to(self.mean.dtype)
-        waves = _waves(batch.location, self.waves).to(location.dtype)
-        parts = [location[:, : self.location_size], waves]
+        waves = _waves(batch.location, self.waves)
+        parts = [batch.location[:, : self.location_size], waves]
         if self.categories:
-            parts.append(self.read_categories(batch).to(location.dtype))
-        if not len(self.mlp):
-            if len(self.mean):
-                parts.append(self._visual(batch, batch.regions))
-            return torch.cat(parts, dim=1)
-        x = self.mlp[2](self._first_layer(batch, torch.cat(parts, dim=1)).relu_()).relu_()
-        return torch.cat([x, waves.to(x.dtype)], dim=1)
+            parts.append(self.read_categories(batch))
+        x = torch.cat(parts, dim=1).to(self.mean)
+        visual, rows = self._visual(batch)
+        shared, own = visual.tensor_split([self.shared], dim=1)
+        own = (own - self.mean).div_(self.deviation)  # which `train.standardize` may have set
+        if not self.mlp:
+            return torch.cat([shared[rows], x, own[rows]], dim=1)
+        first: Any = self.mlp[0]  # on [x; own], with each distinct feature read once
+        for_x, for_own = first.weight.split([x.shape[1], own.shape[1]], dim=1)
+        x = linear(x, for_x) + linear(own, for_own, first.bias).index_select(0, rows)
+        return torch.cat([shared[rows], self.mlp[1:](x), waves], dim=1)
 
 
 class Words(nn.Embedding):
@@ -112,7 +99,17 @@ class Words(nn.Embedding):
         if not self.shared:
             return learned
         looks = batch.send(batch.data.word_looks[batch.data.symbol[nodes]])
-        return torch.cat([looks.to(learned.dtype), learned], dim=1)
+        return torch.cat([looks.to(learned), learned], dim=1)
+
+
+class Model(nn.Module):
+    """What each of the papers' models starts from."""
+
+    def __init__(self, sizes: Sizes, config: ModelConfig) -> None:
+        super().__init__()
+        self.regions = RegionEncoder(sizes, config)
+        self.words = Words(sizes, config)
+        self.dropout = nn.Dropout(config.dropout)
 
 
 def run_lstm(lstm: nn.LSTM, sequences: PackedSequence) -> tuple[PackedSequence, Tensor]:

@@ -6,7 +6,8 @@ embedding, H that of an LSTM's state. Scores are flat tensors on a `Ragged` patt
 for each node, over the regions of its image.
 """
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -15,28 +16,25 @@ from torch.nn.functional import linear, pad
 
 from nmtree.config import ModelConfig
 from nmtree.models.batch import Batch, Level
-from nmtree.models.inputs import RegionEncoder, Sizes, Words
+from nmtree.models.inputs import Model, Sizes
 from nmtree.models.output import SUM, Internals, Output
 from nmtree.models.ragged import Ragged, full_precision
 
 RULE_DEPENDENCIES = ("acl", "prep")  # what the paper's hand-crafted rule makes a Comp
+UP, DOWN = -1, 1  # through the levels: from the deepest, or from the roots
 
 type State = tuple[Tensor, Tensor]  # c and h, each (nodes of a level, H)
+type Inputs = tuple[Tensor, Tensor, Level]  # its W e + b: of i, o and u (n, 3H), and of f (n, H)
 
 
 # Eq. 3: the embedding of a node
 
 
-class TreeModel(nn.Module):
-    """The inputs of a model over trees: regions x (R, D), and embeddings e (N, E)."""
-
+class TreeModel(Model):
     def __init__(self, sizes: Sizes, config: ModelConfig) -> None:
-        super().__init__()
-        self.regions = RegionEncoder(sizes, config)
-        self.words = Words(sizes, config)
+        super().__init__(sizes, config)
         self.tags = nn.Embedding(sizes.tags, config.tag_size)
         self.dependencies = nn.Embedding(sizes.dependencies, config.tag_size)
-        self.dropout = nn.Dropout(config.dropout)
 
     def embed(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """Eq. 3: e = [word; tag; dependency label].
@@ -46,7 +44,7 @@ class TreeModel(nn.Module):
         """
         data, nodes, rows = batch.data, batch.nodes, np.arange(len(batch.nodes))
         if not (self.training and self.dropout.p):  # after dropout no two are alike
-            _, first, rows = np.unique(data.node_key[nodes], return_index=True, return_inverse=True)
+            _, first, rows = np.unique(data.node_key[nodes], True, True)
             nodes = nodes[first]
         words = self.words.of(batch, nodes)
         tags = self.tags(batch.send(data.tag[nodes]))
@@ -74,11 +72,11 @@ class Gates(nn.Module):
         self.u_iou = nn.Linear(hidden_size, 3 * hidden_size, bias=False)
         self.u_f = nn.Linear(hidden_size, hidden_size, bias=False)
 
-    def inputs(self, e: Tensor, rows: Tensor, batch: Batch) -> list[tuple[Tensor, Tensor]]:
-        """For each level, W e + b: of i, o and u (n, 3H), and of f (n, H)."""
+    def inputs(self, e: Tensor, rows: Tensor, batch: Batch) -> list[Inputs]:
+        """For each level."""
         sizes = [level.size for level in batch.levels]
         iou, f = (w(e).index_select(0, rows).split(sizes) for w in (self.w_iou, self.w_f))
-        return list(zip(iou, f, strict=True))
+        return list(zip(iou, f, batch.levels, strict=True))
 
     def from_children(self, iou: Tensor, f: Tensor, level: Level, below: State | None) -> State:
         """Eq. 4: a level's states, from its `inputs` and the states of the level below."""
@@ -101,6 +99,15 @@ class Gates(nn.Module):
         return cell(iou, forget * c.index_select(0, level.parent))
 
 
+def sweep(step: Callable[..., State], levels: list[Any], order: int) -> Tensor:
+    """h (N, H): `step` on each level's inputs and the state before, in the `order` UP or DOWN."""
+    h, state = [], None
+    for inputs in levels[::order]:
+        state = step(*inputs, state)
+        h.append(state[1])
+    return torch.cat(h[::order])
+
+
 class TreeLSTM(nn.Module):
     def __init__(self, input_size: int, hidden_size: int) -> None:
         super().__init__()
@@ -109,17 +116,9 @@ class TreeLSTM(nn.Module):
 
     def forward(self, e: Tensor, rows: Tensor, batch: Batch) -> Tensor:
         """Eq. 5: h = [h up; h down], (N, 2H). Node n's embedding is `e[rows[n]]`."""
-        up, state = [], None
-        for inputs, level in zip(
-            self.up.inputs(e, rows, batch)[::-1], batch.levels[::-1], strict=True
-        ):
-            state = self.up.from_children(*inputs, level, state)
-            up.append(state[1])
-        down, state = [], None
-        for inputs, level in zip(self.down.inputs(e, rows, batch), batch.levels, strict=True):
-            state = self.down.from_parent(*inputs, level, state)
-            down.append(state[1])
-        return torch.cat([torch.cat(up[::-1]), torch.cat(down)], dim=1)
+        up = sweep(self.up.from_children, self.up.inputs(e, rows, batch), UP)
+        down = sweep(self.down.from_parent, self.down.inputs(e, rows, batch), DOWN)
+        return torch.cat([up, down], dim=1)
 
 
 # Eq. 6: Sum or Comp, for each node that is neither leaf nor root
@@ -138,11 +137,11 @@ class Assembler(nn.Module):
         """From e (N, E) and h (N, 2H) to 1 for Comp and 0 for Sum, for each of `batch.inner`."""
         if self.policy == "rule":
             labels = batch.data.label[batch.nodes[batch.inner]]
-            return batch.send(np.isin(labels, RULE_DEPENDENCIES)).to(e.dtype)
+            return batch.send(np.isin(labels, RULE_DEPENDENCIES)).to(e)
         if self.policy != "learned":
             return e.new_full((len(batch.inner),), float(self.policy == "comp"))
         logits = self.fc(torch.cat([e, h], dim=1)).index_select(0, batch.send(batch.inner))  # Eq. 6
-        return choose(logits.to(e.dtype), self.temperature, self.training)
+        return choose(logits.to(e), self.temperature, self.training)
 
 
 # Eq. 7: the language vector of a node, y = sum of alpha_i e_i, with alpha = softmax(fc(h))
@@ -171,19 +170,17 @@ def ratio(projection: Tensor, squared_norm: Tensor) -> Tensor:
 
 
 class Score(nn.Module):
-    """Eq. 8: S(x, y) = fc(L2norm(fc(x) * y)).
+    """The two fc of Eq. 8 and 9. The outer one, w, has no bias, since no softmax would see it.
 
-    With p = fc(x), and w as the outer fc, that equals (p . wy) / sqrt(p^2 . y^2), which needs no
-    tensor of nodes x regions x E. The outer bias is left out, since no softmax sees it. The first
-    `shared` dimensions of x and y have one basis, and there each fc is one number.
+    The first `shared` dimensions of x and y have one basis, and there each fc is one number.
     """
 
-    def __init__(self, input_size: int, size: int, scale: float, shared: int = 0) -> None:
+    def __init__(self, input_size: int, size: int, config: ModelConfig) -> None:
         super().__init__()
-        self.embed = nn.Linear(input_size - shared, size - shared)
-        self.out = nn.Linear(size - shared, 1, bias=False)
-        self.scale, self.shared = scale, shared
-        if shared:
+        self.scale, self.shared = config.score_scale, config.shared_size
+        self.embed = nn.Linear(input_size - self.shared, size - self.shared)
+        self.out = nn.Linear(size - self.shared, 1, bias=False)
+        if self.shared:
             self.shared_embed = nn.Parameter(torch.tensor(_FIRST_SHARED_EMBED))
             self.shared_out = nn.Parameter(torch.tensor(_FIRST_SHARED_OUT))
 
@@ -194,66 +191,65 @@ class Score(nn.Module):
             return self.scale * self.out.weight
         return self.scale * torch.cat([self.shared_out.expand(1, self.shared), self.out.weight], 1)
 
-    def fc(self, x: Tensor, weight: Tensor) -> Tensor:
-        """p (R, E), of regions (R, D)."""
+    def fc(self, x: Tensor) -> Tensor:
+        """p (R, E), of regions (R, D). In Eq. 9, the part that comes from x1."""
+        own = x[:, self.shared :]
+        p = full_precision(linear(own, self.embed.weight[:, : own.shape[1]], self.embed.bias))
         if not self.shared:
-            return full_precision(linear(x, weight, self.embed.bias))
-        learned = linear(x[:, self.shared :], weight, self.embed.bias)
-        return torch.cat([self.shared_embed * x[:, : self.shared].detach(), learned], dim=1)
+            return p
+        return torch.cat([self.shared_embed * x[:, : self.shared].detach(), p], dim=1)
+
+    def moments(self, p: Tensor, y: Tensor, regions: Ragged) -> tuple[Tensor, Tensor]:
+        """w . (p * y) and |p * y|^2 on `regions`, without a tensor of nodes x regions x E."""
+        return regions.dot(self.w * y, p), regions.dot(y * y, p * p)
 
 
 class SingleScore(Score):
-    def forward(self, x: Tensor, y: Tensor, regions: Ragged) -> Tensor:
-        """Eq. 8: from x (R, D) and y (rows, E) to scores on `regions`."""
-        return self.match(self.fc(x, self.embed.weight), y, regions)
+    """Eq. 8: S(x, y) = fc(L2norm(fc(x) * y)), which is w . (p * y) / |p * y| with p = fc(x)."""
 
-    def match(self, p: Tensor, y: Tensor, regions: Ragged) -> Tensor:
-        return ratio(regions.dot(self.w * y, p), regions.dot(y * y, p * p))
+    def forward(self, x: Tensor, y: Tensor, regions: Ragged) -> Tensor:
+        """From x (R, D) and y (rows, E) to scores on `regions`."""
+        return ratio(*self.moments(self.fc(x), y, regions))
 
 
 class PairTerms(NamedTuple):
     """The parts of Eq. 9 that do not depend on the context, for the nodes of one level."""
 
-    regions: Ragged
     p: Tensor  # (R, E)
     q: Tensor  # (R, E)
-    wy: Tensor  # (rows, E)
-    yy: Tensor  # (rows, E)
-    p_wy: Tensor  # on `regions`
-    pp_yy: Tensor  # on `regions`
+    regions: Ragged  # a row for each node
+    y: Tensor  # (rows, E)
+    projection: Tensor  # the `moments` of p
+    squares: Tensor
 
 
 class PairScore(Score):
     """Eq. 9: S(x1, x2, y) = fc(L2norm(fc([x1; x2]) * y)).
 
-    With fc([x1; x2]) = p(x1) + q(x2), that equals ((p + q) . wy) / sqrt((p + q)^2 . y^2). Only q
-    waits for the levels below, so the terms without it are computed for all levels at once.
+    That is Eq. 8 with p(x1) + q(x2) in place of p. Only q waits for the levels below, so the terms
+    without it are computed for all levels at once. Only x1 brings shared dimensions.
     """
+
+    def __init__(self, region_size: int, config: ModelConfig) -> None:
+        super().__init__(2 * region_size - config.shared_size, config.embedding_size, config)
 
     def terms(self, x: Tensor, y: Tensor, regions: Ragged, counts: list[int]) -> list[PairTerms]:
         """From x (R, D) and y (rows, E), for levels of `counts` rows each."""
-        first, second = self.embed.weight.chunk(2, dim=1)
-        p = self.fc(x, first)
-        q = pad(linear(x[:, self.shared :], second), (self.shared, 0))
-        wy, yy = self.w * y, y * y
-        parts = regions.parts(counts)
+        p, parts = self.fc(x), regions.parts(counts)
+        q = pad(linear(x[:, self.shared :], self.embed.weight.chunk(2, 1)[1]), (self.shared, 0))
         entries = [len(part.columns) for part in parts]
-        p_wy = regions.dot(wy, p).split(entries)
-        pp_yy = regions.dot(yy, p * p).split(entries)
-        levels = zip(parts, wy.split(counts), yy.split(counts), p_wy, pp_yy, strict=True)
-        return [PairTerms(part, p, q, *rest) for part, *rest in levels]
+        moments = (each.split(entries) for each in self.moments(p, y, regions))
+        return [PairTerms(p, q, *own) for own in zip(parts, y.split(counts), *moments, strict=True)]
 
     def forward(self, beta: Tensor, terms: PairTerms) -> Tensor:
         """Each region as x1, with x2 the average of the regions under the weights `beta`."""
-        regions = terms.regions
-        q = regions.mix(beta, terms.q)  # (rows, E): q is linear, so this is q of the average
-        q_yy = q * terms.yy
-        projection = terms.p_wy + regions.by_row((q * terms.wy).sum(1))
-        squares = terms.pp_yy + regions.by_row((q * q_yy).sum(1))
-        return ratio(projection, squares.add(regions.dot(q_yy, terms.p), alpha=2))
+        p, q, regions, y, projection, squares = terms
+        qy = regions.mix(beta, q) * y  # (rows, E): q is linear, so this has q of the average
+        squares = squares + regions.dot(2 * qy * y, p) + regions.by_row((qy * qy).sum(1))
+        return ratio(projection + regions.by_row((qy * self.w).sum(1)), squares)
 
 
-# Eq. 10 to 13: the modules. Single and Sum are a line each, in `NMTree.climb`
+# Eq. 10 to 13: the modules. Single and Sum are a line each, in `climb`
 
 
 class Comp(nn.Module):
@@ -262,20 +258,16 @@ class Comp(nn.Module):
     def __init__(self, region_size: int, config: ModelConfig) -> None:
         super().__init__()
         self.attend = attention(2 * config.hidden_size, config.attention_size)
-        shared = config.shared_size  # which only the first of the two regions brings
-        size = 2 * region_size - shared
-        self.pair = PairScore(size, config.embedding_size, config.score_scale, shared)
+        self.pair = PairScore(region_size, config)
 
-    def language(self, batch: Batch, e: Tensor, h: Tensor) -> Tensor:
-        """Eq. 7's y_p for each of `batch.inner`, from e (N, E) and h (N, 2H)."""
+    def prepare(
+        self, batch: Batch, x: Tensor, e: Tensor, h: Tensor, counts: list[int]
+    ) -> list[PairTerms]:
+        """All that does not depend on the children, for `batch.inner` in runs of `counts` nodes."""
         roots = len(batch)  # no root is under a Comp, so none needs this attention
         logits = pad(self.attend(h[roots:])[:, 0], (roots, 0))
-        return attend(logits, e, batch.subtrees.select(batch.inner))
-
-    def prepare(self, batch: Batch, x: Tensor, e: Tensor, h: Tensor) -> list[PairTerms]:
-        """For each level, all that does not depend on the children."""
-        y = self.language(batch, e, h)
-        return self.pair.terms(x, y, batch.with_regions(batch.inner), batch.per_level(batch.inner))
+        y = attend(logits, e, batch.subtrees.select(batch.inner))  # Eq. 7's y_p
+        return self.pair.terms(x, y, batch.with_regions(batch.inner), counts)
 
     def context(self, scores: Tensor, regions: Ragged) -> Tensor:
         """Eq. 12: beta = softmax(scores). Both lie on `regions`, which has a row for each node."""
@@ -285,6 +277,34 @@ class Comp(nn.Module):
         """From a level's Single scores plus its children's, to what it passes up, and beta."""
         beta = self.context(scores, terms.regions)
         return self.pair(beta, terms), beta  # Eq. 13
+
+
+def climb(
+    batch: Batch, single: Tensor, inner: np.ndarray, is_comp: Tensor, comp: Any, terms: Any
+) -> tuple[Tensor, list[Tensor], Tensor]:
+    """Run the modules, from the deepest level up. The nodes `inner` come first in their levels, and
+    each is Sum, or `comp` on its level's `terms`. The others are Single.
+
+    Returns each node's module, what each level passes up, and the Comps' beta.
+    """
+    regions, sizes = batch.with_regions(inner), [*map(len, batch.parent_entries)]
+    choices = regions.by_row(is_comp).split(batch.per_level(inner, regions.counts))
+    own, context = single.split(sizes), torch.zeros_like(single)
+    passed, contexts = [own[-1]], context.split(sizes)
+    for depth in reversed(range(len(own) - 1)):
+        z, to_parents = choices[depth], batch.parent_entries[depth + 1]
+        total = torch.zeros_like(own[depth]).index_add_(0, to_parents, passed[0])
+        of_inner, of_singles = (own[depth] + total).split(
+            [len(z), len(total) - len(z)]
+        )  # Eq. 10: Single
+        scores = total[: len(z)]  # Eq. 11: Sum
+        if comp and len(z):
+            composed, beta = comp(of_inner, terms[depth])  # Eq. 12 and 13: Comp
+            scores = torch.lerp(scores, composed, z)
+            contexts[depth][: len(z)] = (z * beta).detach()
+        passed.insert(0, torch.cat([scores, of_singles]))
+    module = single.new_zeros(len(batch.nodes)).index_add(0, batch.send(inner), SUM + is_comp)
+    return module.detach(), passed, context
 
 
 class NMTree(TreeModel):
@@ -298,7 +318,7 @@ class NMTree(TreeModel):
         self.lstm = TreeLSTM(size, config.hidden_size)
         self.assembler = Assembler(policy, size + hidden, config.temperature)
         self.attend_single = attention(hidden, config.attention_size)
-        self.single = SingleScore(self.regions.size, size, config.score_scale, config.shared_size)
+        self.single = SingleScore(self.regions.size, size, config)
         self.comp = None if policy == "sum" else comp(self.regions.size, config)
 
     def forward(self, batch: Batch, trace: bool = False, flip: Tensor | None = None) -> Output:
@@ -312,40 +332,10 @@ class NMTree(TreeModel):
             is_comp = (1 - is_comp).where(flip[batch.inner], is_comp)
         y = attend(self.attend_single(h)[:, 0], e, batch.subtrees)  # Eq. 7: (N, E)
         single = self.single(x, y, batch.node_regions)  # Eq. 8
-        terms = self.comp.prepare(batch, x, e, h) if self.comp else []  # Eq. 9
-        passed, contexts = self.climb(batch, single, is_comp, terms)  # Eq. 10 to 13
-        output = Output(passed[0])
-        if trace:
-            module = e.new_zeros(len(e))
-            module[batch.inner] = SUM + is_comp.detach()
-            context = torch.zeros_like(single)
-            if contexts:
-                context[batch.node_regions.entries(batch.inner)] = torch.cat(contexts)
-            context = context * batch.node_regions.by_row(module > SUM)
-            output.internals = Internals(x, e, h, y, module, single, torch.cat(passed), context)
-        return output
-
-    def climb(
-        self, batch: Batch, single: Tensor, is_comp: Tensor, terms: list[PairTerms]
-    ) -> tuple[list[Tensor], list[Tensor]]:
-        """From the deepest level up. Returns what each level passes up, and its nodes' beta."""
-        own, leaves = batch.by_level(single)  # Eq. 10: a leaf passes up its Single score
-        choices = is_comp.split(batch.per_level(batch.inner))
-        passed = [leaves[-1]]
-        contexts: list[Tensor] = []
-        for depth in reversed(range(len(batch.levels) - 1)):
-            to_parents = batch.levels[depth].child_entries
-            scores = torch.zeros_like(own[depth]).index_add_(
-                0, to_parents, passed[0]
-            )  # Eq. 11: Sum
-            if depth == 0:
-                scores = own[depth] + scores  # Eq. 10: the root is a Single
-            elif self.comp:
-                composed, beta = self.comp(own[depth] + scores, terms[depth])  # Eq. 12 and 13
-                scores = torch.lerp(scores, composed, terms[depth].regions.by_row(choices[depth]))
-                contexts.insert(0, beta)
-            passed.insert(0, torch.cat([scores, leaves[depth]]))
-        return passed, contexts
+        terms = self.comp and self.comp.prepare(batch, x, e, h, batch.per_level(batch.inner))
+        module, passed, context = climb(batch, single, batch.inner, is_comp, self.comp, terms)
+        internals = Internals(x, e, h, y, module, single, torch.cat(passed), context)
+        return Output(passed[0], internals=internals)
 
 
 # Eq. 15 and 16: training through the assembler's choice, by the straight-through Gumbel-Softmax

@@ -43,7 +43,7 @@ class Output:
     scores: Tensor  # on `batch.candidates`
     pair_scores: Tensor | None = None  # on `batch.subject_object`
     side_loss: Tensor | None = None  # added to the mean loss in training
-    internals: Internals = field(default_factory=Internals)  # filled if a trace is asked for
+    internals: Internals = field(default_factory=Internals)  # sure to be filled only in a trace
 
 
 def answer_scores(output: Output, batch: Batch) -> Tensor:

@@ -15,11 +15,9 @@ _FEW_ENTRIES = 3000  # below this, a sparse matrix takes longer to set up than i
 def upload(array: np.ndarray, device: torch.device) -> Tensor:
     """Send an array to the device without waiting for it."""
     tensor = torch.from_numpy(np.ascontiguousarray(array))
-    return (
-        tensor.pin_memory().to(device, non_blocking=True)
-        if device.type == "cuda"
-        else tensor.to(device)
-    )
+    if device.type == "cuda":
+        return tensor.pin_memory().to(device, non_blocking=True)
+    return tensor.to(device)
 
 
 def offsets(counts: Any) -> np.ndarray:
@@ -64,12 +62,6 @@ class Ragged:
     def _columns(self) -> Tensor:
         return upload(self.columns, self.device)
 
-    @cached_property
-    def _row_length(self) -> int:
-        """If all rows have the same, they are a matrix, which has faster kernels. Otherwise 0."""
-        lengths = set(self.counts.tolist())
-        return lengths.pop() if len(lengths) == 1 else 0
-
     def entries(self, rows: Any) -> np.ndarray:
         """Where some rows lie."""
         return spans(self.edges[:-1][rows], self.counts[rows])
@@ -81,6 +73,14 @@ class Ragged:
     def parts(self, row_counts: list[int]) -> list["Ragged"]:
         """The pattern cut into runs of rows."""
         return [self.select(slice(*ends)) for ends in pairwise(offsets(row_counts))]
+
+    @cached_property
+    def transposed(self) -> tuple["Ragged", np.ndarray]:
+        """The pattern with rows and columns exchanged, and where its entries lie in this one."""
+        narrow = self.columns.astype(np.min_scalar_type(self.width))  # for NumPy's radix sort
+        order = narrow.argsort(kind="stable")
+        counts = np.bincount(self.columns, minlength=self.width)
+        return Ragged(counts, self.rows[order], len(self.counts), self.device), order
 
     def by_row(self, values: Tensor) -> Tensor:
         """(rows, ...) to (P, ...)."""
@@ -119,92 +119,59 @@ class Ragged:
         return values - self.by_row(self.logsumexp(values))
 
     def softmax(self, values: Tensor) -> Tensor:
-        values = full_precision(values)
-        if self._row_length:
-            return values.reshape(-1, self._row_length).softmax(1).view(-1)
-        weights = (values - self.by_row(self.max(values.detach()))).exp()
-        return weights / self.by_row(self.sum(weights))
+        return self.log_softmax(values).exp()
 
     def dot(self, rows: Tensor, columns: Tensor) -> Tensor:
         """`rows[r] . columns[c]` for each entry: (rows, D) and (columns, D) to (P,)."""
-        rows, columns = full_precision(rows), full_precision(columns).contiguous()
         if self._has_sparse_kernels():
-            return _Dot.apply(self, rows, columns)
-        return (self.by_row(rows) * self.by_column(columns)).sum(1)
+            return _Sparse.apply(self, rows, columns)
+        return (self.by_row(full_precision(rows)) * self.by_column(full_precision(columns))).sum(1)
 
     def mix(self, weights: Tensor, columns: Tensor) -> Tensor:
         """Each row's weighted sum of its columns: (P,) and (columns, D) to (rows, D)."""
-        weights, columns = full_precision(weights), full_precision(columns).contiguous()
         if self._has_sparse_kernels():
-            return _Mix.apply(self, weights, columns)
-        return self.sum(weights[:, None] * self.by_column(columns))
-
-    # A CPU cannot afford the (P, D) tensors of `dot` and `mix`, so it takes sparse kernels.
-    # They record no gradient; each of the two operations is the other's derivative.
+            return _Sparse.apply(self, weights, columns)
+        return self.sum(weights[:, None] * self.by_column(full_precision(columns)))
 
     def _has_sparse_kernels(self) -> bool:
+        """A CPU cannot afford the (P, D) tensors of `dot` and `mix`."""
         return self.device.type == "cpu"
 
-    @cached_property
-    def _starts(self) -> Tensor:
-        return torch.from_numpy(self.edges[:-1])
-
-    @cached_property
-    def _transposed(self) -> tuple["Ragged", Tensor]:
-        narrow = self.columns.astype(np.min_scalar_type(self.width))  # for NumPy's radix sort
-        order = narrow.argsort(kind="stable")
-        counts = np.bincount(self.columns, minlength=self.width)
-        return Ragged(counts, self.rows[order], len(self.counts), self.device), torch.from_numpy(
-            order
-        )
-
-    def _dot(self, rows: Tensor, columns: Tensor) -> Tensor:
+    def _kernel(self, first: Tensor, columns: Tensor) -> Tensor:
+        """`mix` if `first` holds weights, and `dot` if it holds rows."""
+        first, columns = (full_precision(each.detach()).contiguous() for each in (first, columns))
+        starts = torch.from_numpy(self.edges[:-1])
+        if first.ndim == 1:
+            return torch.embedding_bag(columns, self._columns, starts, per_sample_weights=first)[0]
         if len(self.columns) < _FEW_ENTRIES:
-            kernel = torch.ops.aten._embedding_bag_per_sample_weights_backward.default
-            return kernel(rows.contiguous(), columns, self._columns, self._starts, self._rows, 0)
-        values, size = rows.new_zeros(len(self.columns)), (len(rows), len(columns))
+            dot = torch.ops.aten._embedding_bag_per_sample_weights_backward.default
+            return dot(first, columns, self._columns, starts, self._rows, 0)
+        values, size = first.new_zeros(len(self.columns)), (len(first), len(columns))
         with catch_warnings(action="ignore"), torch.autocast("cpu", enabled=False):  # "CSR is beta"
             matrix = torch.sparse_csr_tensor(
-                torch.from_numpy(self.edges), self._columns, values, size, check_invariants=False
+                torch.from_numpy(self.edges), self._columns, values, size
             )
-            torch.sparse.sampled_addmm(matrix, rows, columns.T, out=matrix)
+            torch.sparse.sampled_addmm(matrix, first, columns.T, out=matrix)
         return values
 
-    def _mix(self, weights: Tensor, columns: Tensor) -> Tensor:
-        weights, columns = weights.detach().contiguous(), columns.detach().contiguous()
-        return torch.embedding_bag(
-            columns, self._columns, self._starts, per_sample_weights=weights
-        )[0]
 
-    def _mix_rows(self, weights: Tensor, rows: Tensor) -> Tensor:
-        """Each column's weighted sum of its rows: (P,) and (rows, D) to (columns, D)."""
-        transposed, order = self._transposed
-        return transposed._mix(weights.index_select(0, order), rows)
+class _Sparse(torch.autograd.Function):
+    """The kernels record no gradient, but `dot` and `mix` are each other's derivative."""
 
-
-class _Dot(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, pattern: Ragged, rows: Tensor, columns: Tensor) -> Tensor:
+    def forward(ctx: Any, pattern: Ragged, first: Tensor, columns: Tensor) -> Tensor:
         ctx.pattern = pattern
-        ctx.save_for_backward(rows, columns)
-        return pattern._dot(rows, columns)
+        ctx.save_for_backward(first, columns)
+        return pattern._kernel(first, columns)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        rows, columns = ctx.saved_tensors
-        grad_columns = ctx.pattern._mix_rows(grad, rows) if ctx.needs_input_grad[2] else None
-        return None, ctx.pattern._mix(grad, columns), grad_columns
-
-
-class _Mix(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, pattern: Ragged, weights: Tensor, columns: Tensor) -> Tensor:
-        ctx.pattern = pattern
-        ctx.save_for_backward(weights, columns)
-        return pattern._mix(weights, columns)
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        weights, columns = ctx.saved_tensors
-        grad_columns = ctx.pattern._mix_rows(weights, grad) if ctx.needs_input_grad[2] else None
-        return None, ctx.pattern._dot(grad, columns), grad_columns
+        first, columns = ctx.saved_tensors
+        grad_columns = None
+        if ctx.needs_input_grad[2]:
+            weights, rows = (first, grad) if first.ndim == 1 else (grad, first)
+            transposed, order = ctx.pattern.transposed
+            grad_columns = transposed._kernel(
+                weights.index_select(0, torch.from_numpy(order)), rows
+            )
+        return None, ctx.pattern._kernel(grad, columns), grad_columns

@@ -4,18 +4,14 @@ It borrows a model's parameters and none of its code. The tests hold the batched
 the benchmark times it; nothing else runs it.
 """
 
-from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
 from nmtree.models.batch import Batch
-from nmtree.models.nmtree import RULE_DEPENDENCIES, gumbel_noise
-
-type State = tuple[Tensor, Tensor]
+from nmtree.models.nmtree import RULE_DEPENDENCIES, State, gumbel_noise
 
 
 def _lstm_step(gates: Any, e: Tensor, children: list[State]) -> State:
@@ -32,75 +28,55 @@ def score(function: Any, x: Tensor, y: Tensor) -> Tensor:
     return function.scale * function.out(normalize(function.embed(x) * y, dim=-1))[..., 0]
 
 
-def ground(
-    model: Any,
-    x: Tensor,
-    ids: Tensor,
-    parents: list[int],
-    rule: list[bool],
-    noise: Tensor | None = None,
-) -> Tensor:
-    """Scores (K,) for regions `x` (K, D) and one tree, whose nodes' three `ids` are (N, 3).
-
-    With Gumbel `noise` (N, 2) the assembly is the one of training.
-    """
-    nodes, root = range(len(parents)), parents.index(-1)
-    children = [[j for j in nodes if parents[j] == t] for t in nodes]
-    e = torch.cat([model.words(ids[:, 0]), model.tags(ids[:, 1]), model.dependencies(ids[:, 2])], 1)
-    one_hot = torch.eye(2).to(e)
-    up: dict[int, State] = {}
-    down: dict[int, State] = {}
+def ground(model: Any, alone: Batch, noise: dict[int, Tensor]) -> Tensor:
+    """Scores (K,) for a batch of one expression. Nodes bear their numbers in the dataset."""
+    data, x, nodes = alone.data, model.regions(alone), sorted(alone.nodes)
+    children = {t: [j for j in nodes if data.parent[j] == t - nodes[0]] for t in nodes}
+    tables = {model.words: data.word, model.tags: data.tag, model.dependencies: data.dependency}
+    root, policy = alone.nodes[0], model.assembler.policy
+    e, h = {}, {}
 
     def encode(t: int, above: list[State]) -> State:
-        down[t] = _lstm_step(model.lstm.down, e[t], above)
-        up[t] = _lstm_step(model.lstm.up, e[t], [encode(j, [down[t]]) for j in children[t]])
-        return up[t]
-
-    encode(root, [])
-    h = torch.stack([torch.cat([up[t][1], down[t][1]]) for t in nodes])  # Eq. 5
+        e[t] = torch.cat([table.weight[ids[t]] for table, ids in tables.items()])  # Eq. 3
+        down = _lstm_step(model.lstm.down, e[t], above)
+        up = _lstm_step(model.lstm.up, e[t], [encode(j, [down]) for j in children[t]])  # Eq. 4
+        h[t] = torch.cat([up[1], down[1]])  # Eq. 5
+        return up
 
     def subtree(t: int) -> list[int]:
         return [t] + [i for j in children[t] for i in subtree(j)]
 
     def language(fc: Any, t: int) -> Tensor:
-        return fc(h[subtree(t)])[:, 0].softmax(0) @ e[subtree(t)]  # Eq. 7
+        alpha = fc(torch.stack([h[i] for i in subtree(t)]))[:, 0].softmax(0)
+        return alpha @ torch.stack([e[i] for i in subtree(t)])  # Eq. 7
 
-    def assemble(t: int) -> Tensor:
-        policy = model.assembler.policy
+    def is_comp(t: int) -> Any:
         if policy != "learned":
-            return one_hot[int(rule[t] if policy == "rule" else policy == "comp")]
+            return policy == "comp" or data.label[t] in RULE_DEPENDENCIES
         logits = model.assembler.fc(torch.cat([e[t], h[t]]))
-        if noise is None:
-            return one_hot[logits.argmax()]  # Eq. 6
+        if not model.training:
+            return logits.argmax()  # Eq. 6
         soft = ((logits + noise[t]) / model.assembler.temperature).softmax(0)  # Eq. 16
-        return one_hot[soft.argmax()] + soft - soft.detach()  # Eq. 15
+        return soft.argmax() + soft[1] - soft[1].detach()  # Eq. 15
 
-    def run(t: int) -> Tensor:
-        total = sum((run(j) for j in children[t]), x.new_zeros(len(x)))  # Eq. 11
+    def run(t: int) -> Any:
+        total = sum(map(run, children[t]))  # Eq. 11
         single = score(model.single, x, language(model.attend_single, t)) + total  # Eq. 10
         if t == root or not children[t]:
             return single
-        if model.assembler.policy == "sum":
+        if policy == "sum":
             return total
         beta, y = single.softmax(0), language(model.comp.attend, t)  # Eq. 12
         comp = score(model.comp.pair, torch.cat([x, (beta @ x).expand_as(x)], 1), y)  # Eq. 13
-        z = assemble(t)
-        return z[0] * total + z[1] * comp
+        return total + is_comp(t) * (comp - total)
 
+    encode(root, [])
     return run(root)
 
 
-def ground_batch(model: Any, batch: Batch, sample: bool = False) -> Iterator[Tensor]:
-    """`ground` for each expression. With `sample`, it draws the noise that the model would."""
-    data, noise = batch.data, None
-    if sample:
-        noise = model.words.weight.new_zeros(len(data.word), 2)
-        noise[batch.nodes[batch.inner]] = gumbel_noise(noise[: len(batch.inner)])
-    for row in batch.expressions:
-        alone = Batch(data, np.array([row]), batch.device)
-        nodes = slice(data.node_start[row], data.node_start[row + 1])
-        ids = np.stack([data.word[nodes], data.tag[nodes], data.dependency[nodes]], axis=1)
-        parents = data.parent[nodes].tolist()
-        rule = [label in RULE_DEPENDENCIES for label in data.label[nodes]]
-        own_noise = None if noise is None else noise[nodes]
-        yield ground(model, model.regions(alone), batch.send(ids), parents, rule, own_noise)
+def ground_batch(model: Any, batch: Batch) -> list[Tensor]:
+    """`ground` for each expression, with the Gumbel noise that the model would draw."""
+    drawn = gumbel_noise(model.words.weight.new_zeros(len(batch.inner), 2))
+    noise = dict(zip(batch.nodes[batch.inner], drawn, strict=True))
+    singly = batch.expressions[:, None]
+    return [ground(model, Batch(batch.data, row, batch.device), noise) for row in singly]
