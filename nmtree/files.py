@@ -150,7 +150,8 @@ def decode_text(content: bytes) -> str:
     """
     from bs4 import UnicodeDammit
 
-    return str(UnicodeDammit(content or "", user_encodings=["utf-8", "cp1252"]).unicode_markup)
+    text = UnicodeDammit(content, user_encodings=["utf-8", "cp1252"]).unicode_markup
+    return str(text) if content else ""
 
 
 @contextmanager

@@ -21,6 +21,7 @@ from nmtree import InputError, files, profiles, provenance
 from nmtree.checkpoint import Checkpoint
 from nmtree.config import DEFAULTS
 from nmtree.experiment import Study
+from nmtree.experiment.plan import keyed
 from nmtree.experiment.run import read_record
 from nmtree.prepared import Prepared
 from nmtree.train import Stepper
@@ -263,3 +264,12 @@ def test_methods_on_a_table_of_a_long_name_have_folders_of_their_own(tmp_path):
     table = tmp_path / f"{'long' * 20}.csv"
     table.touch()
     assert Study("layout", table, "chain").results != Study("layout", table, "nmtree").results
+
+
+def test_other_weights_in_the_features_folder_give_another_key(root, hub, tmp_path):
+    folder = shutil.copytree(hub["image_text"], tmp_path / "network")
+    asked = Study("layout", "refcoco", "chain", root, 1, settings={"features": f"hf:{folder}"})
+    (before,) = keyed(asked.jobs())
+    with (folder / "model.safetensors").open("ab") as file:
+        file.write(b" ")
+    assert keyed(asked.jobs())[0].folder != before.folder

@@ -101,11 +101,12 @@ def vector_file(spec: Spec) -> Path | None:
 
 
 def pretrained_models(spec: Spec) -> list[str]:
-    found = spec.preprocessing.networks(spec.config)
-    if spec.config.features == ONE_PASS:
-        found.append(spec.config.region_encoder)
+    config = spec.config
+    found = spec.preprocessing.networks(config)
+    if config.features.startswith(("siglip", "hf:")):
+        found.append(features.repository(config.features, config))
     if spec.regions in ("det", "choices") and not detection_file(spec):
-        found.append(spec.config.detector)
+        found.append(config.detector)
     return found
 
 
