@@ -59,13 +59,16 @@ def _reproduce(args: Namespace) -> None:
     is_narrow = all(job.settings.train.threads == 1 for job in jobs)
     processes = args.jobs or (min(2, usable_cores()) if is_narrow else 1)
     with ranks(processes, args.argv):
+        if rank():  # it takes its share of the work, and rank 0 runs the notebooks
+            study.prepare()
+            study.train()
+            return
         reproduce.reproduce(study.name, {"dataset": ""} | given(args, *_STUDY), processes)
-    if rank() == 0:
-        print(f"\n{study}.\nResults: {study.results}/README.md")
-        if study.profile.next:
-            program = os.environ.get("NMTREE_COMMAND", "nmtree reproduce")
-            root = shlex.quote(str(study.root or "DIR"))
-            print(f"Next: {program} {study.profile.next} --data {root}")
+    print(f"\n{study}.\nResults: {study.results}/README.md")
+    if study.profile.next:
+        program = os.environ.get("NMTREE_COMMAND", "nmtree reproduce")
+        root = shlex.quote(str(study.root or "DIR"))
+        print(f"Next: {program} {study.profile.next} --data {root}")
 
 
 def data_root(args: Namespace) -> Path:

@@ -19,8 +19,9 @@ import torch
 
 from nmtree import InputError, files, profiles, provenance
 from nmtree.checkpoint import Checkpoint
+from nmtree.cli import main
 from nmtree.config import DEFAULTS
-from nmtree.experiment import Study
+from nmtree.experiment import Study, reproduce
 from nmtree.experiment.plan import keyed
 from nmtree.experiment.run import read_record
 from nmtree.prepared import Prepared
@@ -273,3 +274,16 @@ def test_other_weights_in_the_features_folder_give_another_key(root, hub, tmp_pa
     with (folder / "model.safetensors").open("ab") as file:
         file.write(b" ")
     assert keyed(asked.jobs())[0].folder != before.folder
+
+
+def test_a_further_rank_trains_and_only_the_first_runs_notebooks(work, tmp_path, monkeypatch):
+    executed = []
+    monkeypatch.setattr(reproduce, "execute", lambda source, *_: executed.append(source.stem))
+    monkeypatch.setattr(os, "environ", os.environ | {"RANK": "1", "WORLD_SIZE": "2"})
+    command = ["reproduce", *ARGUMENTS, "--seeds", "1", "--results", str(tmp_path / "results")]
+    assert main(command) == 0 and len(study("nmtree_no_sum").runs()) == 1
+    assert not executed and not (tmp_path / "results").exists()
+    os.environ["RANK"] = "0"
+    assert main(command) == 0
+    assert executed[:2] == ["01_prepare", "02_train"] and executed[-1] == "14_report"
+    assert "03_table1" in executed

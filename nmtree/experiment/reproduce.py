@@ -9,7 +9,6 @@ from typing import Any
 
 from nmtree.errors import InputError, unknown
 from nmtree.files import work_dir
-from nmtree.runtime import rank
 
 _LAST = "14_report"
 _MOST_REPORTS = 4  # at a time, since each may hold a profile's predictions in memory
@@ -74,25 +73,22 @@ def execute(source: Path, executed: Path, parameters: dict[str, Any]) -> None:
 
 def run_notebook(name: str, parameters: dict[str, Any], folder: str | Path = "") -> Path:
     """Execute one of the project's notebooks. Returns its executed copy, under `work/notebooks`."""
-    copy = f"{name}.rank{rank()}.ipynb" if rank() else f"{name}.ipynb"
-    executed = work_dir() / "notebooks" / folder / copy
-    execute(notebooks() / f"{name}.ipynb", executed, parameters)
+    executed = work_dir() / "notebooks" / folder / f"{name}.ipynb"
+    execute(notebooks() / executed.name, executed, parameters)
     return executed
 
 
-def reproduce(folder: Path, parameters: dict[str, Any], jobs: int = 1) -> None:
-    """Run the numbered notebooks. Every rank prepares and trains, and rank 0 draws the rest."""
+def reproduce(folder: Path, parameters: dict[str, Any], jobs: int) -> None:
+    """Run the numbered notebooks: those that prepare and train, the reports, and their summary."""
 
     def run(name: str) -> None:
-        if not rank():
-            print(f"== {name}", flush=True)
+        print(f"== {name}", flush=True)
         run_notebook(name, parameters, folder)
 
     numbered = sorted(path.stem for path in notebooks().glob("[0-9]*.ipynb"))
     reports = [name for name in numbered if name > "02_train" and name != _LAST]
     run("01_prepare")
     run("02_train")
-    if not rank():
-        with ThreadPoolExecutor(min(jobs, _MOST_REPORTS)) as pool:  # each only waits for a kernel
-            list(pool.map(run, reports))
-        run(_LAST)
+    with ThreadPoolExecutor(min(jobs, _MOST_REPORTS)) as pool:  # each only waits for a kernel
+        list(pool.map(run, reports))
+    run(_LAST)
