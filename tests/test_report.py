@@ -355,6 +355,15 @@ def test_the_library_lays_out_the_values_that_it_is_given(shapes_study):
     assert set(frame.value) == {12.3} and frame.ci_low.notna().any()
 
 
+def test_values_of_ones_own_need_no_seeds_listed_and_may_be_empty(shapes_study, tmp_path):
+    measurements = shapes_study.measurements()
+    cells = report.over_seeds(measurements.metrics).drop(columns="by_seed")
+    section = report.save_table(report.lay_out("table1", cells, measurements), "table1", tmp_path)
+    assert section.frame.n.count() and section.figures[0].exists()
+    empty = pd.DataFrame(columns=cells.columns, dtype=float)
+    assert "not run" in report.lay_out("cmn_table2", empty, measurements).text
+
+
 def test_every_table_compiles_as_latex(written, tmp_path):
     tables = [path.read_text() for path in (written.results / "tables").glob("*.tex")]
     odd = pd.DataFrame({"[a]": ["\\input{x} ~^ caf\u00e9 \u732b"], "b_c": ["*1 (2)"]})

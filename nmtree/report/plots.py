@@ -63,7 +63,7 @@ def plot_table(cells: pd.DataFrame) -> Figure:
     regions = cells.regions.map(_REGIONS).fillna("true boxes")
     cells["panel"] = cells.dataset + " " + cells.split + "\n" + cells.metric + ", " + regions
     cells["label"] += " (" + cells.features + ")"
-    cells["seed"] = cells.by_seed.fillna("nan").str.split()
+    cells["seed"] = cells.by_seed.fillna(cells.value).astype(str).str.split()
     rows, panels = cells.label.nunique(), cells.panel.nunique()
     height = 0.2 * rows + 1.1
     grid = seaborn.catplot(

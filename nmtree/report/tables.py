@@ -130,6 +130,7 @@ def _cells(name: str, values: pd.DataFrame, measurements: Measurements) -> pd.Da
     rows = rows.assign(label=rows.run.map({run["name"]: run["label"] for run in measurements.runs}))
     cells = rows[rows.metric.isin(theirs.metric)].groupby(_CELL)
     known = cells[["label", *_COUNTS]].first().join(cells[["ci_low", "ci_high"]].mean())
+    values = values.astype(dict.fromkeys(_CELL, str))  # an empty frame may have other types
     ours = values.merge(known, on=_CELL, suffixes=("", "_measured"))
     ours["note"] = ours.n_images.lt(LEAST_IMAGES).map({True: "pipeline check", False: ""})
     ours["order"] = ours.method.map({method: n for n, method in enumerate(_methods(name))})
