@@ -4,6 +4,7 @@ Words, tags, dependency labels and categories index the file's own symbol tables
 vocabulary can be laid over it.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from itertools import batched
@@ -153,8 +154,7 @@ class Prepared:
 
     def rows(self, *splits: str) -> np.ndarray:
         """The expressions of some splits."""
-        numbers = [number for number, name in enumerate(self.splits) if name in splits]
-        return np.flatnonzero(np.isin(self.split, numbers))
+        return np.flatnonzero(np.isin(self.splits, splits)[self.split])
 
     def spelt(self, symbol: str, places: Any = slice(None)) -> np.ndarray:
         """The array of one of SYMBOLS, or some places of it, as text."""
@@ -174,25 +174,23 @@ class Prepared:
             return np.full(len(images), self.features != "layout")
         return np.bincount(images.repeat(self.region_count), self.feature_row, len(images)) > 0
 
-    def summary(self) -> list[dict[str, Any]]:
+    def summary(self) -> Iterator[dict[str, Any]]:
         """The size of each split."""
-        sizes, has_pixels = [], self.has_pixels()
+        names, has_pixels = np.array(self.images), self.has_pixels()
         for split in self.splits:
             rows = self.rows(split)
             images = np.unique(self.image[rows])
-            size = {
+            yield {
                 "dataset": self.dataset,
                 "regions": self.regions,
                 "features": self.features,
                 "split": split,
                 "expressions": len(rows),
-                "images": len({self.images[image] for image in images}),
-                "photos": len({self.images[image] for image in images[has_pixels[images]]}),
+                "images": len(set(names[images])),
+                "photos": len(set(names[images[has_pixels[images]]])),
                 "words each": round(self.node_count[rows].mean(), 1),
                 "regions each": round(self.region_count[images].mean(), 1),
             }
-            sizes.append(size)
-        return sizes
 
     def vocabularies(self) -> dict[str, list[str]]:
         """From the training split alone."""

@@ -245,7 +245,7 @@ class PairScore(Score):
         """Each region as x1, with x2 the average of the regions under the weights `beta`."""
         p, q, regions, y, projection, squares = terms
         qy = regions.mix(beta, q) * y  # (rows, E): q is linear, so this has q of the average
-        squares = squares + regions.dot(2 * qy * y, p) + regions.by_row((qy * qy).sum(1))
+        squares = squares.add(regions.dot(qy * y, p), alpha=2) + regions.by_row((qy * qy).sum(1))
         return ratio(projection + regions.by_row((qy * self.w).sum(1)), squares)
 
 

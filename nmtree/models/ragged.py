@@ -119,7 +119,11 @@ class Ragged:
         return values - self.by_row(self.logsumexp(values))
 
     def softmax(self, values: Tensor) -> Tensor:
-        return self.log_softmax(values).exp()
+        values = full_precision(values)
+        if len(set(self.counts.tolist())) == 1:  # a matrix, which has a faster kernel
+            return values.reshape(len(self.counts), -1).softmax(1).flatten()
+        weights = (values - self.by_row(self.max(values.detach()))).exp()
+        return weights / self.by_row(self.sum(weights))
 
     def dot(self, rows: Tensor, columns: Tensor) -> Tensor:
         """`rows[r] . columns[c]` for each entry: (rows, D) and (columns, D) to (P,)."""
@@ -139,7 +143,8 @@ class Ragged:
 
     def _kernel(self, first: Tensor, columns: Tensor) -> Tensor:
         """`mix` if `first` holds weights, and `dot` if it holds rows."""
-        first, columns = (full_precision(each.detach()).contiguous() for each in (first, columns))
+        first = full_precision(first.detach()).contiguous()
+        columns = full_precision(columns.detach()).contiguous()
         starts = torch.from_numpy(self.edges[:-1])
         if first.ndim == 1:
             return torch.embedding_bag(columns, self._columns, starts, per_sample_weights=first)[0]
