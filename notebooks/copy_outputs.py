@@ -59,11 +59,11 @@ def renew(target: Path) -> str:
         return f"left as it is, until ./run_all.sh {profile[1]} has run"
     ran = nbformat.read(executed, 4)
     cells = [c for c in ran.cells if "injected-parameters" not in c.metadata.get("tags", [])]
+    own, theirs = ([c for c in each if c.cell_type == "code"] for each in (notebook.cells, cells))
     has_ended = ran.metadata.papermill.end_time and not ran.metadata.papermill.exception
-    if not has_ended or [c.source for c in cells] != [c.source for c in notebook.cells]:
-        return f"left as it is, since {executed} has other cells or did not end. Run it again"
-    code = (pair for pair in zip(notebook.cells, cells, strict=True) if pair[0].cell_type == "code")
-    for number, (cell, twin) in enumerate(code, 1):
+    if not has_ended or [c.source for c in theirs] != [c.source for c in own]:
+        return f"left as it is, since {executed} has other code or did not end. Run it again"
+    for number, (cell, twin) in enumerate(zip(own, theirs, strict=True), 1):
         cell.execution_count, cell.outputs = number, _kept(twin, number)
     nbformat.write(notebook, target)
     return "renewed"
