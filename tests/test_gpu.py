@@ -9,8 +9,8 @@ import torch
 from nmtree import methods
 from nmtree.config import TrainConfig
 from nmtree.models.output import losses
-from nmtree.prepare.synthetic import forest
 from nmtree.train import Stepper
+from synthetic import forest
 from test_models import CPU, build, gradients, whole, with_stored_features
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")

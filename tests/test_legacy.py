@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 import torch
 
+import reference
 from nmtree.language import SUBJECT
-from nmtree.models import reference
 from nmtree.models.batch import Batch
 from nmtree.models.output import COMP, SUM
 from nmtree.plus.pairs import pair_geometry
-from nmtree.prepare.synthetic import forest
 from nmtree.stored import CROPS
+from synthetic import forest
 from test_models import CLOSE, CPU, build, gradients, rows_of, whole, with_crops
 
 

@@ -9,18 +9,18 @@ import pytest
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
+import reference
 from nmtree import methods
 from nmtree.config import ModelConfig, TrainConfig
 from nmtree.models import nmtree as equations
-from nmtree.models import reference
 from nmtree.models.batch import Batch, Evidence
 from nmtree.models.inputs import Sizes
 from nmtree.models.output import decide, losses
 from nmtree.models.ragged import Ragged, offsets
-from nmtree.prepare.synthetic import forest
 from nmtree.store import Store
 from nmtree.stored import CROPS
 from nmtree.train import Stepper, in_pieces
+from synthetic import forest
 
 CPU = torch.device("cpu")
 METHODS = methods.BUILT_IN

@@ -13,8 +13,8 @@ from nmtree import methods
 from nmtree.config import ModelConfig, Settings
 from nmtree.models import Batch, Sizes, losses
 from nmtree.models.output import COMP
-from nmtree.prepare.synthetic import forest
 from nmtree.train import Stepper
+from synthetic import forest
 from test_models import CPU, build, whole
 
 CASES = json.loads(Path(__file__).with_name("released_model.json").read_text())

@@ -6,17 +6,17 @@ import numpy as np
 import pytest
 import torch
 
+import reference
 import tiny_data
 from nmtree import InputError, methods
 from nmtree.checkpoint import Checkpoint
 from nmtree.config import ModelConfig, TrainConfig
 from nmtree.experiment import Study
-from nmtree.models import reference
 from nmtree.models.inputs import Sizes
 from nmtree.models.nmtree import PairScore, Score, SingleScore
-from nmtree.prepare.synthetic import forest
 from nmtree.train import Stepper
 from nmtree.vision.region_head import RegionHead, fit_basis
+from synthetic import forest
 from test_models import CLOSE, CPU, rows_of, whole
 
 SHARED = 64

@@ -44,7 +44,7 @@ class TreeModel(Model):
         """
         data, nodes, rows = batch.data, batch.nodes, np.arange(len(batch.nodes))
         if not (self.training and self.dropout.p):  # after dropout no two are alike
-            _, first, rows = np.unique(data.node_key[nodes], True, True)
+            _, first, rows = np.unique(data.node_key[nodes], return_index=True, return_inverse=True)
             nodes = nodes[first]
         words = self.words.of(batch, nodes)
         tags = self.tags(batch.send(data.tag[nodes]))
@@ -294,9 +294,8 @@ def climb(
     for depth in reversed(range(len(own) - 1)):
         z, to_parents = choices[depth], batch.parent_entries[depth + 1]
         total = torch.zeros_like(own[depth]).index_add_(0, to_parents, passed[0])
-        of_inner, of_singles = (own[depth] + total).split(
-            [len(z), len(total) - len(z)]
-        )  # Eq. 10: Single
+        as_single = own[depth] + total  # Eq. 10: Single
+        of_inner, of_singles = as_single.tensor_split([len(z)])
         scores = total[: len(z)]  # Eq. 11: Sum
         if comp and len(z):
             composed, beta = comp(of_inner, terms[depth])  # Eq. 12 and 13: Comp

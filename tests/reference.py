@@ -1,7 +1,6 @@
 """NMTree read plainly from the paper: one tree, one node and one equation at a time.
 
-It borrows a model's parameters and none of its code. The tests hold the batched path to it, and
-the benchmark times it; nothing else runs it.
+It borrows a model's parameters and none of its code. The tests hold the batched path to it.
 """
 
 from typing import Any

@@ -1,4 +1,4 @@
-"""Random forests over random regions, for the benchmark and the equivalence tests."""
+"""Random forests over random regions, on which models are held to their references."""
 
 import numpy as np
 
