@@ -22,9 +22,8 @@ from nmtree.models.nmtree import Comp, NMTree
 from nmtree.models.output import COMP, SUM, Output
 from nmtree.models.ragged import offsets
 from nmtree.models.trace import Trace
-from nmtree.plus.method import finds
-from nmtree.plus.pairs import pair_geometry
-from nmtree.plus.reading import PHRASES
+from nmtree.plus.geometry import pair_geometry
+from nmtree.plus.method import PHRASES, finds
 from nmtree.preprocessing import Fitted, Preprocessing
 
 if TYPE_CHECKING:  # a checkpoint opens without its libraries
@@ -142,7 +141,7 @@ class ExactComp(Comp):
         return (self.geometry(geometry) @ self.relation(y)).view(count, count)
 
 
-class Appearance(nn.Module):
+class CropEvidence(nn.Module):
     """Weights on the cosines between crops and words. `mode` is "whole" or "phrases"."""
 
     UNIT = 20.0  # cosines differ by hundredths, and the weights should be of order one
@@ -171,7 +170,7 @@ class SwitchedTree(NMTree):
 
     def __init__(self, sizes: Sizes, config: ModelConfig, policy: str = "learned") -> None:
         super().__init__(sizes, config, policy, ExactComp if config.exact_comp else Comp)
-        self.appearance = None if config.appearance == "none" else Appearance(config.appearance)
+        self.appearance = None if config.appearance == "none" else CropEvidence(config.appearance)
 
     def forward(self, batch: Batch, trace: bool = False, flip: Tensor | None = None) -> Output:
         """NMTree's pass gives the Single scores and the modules. Those run again, node by node."""
@@ -220,7 +219,7 @@ class ChainWithAppearance(Chain):
 
     def __init__(self, sizes: Sizes, config: ModelConfig) -> None:
         super().__init__(sizes, config)
-        self.appearance = Appearance(config.appearance)
+        self.appearance = CropEvidence(config.appearance)
 
     def forward(self, batch: Batch, trace: bool = False) -> Output:
         output = super().forward(batch, trace)

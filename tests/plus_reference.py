@@ -18,11 +18,13 @@ from nmtree.models.batch import Batch
 from nmtree.models.nmtree import gumbel_noise
 from nmtree.plus import geometry, modules
 from nmtree.plus import model as batched
-from nmtree.plus.appearance import TRUST_UNIT
-from nmtree.plus.evidence import SOURCES
-from nmtree.plus.pairs import pair_geometry
-from nmtree.plus.phrases import COPULAS, FOUND, LINK_HEADS, NEGATION, NOUN_HEADS, Phrases, ordinal
-from nmtree.plus.reader import PHRASE_SCALE, WORD_SHARE, Role
+from nmtree.plus import reader as role
+from nmtree.plus.evidence import CLOSE_UP, FOUND, SIMILARITY, SOURCES
+from nmtree.plus.geometry import pair_geometry
+from nmtree.plus.grammar import COPULAS, LINK_HEADS, NEGATION, NOUN_HEADS
+from nmtree.plus.nouns import ordinal
+from nmtree.plus.phrases import Phrases
+from nmtree.plus.reader import PHRASE_SCALE, WORD_SHARE
 
 
 @dataclass
@@ -72,14 +74,14 @@ def read(reader: Any, sentence: Sentence, t: int) -> Tensor:
     def embed(n: int) -> Tensor:
         meaning = reader.project(reader.words.weight[sentence.ids[n]])
         if ordinal(sentence.words[n]):
-            meaning = reader.roles.weight[Role.ORDINAL]
+            meaning = reader.roles.weight[role.ORDINAL]
         elif sentence.labels[n].startswith(NEGATION):
-            meaning = reader.roles.weight[Role.NEGATION]
+            meaning = reader.roles.weight[role.NEGATED]
         elif sentence.ids[n] == 0:
-            meaning = reader.roles.weight[Role.UNKNOWN]
+            meaning = reader.roles.weight[role.UNKNOWN]
         head = n if n in sentence.heads() else sentence.parents[n]
-        role = Role.OF_A_RELATION if sentence.nouns_below(head) else Role.OF_A_LINK
-        return meaning + reader.roles.weight[Role.OF_A_NOUN if sentence.is_noun(head) else role]
+        own = role.OF_A_RELATION if sentence.nouns_below(head) else role.OF_A_LINK
+        return meaning + reader.roles.weight[role.OF_A_NOUN if sentence.is_noun(head) else own]
 
     clause = sentence.clause(t)
     e = torch.stack([embed(n) for n in clause])
@@ -113,9 +115,13 @@ class Picture:
 
 
 def appearance(module: Any, z: Tensor, evidence: dict[str, Tensor]) -> Tensor:
-    trust, shares = module.trust(z / TRUST_UNIT), module.shares_of_views()
-    read = [(n, each.name) for n, each in enumerate(SOURCES) if each.name not in module.unread]
-    terms = [trust[n] * evidence[name] @ shares[name] for n, name in read if name in evidence]
+    trust, terms, start = module.trust(z / modules.TRUST_UNIT), [], 0
+    for number, (name, (views, _)) in enumerate(SOURCES.items()):
+        shares = z.new_ones(1)
+        if views > 1:
+            shares, start = module.views[start : start + views].softmax(0), start + views
+        if name in evidence and name not in module.unread:
+            terms.append(trust[number] * evidence[name] @ shares)
     return torch.stack(terms).sum(0)
 
 
@@ -162,7 +168,7 @@ def ground(model: Any, sentence: Sentence, picture: Picture, noise: Tensor | Non
     found, root = sentence.evidence.get(FOUND, {}), sentence.parents.index(-1)
 
     def prefer(module: Any, t: int) -> Tensor:
-        return keys @ linear(z[t], module.weight, module.bias) / modules.DOT_UNIT
+        return keys @ linear(z[t], module.weight, module.bias) / batched.DOT_UNIT
 
     def names(t: int) -> Tensor:
         return linear(z[t], model.category.weight, model.category.bias).softmax(0)
@@ -178,11 +184,11 @@ def ground(model: Any, sentence: Sentence, picture: Picture, noise: Tensor | Non
         if model.appearance is None:
             return prefer(model.single, t)
         evidence = {}
-        for source in (each for each in SOURCES if each.name in sentence.evidence):
-            own, nothing = sentence.evidence[source.name], zeros[:, None].expand(-1, source.views)
-            evidence[source.name] = own.get(t, nothing)
-            if source.less_its_noun and t in own and not sentence.is_noun(t):
-                evidence[source.name] = own[t] - own.get(sentence.parents[t], nothing)
+        for name in SOURCES.keys() & sentence.evidence:
+            own, nothing = sentence.evidence[name], zeros[:, None].expand(-1, SOURCES[name][0])
+            evidence[name] = own.get(t, nothing)
+            if name in (SIMILARITY, CLOSE_UP) and t in own and not sentence.is_noun(t):
+                evidence[name] = own[t] - own.get(sentence.parents[t], nothing)
         return prefer(model.single, t) + appearance(model.appearance, z[t], evidence)
 
     def assemble(t: int) -> Tensor:
@@ -282,6 +288,6 @@ def ground_batch(model: Any, batch: Batch, sample: bool = False) -> Iterator[Ten
             categories = alone.send(
                 data.category_probabilities(alone.regions, model.category_count)
             ).to(x)
-        aspect = alone.send(geometry.aspects(alone)[0]).to(x)
+        aspect = torch.nn.functional.normalize(x.new_tensor(data.image_size[alone.images]))[0]
         picture = Picture(x, categories, alone.location[:, :4].to(x), aspect, model.config.depth)
         yield ground(model, sentence, picture, None if noise is None else noise[nodes])

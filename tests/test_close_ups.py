@@ -1,4 +1,4 @@
-"""Crops of a noun's rivals, the second opinion on categories, and doubtful boxes."""
+"""Crops of a noun's rivals, and the second opinion on categories."""
 
 import numpy as np
 import pytest
@@ -9,12 +9,11 @@ import nmtree
 import tiny_data
 from nmtree.config import DataConfig
 from nmtree.data.records import Regions, Scene
-from nmtree.plus import candidates, close_up, open_vocabulary, recognition
+from nmtree.plus import candidates, close_up, open_vocabulary
 from nmtree.plus.close_up import MOST_RIVALS, described_nouns
+from nmtree.plus.encoders import MemoryStore
 from nmtree.plus.geometry import depth_cues
 from nmtree.plus.photos import Loaded
-from nmtree.plus.question import Question
-from nmtree.plus.stores import MemoryStore
 from nmtree.vision.encoders import Encoders
 
 SMALL = [[8 * n, 4, 8 * n + 6, 12] for n in range(10)]
@@ -73,50 +72,12 @@ def test_the_open_detector_overrules_a_doubtful_category(hub, monkeypatch, cropp
     scene = Scene("", 96, 64, Regions(boxes, ("",) * 3), picture=Loaded(tiny_data.photo(2)))
     found = scene.relative_boxes[:2], 5 * np.eye(2) - 6
     monkeypatch.setattr(open_vocabulary, "scored", lambda *_: found)
-    fitted = {recognition.QUERIES: np.eye(2), "name_vectors": np.zeros((2, 16))}
+    fitted = {close_up.QUERIES: np.eye(2), "name_vectors": np.zeros((2, 16))}
     fitted["mean"] = np.zeros(32)
     config = DataConfig(region_encoder=hub["region_encoder"], open_detector=hub["open_detector"])
     first = np.array([[0.9, 0.1], [0.9, 0.1], [0.52, 0.48]])
-    (second,) = recognition.corrected([scene], [first], config, Encoders(MemoryStore), fitted)
+    (second,) = close_up.corrected([scene], [first], config, Encoders(MemoryStore), fitted)
     assert second.argmax(1).tolist() == [0, 1, 0] and cropped == {2}
-
-
-DETECTED = Regions(
-    np.array(SMALL[:4], np.float32), ("cup", "dog", "cup", "cat"), scores=(0.9, 0.8, 0.4, 0.3)
-)
-
-
-@pytest.mark.parametrize(
-    ("text", "weights"),
-    [
-        ("the red cup", {0: 0.9**4, 1: 0.8**4, 2: 0.4**4}),
-        ("the leftmost cup", {0: 1, 1: 1, 2: 0.4**4}),
-        ("the second cup from the left", {0: 1, 1: 1}),
-        ("the cups", {0: 1, 1: 1}),
-    ],
-)
-def test_doubtful_boxes_are_rivals_but_are_not_counted(text, weights):
-    kept = candidates.kept_detections(Scene("", 96, 64, DETECTED), tree_of(text)).regions
-    assert kept.boxes.tolist() == DETECTED.boxes[list(weights)].tolist() and not kept.proposed
-    assert candidates.weights(kept, tree_of(text)) == pytest.approx(list(weights.values()))
-
-
-@pytest.mark.parametrize("text", ["the cat", "the dog next to the cat"])
-def test_a_noun_without_a_sure_box_gets_the_doubtful_ones_as_proposals(text):
-    kept = candidates.kept_detections(Scene("", 96, 64, DETECTED), tree_of(text)).regions
-    assert kept.categories == ("cup", "dog", "cat") and kept.proposed == (2,)
-
-
-@pytest.mark.parametrize(("boxes", "looks_closer"), [(SMALL[:2], True), (LARGE, False)])
-def test_a_small_things_doubted_colour_is_read_from_its_crop(
-    plus_weights, cropped, monkeypatch, boxes, looks_closer
-):
-    monkeypatch.setattr(
-        Question, "cosines", lambda _, views, texts: np.arange(len(texts), dtype=float)
-    )
-    given = {"boxes": boxes, "labels": ["dog", "car"], "weights": plus_weights}
-    nmtree.ground(tiny_data.photo(1), "the brown dog", **given)
-    assert cropped == ({0} if looks_closer else set())
 
 
 def test_the_nearer_of_two_things_stands_lower():
@@ -124,3 +85,14 @@ def test_the_nearer_of_two_things_stands_lower():
     foot, _, in_line, covers = depth_cues(far, near)
     assert foot > 0.9 and in_line == pytest.approx(1) and covers > 0.9
     assert depth_cues(near, far)[0] == -foot
+
+
+@pytest.mark.parametrize(
+    ("text", "logit", "share"),
+    [("the piano", -6, 0), ("piano", -6, 0.92), ("piano", 0, 0.03), ("the pinao", -6, 0.92)],
+)
+def test_a_noun_may_mean_a_detected_box_unless_it_is_exact_or_its_proposal_sure(text, logit, share):
+    scene = Scene("", 96, 64, Regions(np.array(LARGE[:1], np.float32), ("person",)))
+    proposals = np.array(LARGE[1:], np.float32), np.array([logit], np.float32)
+    scene, allowed = candidates.with_proposals(scene, tree_of(text), False, lambda *_: proposals)
+    assert scene.regions.proposed == (1,) and allowed[0] == pytest.approx([share, 1], abs=0.01)

@@ -18,14 +18,14 @@ from nmtree.data.catalog import read_family
 from nmtree.language import normalise, pipeline
 from nmtree.plus import candidates, compound, decision, exam
 from nmtree.plus.compound import tree_of
-from nmtree.plus.features import Claim, Features
+from nmtree.plus.decision import Claim, Features
 from nmtree.plus.grammar import parse_phrases
-from nmtree.plus.phrases import ordinal
-from nmtree.plus.unread import unused_words
+from nmtree.plus.nouns import ordinal
+from nmtree.plus.tagging import unused_words
 from nmtree.plus.words import listed_kind
 from test_ground import BOXES, PHOTO
 
-CLAIMS = "head", "context", "colour", "person"
+CLAIMS = "head", "label", "context", "colour", "person"
 CUPS = [[8 * n, 5, 8 * n + 6, 40] for n in range(12)]
 
 
@@ -115,7 +115,7 @@ def test_what_is_excepted():
 
 
 def test_a_list_gives_each_thing_and_names_the_missing(ground, monkeypatch):
-    refuting(monkeypatch, "head")
+    refuting(monkeypatch, "label")
     ask = partial(ground, boxes=BOXES, labels=["dog", "person", "car"])
     both = ask("the car and the dog")
     assert both.indices == (2, 0) and both.text == "the car and the dog"
@@ -222,7 +222,7 @@ def test_the_answer_is_the_likeliest(claims, members):
     there = np.prod(expit(claims))
     if not meant:
         assert confidence == pytest.approx(1 - there) and confidence > 0.5
-        assert expit(doubted[0].values["x"]) == expit(min(claims))
+        assert expit(doubted.values["x"]) == expit(min(claims))
     else:
         likely = [n for n, x in enumerate(members) if expit(x) > 0.5]
         assert there >= 0.5 and confidence < there
@@ -231,7 +231,7 @@ def test_the_answer_is_the_likeliest(claims, members):
 
 @pytest.mark.parametrize("text", ["a persion on the left", "some kind of car", "a view of a car"])
 def test_a_slip_or_a_noun_that_names_no_thing_is_never_missing(ground, monkeypatch, text):
-    refuting(monkeypatch, "head")
+    refuting(monkeypatch, "head", "label")
     assert ground(text, boxes=BOXES, labels=["dog", "person", "car"]).found
 
 
@@ -270,3 +270,15 @@ def test_the_exam_counts_a_right_box_that_is_not_found_as_a_miss(photos_study, m
     assert "Said not found" in report.lay_out_probes(answers).text
     assert "Said not found" in report.lay_out_probes(answers.iloc[:, :7]).text  # as 1.1 gave them
     assert len(report.plot_reliability(answers).axes) == 2
+
+
+def test_an_ordinal_counts_only_things_of_its_kind(ground, monkeypatch):
+    refuting(monkeypatch)
+    assert not ground("the third dog from the left", boxes=CUPS, labels=["car"] * 12).found
+
+
+def test_labels_rule_a_thing_out_unless_its_name_is_part_of_one(ground, monkeypatch):
+    refuting(monkeypatch, "label")
+    monkeypatch.setattr(decision, "synonyms", lambda _: ["motorbike"])  # the tiny model has none
+    ask = partial(ground, boxes=BOXES, labels=["dog", "person", "car"])
+    assert ask("the bike").found and not ask("the bicycle").found

@@ -24,7 +24,7 @@ from nmtree.explain.style import MODULE_COLOURS, encoded
 from nmtree.explain.view import View
 from nmtree.models.trace import Node, Trace
 from nmtree.plus.page import as_html
-from nmtree.plus.view import AnswerView
+from nmtree.plus.result import AnswerView
 from test_ground import BOXES, PHOTO
 
 # The parents of 22 words

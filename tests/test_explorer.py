@@ -90,9 +90,9 @@ def test_a_photo_goes_to_the_model_for_photos_and_can_come_again(page, tmp_path)
         page.text.value = "the dog"
         assert page.run.value == "shipped" and page.status.value == "On my &lt;b&gt;.png"
         page.example.index = 3
-        assert page.state.photo is None and page.text.value in page.example.label
+        assert page.photo is None and page.text.value in page.example.label
     page.path.value = f'"{path}"'
-    assert page.state.photo.size == (96, 64)
+    assert page.photo.size == (96, 64)
 
 
 def test_bad_input_gets_a_plain_message(page):
@@ -115,7 +115,7 @@ def test_a_filter_or_a_bad_upload_leaves_the_answer(asked):
     asked.errors.value = True
     shown = asked.view.value
     upload(asked, "notes.txt", b"no photo")
-    assert (asked.run.value, asked.text.value) == ("shipped", "the dog") and asked.state.photo
+    assert (asked.run.value, asked.text.value) == ("shipped", "the dog") and asked.photo
     assert "notes.txt" in asked.status.value and asked.view.value == shown and "<svg" in shown
 
 

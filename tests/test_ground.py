@@ -56,7 +56,7 @@ def test_it_answers_as_the_evaluation_does(ground, photos_study, regions, monkey
     def rivals(asked):
         return close_up.at_first_look(asked.scene, asked.tree, asked.prepared.evidence, 0)
 
-    monkeypatch.setattr(question, "_rivals", rivals)
+    monkeypatch.setattr(question.Question, "_rivals", rivals)
     monkeypatch.setattr(candidates, "with_proposals", lambda scene, *_: (scene, {}))
     (run,) = photos_study.select(["nmtree_plus"]).runs()
     rows = run.predictions().query(f"dataset == 'refcoco' and regions == '{regions}'")

@@ -8,7 +8,7 @@ import reference
 from nmtree.language import SUBJECT
 from nmtree.models.batch import Batch
 from nmtree.models.output import COMP, SUM
-from nmtree.plus.pairs import pair_geometry
+from nmtree.plus.geometry import pair_geometry
 from nmtree.stored import CROPS
 from synthetic import forest
 from test_models import CLOSE, CPU, build, gradients, rows_of, whole, with_crops

@@ -71,7 +71,7 @@ def test_a_turned_box_becomes_the_upright_one_around_it(files, degrees, box):
 def test_rows_without_a_target_are_scored_by_found(
     files, plus_weights, hub, work, monkeypatch, is_found, candidates
 ):
-    monkeypatch.setattr(decision, "decide", lambda *_: ({0: 1} if is_found else {}, 1, []))
+    monkeypatch.setattr(decision, "decide", lambda *_: ({0: 1} if is_found else {}, 1, None))
     path, _ = files(ROWS + "a.png,the car,,,,,test\na.png,the bus,0,0,0,0,test\n")
     settings = {"epochs": 0, "candidates": candidates, "detector": hub["detector"]}
     study = Study(dataset=path, weights=plus_weights, seeds=1, settings=settings)

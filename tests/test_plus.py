@@ -9,22 +9,20 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import plus_reference as reference
-import tiny_data
 from nmtree.config import DataConfig, ModelConfig
 from nmtree.data.records import Expression, Regions, Scene
 from nmtree.models.batch import Batch, Evidence
 from nmtree.models.inputs import Sizes
-from nmtree.plus import evidence, pairs
-from nmtree.plus.evidence import SOURCES, Source
+from nmtree.plus import geometry
+from nmtree.plus.encoders import MemoryStore
+from nmtree.plus.evidence import CLOSE_UP, FOUND, SOURCES
 from nmtree.plus.geometry import Geometry
-from nmtree.plus.grammar import parse_phrases
+from nmtree.plus.grammar import LINK_HEADS, NOUN_HEADS, parse_phrases
+from nmtree.plus.method import TREES_ALONE, PhraseTrace
 from nmtree.plus.model import NMTreePlus
 from nmtree.plus.modules import Count
-from nmtree.plus.photos import Loaded
-from nmtree.plus.phrases import FOUND, LINK_HEADS, NOUN_HEADS
-from nmtree.plus.queries import is_negated, named_categories, phrase_texts
-from nmtree.plus.reading import TREES_ALONE
-from nmtree.plus.stores import MemoryStore
+from nmtree.plus.phrases import Phrases
+from nmtree.plus.queries import PhraseTree
 from nmtree.prepare.build import describe
 from nmtree.prepare.spec import Spec
 from nmtree.vision.encoders import Encoders
@@ -41,7 +39,7 @@ TEXTS = [
 def outline(text):
     """Each phrase, with those under it in brackets."""
     (tree,) = parse_phrases([text], MemoryStore)
-    phrases = phrase_texts(tree)
+    phrases = PhraseTrace.phrases_of(tree)
 
     def below(head):
         own = [below(n) for n, up in enumerate(tree.parents) if up == head and phrases[n]]
@@ -123,7 +121,7 @@ def test_questions_and_commands_change_nothing(form):
 @pytest.mark.parametrize(("link", "category"), [("in", ""), ("holding an", "orange")])
 def test_orange_is_a_colour_or_a_fruit(link, category):
     (tree,) = parse_phrases([f"the woman {link} orange"], MemoryStore)
-    assert named_categories(tree)[len(tree.words) - 1] == category
+    assert PhraseTree(*tree).named[len(tree.words) - 1] == category
 
 
 @pytest.mark.parametrize(
@@ -138,7 +136,7 @@ def test_orange_is_a_colour_or_a_fruit(link, category):
 def test_a_negation_carries_over_or_and_nor(text, denied):
     (tree,) = parse_phrases([text], MemoryStore)
     links = [n for n, label in enumerate(tree.dependencies) if label in LINK_HEADS]
-    assert [is_negated(tree, link) for link in links] == denied
+    assert [PhraseTree(*tree).is_negated(link) for link in links] == denied
     assert {tree.parents[link] for link in links} == {0}
 
 
@@ -180,7 +178,7 @@ def scenes_and_model(texts=TEXTS, counts=(6, 1, 9), order=slice(None), found=Fal
     spec = Spec("scenes", None, DataConfig("layout"), preprocessing=TREES_ALONE)
     _, prepared = describe(scenes, spec, Encoders(MemoryStore))
     if "appearance" in settings:
-        prepared.evidence = {s.name: random_evidence(prepared, rng, s.views) for s in SOURCES}
+        prepared.evidence = {n: random_evidence(prepared, rng, s[0]) for n, s in SOURCES.items()}
     if found:
         values, starts, none = random_evidence(prepared, rng, 1, share=0.4)
         is_noun = np.isin(prepared.spelt("dependency"), NOUN_HEADS)
@@ -232,30 +230,16 @@ def test_the_ablations_equal_the_plain_reading(settings):
     torch.testing.assert_close(model(whole(data)).scores, plain, **CLOSE)
 
 
-def test_a_new_source_is_one_record_and_leaves_stored_weights_as_they_were(monkeypatch, hub):
-    height = Source("height", lambda s: np.tile(s.boxes[:, 1::2], (len(s.texts), 1, 1)), views=2)
-    config = DataConfig(region_encoder=hub["region_encoder"], open_detector=hub["open_detector"])
-    data, model = scenes_and_model(["the cup"], counts=[2], appearance="phrases", counting=False)
-    before = model(whole(data)).scores
-    boxes = np.array([[0, 0, 9, 32], [9, 16, 20, 64]], np.float32)
-    said, photo = (Expression("the cup", "train", 0),), Loaded(tiny_data.photo(1))
-    scene, trees = (
-        Scene("", 96, 64, Regions(boxes, ("", "")), said, photo),
-        parse_phrases(["the cup"]),
-    )
-    monkeypatch.setattr(evidence, "SOURCES", (height,))
-    data.evidence |= evidence.gather([scene], trees, config, Encoders(MemoryStore), {})
-    assert whole(data).evidence("height").tolist() == [[0, 0.5], [0.25, 1]]
-
-    for module in ("appearance", "model"):
-        monkeypatch.setattr(f"nmtree.plus.{module}.SOURCES", (*SOURCES, height))
-    wider = NMTreePlus(Sizes(2, 2, 2, model.category_count, 0), model.config).double().eval()
-    wider.load_state_dict(model.state_dict())
-    torch.testing.assert_close(wider(whole(data)).scores, before)
-    wider.appearance.trust.bias.data[-1] = 1
-    torch.testing.assert_close(
-        wider(whole(data)).scores - before, torch.tensor([0.25, 0.625]).double()
-    )
+def test_weights_from_before_the_close_ups_give_them_no_trust():
+    data, model = scenes_and_model(appearance="phrases", closer_look=True)
+    stored = {name: own.clone() for name, own in model.state_dict().items()}
+    for name in stored:
+        if name.startswith("appearance"):
+            stored[name] = stored[name][: -SOURCES[CLOSE_UP][0] if "views" in name else -1]
+    model.load_state_dict(stored)
+    with_close_ups = model(whole(data)).scores
+    del data.evidence[CLOSE_UP]
+    torch.testing.assert_close(with_close_ups, model(whole(data)).scores)
 
 
 def test_batch_mates_change_nothing():
@@ -275,7 +259,7 @@ def test_region_order_changes_nothing():
 def test_working_in_pieces_changes_nothing(monkeypatch):
     data, model = scenes_and_model()
     at_once = model(whole(data)).scores
-    monkeypatch.setattr(pairs, "_PAIRS_AT_ONCE", 50)
+    monkeypatch.setattr(geometry, "_PAIRS_AT_ONCE", 50)
     in_pieces = model(whole(data)).scores
     torch.testing.assert_close(in_pieces, at_once, **CLOSE)
     torch.testing.assert_close(gradients(model, in_pieces), gradients(model, at_once), **CLOSE)
@@ -309,7 +293,8 @@ def test_ranks_count_the_members_that_come_before():
     location[:, 2] = location[:, 0] + 0.2
     batch = whole(replace(data, location=location))
     members = torch.tensor([1.0, 1, 1, 0, 1])
-    ranks = Geometry(batch, torch.float32, depth=False).ranks(members, batch.candidates)
+    (pairs,) = Geometry(Phrases(batch), torch.float32, depth=False).pairs(np.array([True]))
+    ranks = pairs.ranks(members, torch.zeros(5))
     assert ranks[:, 0].tolist() == pytest.approx([2, 0, 3, 1, 1], abs=1e-3)
 
 

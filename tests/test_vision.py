@@ -18,8 +18,8 @@ from nmtree.data.catalog import Dataset
 from nmtree.data.records import Expression, Regions, Scene, Source, box_iou
 from nmtree.experiment import Study
 from nmtree.metrics import measure, percentage
+from nmtree.plus.method import merged
 from nmtree.plus.photos import read_photo
-from nmtree.plus.reading import merged
 from nmtree.prepare import candidates
 from nmtree.prepare.build import prepare
 from nmtree.prepare.sources import settled

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from PIL import Image
 
 from nmtree import __version__
 from nmtree.checkpoint import locate
@@ -18,9 +17,8 @@ from nmtree.errors import InputError
 from nmtree.files import csv_text, digest, file_digest, stamp, write_text
 from nmtree.plus import coco, decision
 from nmtree.plus.coco import Row
-from nmtree.plus.folders import shown
-from nmtree.plus.ground import ground, networks, read_ahead
-from nmtree.plus.photos import read_photo
+from nmtree.plus.ground import ground, networks
+from nmtree.plus.photos import read_photo, shown
 from nmtree.plus.result import Grounding
 from nmtree.runtime import progress
 from nmtree.vision.hub import revision
@@ -36,37 +34,24 @@ def _rows(photo: Path, result: Grounding) -> Iterator[Row]:
     if not result.found:
         yield shared | {"confidence": round(result.confidence, 4)}
     for place, index in enumerate(result.indices):
-        row = shared | {"label": result.labels[index]}
-        row["x1"], row["y1"], row["x2"], row["y2"] = (
-            round(n, 2) for n in result.boxes[index].tolist()
-        )
-        row["probability"] = round(float(result.scores[index]), 4)
+        corners = result.boxes[index].astype(float).round(2).tolist()
+        row = shared | dict(zip(("x1", "y1", "x2", "y2"), corners, strict=True))
+        row["label"], row["probability"] = result.labels[index], round(result.scores[index], 4)
         row["confidence"] = round(result.confidences[place], 4)
         if result.masks:
             row["segmentation"] = encode(result.masks[place])
         yield row
 
 
-class _Journal:
-    """A line for each finished photo, beside the output, so that a stopped run goes on."""
-
-    def __init__(self, output: Path | None) -> None:
-        self.path = output and output.with_name(f"{output.name}.progress")
-        self.done: dict[str, list[Row]] = {}
-        if self.path and self.path.exists():
-            for line in self.path.read_bytes().splitlines():
-                with suppress(ValueError, TypeError):  # a damaged line's photo is asked again
-                    key, rows = json.loads(line)
-                    if rows and all({"image", "expression", "found"} <= set(row) for row in rows):
-                        self.done[key] = rows
-            write_text(self.path, "".join(f"{json.dumps(item)}\n" for item in self.done.items()))
-
-    def add(self, key: str, rows: list[Row]) -> None:
-        self.done[key] = rows
-        if self.path:
-            self.path.parent.mkdir(parents=True, exist_ok=True)
-            with self.path.open("a", encoding="utf-8") as file:
-                file.write(json.dumps([key, rows]) + "\n")
+def _finished(journal: Path) -> dict[str, list[Row]]:
+    """The journal has a line for each finished photo, so that a stopped run goes on."""
+    done = {}
+    for line in journal.read_bytes().splitlines() if journal.exists() else ():
+        with suppress(ValueError, TypeError):  # a damaged line's photo is asked again
+            key, rows = json.loads(line)
+            if rows and all({"image", "expression", "found"} <= set(row) for row in rows):
+                done[key] = rows
+    return done
 
 
 def _question(texts: list[str], options: dict[str, Any]) -> str:
@@ -77,31 +62,27 @@ def _question(texts: list[str], options: dict[str, Any]) -> str:
     return digest(__version__, texts, options, weights, revisions)
 
 
-def _read(photo: Path) -> Image.Image | InputError:
-    try:
-        return read_photo(photo)
-    except InputError as error:
-        return error
-
-
 def _answer(
-    photos: Sequence[Path], texts: list[str], journal: _Journal, options: dict[str, Any]
-) -> tuple[list[Row], int]:
-    """The rows of all photos, and how many could not be read."""
-    question = _question(texts, options)
-    keys = {
-        photo: digest(question, str(photo), photo.is_file() and stamp(photo)) for photo in photos
-    }
-    new = [photo for photo in photos if keys[photo] not in journal.done]
-    for photo, image in progress(zip(new, read_ahead(_read, new), strict=True), "photos", len(new)):
-        if isinstance(image, InputError):
-            print(f"nmtree: skipped. {image}", file=sys.stderr)
-            continue
-        size = {"width": image.width, "height": image.height}
-        results = ground(image, texts, **options)
-        journal.add(keys[photo], [row | size for each in results for row in _rows(photo, each)])
-    answered = [journal.done[key] for key in keys.values() if key in journal.done]
-    return [row for own in answered for row in own], len(photos) - len(answered)
+    photos: Sequence[Path], texts: list[str], journal: Path | None, options: dict[str, Any]
+) -> Iterator[list[Row]]:
+    """The rows of each photo that could be read."""
+    question, done = _question(texts, options), _finished(journal) if journal else {}
+    for photo in progress(photos, "photos"):
+        key = digest(question, str(photo), photo.is_file() and stamp(photo))
+        if key not in done:
+            try:
+                image = read_photo(photo)
+            except InputError as error:
+                print(f"nmtree: skipped. {error}", file=sys.stderr)
+                continue
+            size = {"width": image.width, "height": image.height}
+            results = ground(image, texts, **options)
+            done[key] = [row | size for result in results for row in _rows(photo, result)]
+            if journal:
+                journal.parent.mkdir(parents=True, exist_ok=True)
+                with journal.open("a") as file:  # the line before may have been cut short
+                    file.write("\n" + json.dumps([key, done[key]]))
+        yield done[key]
 
 
 def _from_their_folder(photos: Sequence[Path], folder: Path | None) -> dict[str, str]:
@@ -129,9 +110,10 @@ def ground_all(
             f"Several answers go to a .csv file, or in COCO's forms to .json; not as {form} to "
             f"{output.name}."
         )
-    texts, journal = [check_expression(text) for text in texts], _Journal(output)
+    texts, journal = [*map(check_expression, texts)], output and Path(f"{output}.progress")
     ids = coco.image_ids(photos) if form == "coco-results" else {}
-    rows, skipped = _answer(photos, texts, journal, options)
+    answered = list(_answer(photos, texts, journal, options))
+    rows, skipped = [row for own in answered for row in own], len(photos) - len(answered)
     if not rows:
         print("nmtree: no photo could be read, so nothing is written.", file=sys.stderr)
         return skipped
@@ -145,6 +127,6 @@ def ground_all(
         print(content, end="")
     else:
         write_text(output, content)
-    if journal.path and not skipped:
-        journal.path.unlink(missing_ok=True)
+    if journal and not skipped:
+        journal.unlink(missing_ok=True)
     return skipped

@@ -5,13 +5,14 @@ import sys
 import zlib
 from collections.abc import Sequence
 from pathlib import Path
+from textwrap import shorten
 from typing import Any
 
 import numpy as np
 from contourpy import contour_generator
 
 from nmtree.errors import InputError
-from nmtree.plus.folders import shown
+from nmtree.plus.photos import shown
 from nmtree.vision.masks import decode
 
 type Row = dict[str, Any]
@@ -50,8 +51,7 @@ def image_ids(photos: Sequence[Path]) -> dict[str, int]:
                 "write a .csv file or --format coco-dataset, which go by name."
             )
     if unnumbered:
-        more = f" and {len(unnumbered) - 5:,} more" if len(unnumbered) > 5 else ""
-        names = ", ".join(unnumbered[:5]) + more
+        names = shorten(", ".join(unnumbered), 500)
         print(f"nmtree: no number ends {names}, so the id is a hash of the name.", file=sys.stderr)
     return {name: number for number, name in owners.items()}
 

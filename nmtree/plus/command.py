@@ -10,10 +10,9 @@ from pathlib import Path
 from nmtree.config import DataConfig
 from nmtree.errors import InputError
 from nmtree.files import check_not_an_input
-from nmtree.plus.folders import holds_photos, is_photo_name, photos_in
 from nmtree.plus.ground import ground
 from nmtree.plus.nouns import CATEGORY_OF
-from nmtree.plus.photos import check_not_an_address
+from nmtree.plus.photos import check_not_an_address, holds_photos, is_photo_name, photos_in
 
 _HOW = "Write a folder as ./{0}, or give each expression after -e."
 

@@ -5,23 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nmtree.config import DataConfig
 from nmtree.data.nouns import caption, plural
 from nmtree.data.records import Scene, share_inside
-from nmtree.language import Tree, normalise
+from nmtree.language import normalise
 from nmtree.plus import candidates
+from nmtree.plus.encoders import MemoryStore
 from nmtree.plus.grammar import parse_phrases
-from nmtree.plus.queries import (
-    children,
-    has_article,
-    is_several,
-    named_categories,
-    root_of,
-    things_to_find,
-)
-from nmtree.plus.stores import MemoryStore
-from nmtree.plus.words import COLOURS, DETERMINERS, OF_A_BODY, VAGUE, Kind, listed_kind
-from nmtree.vision.encoders import Encoders
+from nmtree.plus.queries import PhraseTree
+from nmtree.plus.words import COLOURS, DETERMINERS, OF_A_BODY, VAGUE, listed_kind
 
 _EXCEPT = re.compile(
     r",? (?:except(?: for)?|excluding|other than|apart from|but(?: not)?) (?=the \w)"
@@ -51,23 +42,22 @@ _LEAST_LOGIT, _LEAST_IF_OPTIONAL = -5.0, -3.0
 _OFF_THE_MIDDLE, _BELOW_THE_TOP = 2.0, 3.0
 
 
-def tree_of(text: str) -> Tree:
-    return parse_phrases([text], MemoryStore)[0]
+def tree_of(text: str) -> PhraseTree:
+    return PhraseTree(*parse_phrases([text], MemoryStore)[0])
 
 
 def _names_a_thing(text: str) -> bool:
     tree = tree_of(text)
-    return root_of(tree) in things_to_find(tree)
+    return tree.root in tree.things
 
 
-def _is_a_further_thing(tree: Tree, node: int, conjunction: str | None) -> bool:
+def _is_a_further_thing(tree: PhraseTree, node: int, conjunction: str | None) -> bool:
     """In "man, red shirt" and "blue shirt and jeans", the second noun only describes the first."""
-    named, word = named_categories(tree), tree.words[node]
-    first = named[root_of(tree)]
-    if named[node]:
-        is_a_sentence = any(listed_kind(later) is Kind.HELPER for later in tree.words[node:])
+    word, first = tree.words[node], tree.category
+    if category := tree.named[node]:
+        is_a_sentence = "HELPER" in map(listed_kind, tree.words[node:])
         is_worn = first == "person" and tree.words[node - 1] in COLOURS
-        is_apart = not (named[node] == first or is_a_sentence or is_worn)
+        is_apart = not (category == first or is_a_sentence or is_worn)
     else:
         is_apart = node not in tree.parents and first != "person"
     return word not in VAGUE | COLOURS | OF_A_BODY and (is_apart or bool(conjunction))
@@ -80,7 +70,7 @@ def listed(text: str) -> list[list[str]]:
     """
     plain, tree = normalise(text), tree_of(text)
     pieces, conjunctions, start = [], [], 0
-    for node in children(tree, root_of(tree), "appos") if _names_a_thing(text) else ():
+    for node in tree.children(tree.root, "appos") if _names_a_thing(text) else ():
         first = next(n for n in range(node + 1) if node in (n, *tree.ancestors(n)))
         joint = _JOINT.search(plain, 0, tree.starts[first])
         if joint and joint.start() > start and _is_a_further_thing(tree, node, joint[1]):
@@ -89,7 +79,7 @@ def listed(text: str) -> list[list[str]]:
             start = tree.starts[first]
     if not pieces:
         return [[text]]
-    things = [[pieces[0] if has_article(tree) else f"the {pieces[0]}"]]
+    things = [[pieces[0] if tree.has_article else f"the {pieces[0]}"]]
     for at, piece in enumerate([*pieces[1:], plain[start:]]):
         if next(filter(None, conjunctions[at:]), "and") != "or":
             things.append([])
@@ -100,7 +90,7 @@ def listed(text: str) -> list[list[str]]:
 def excepted(text: str) -> tuple[str, str] | None:
     """A plural, and what is excepted from it by name: not "except the left one"."""
     plain, tree = normalise(text), tree_of(text)
-    if is_several(tree) and (exception := _EXCEPT.search(plain, tree.starts[root_of(tree)])):
+    if tree.is_several and (exception := _EXCEPT.search(plain, tree.starts[tree.root])):
         whole, rest = plain[: exception.start()], plain[exception.end() :]
         if _names_a_thing(rest) and listed(whole) == [[whole]]:
             return whole, rest
@@ -116,13 +106,13 @@ class Part(NamedTuple):
 
 def _is_a_description(word: str) -> bool:
     """In "the man on the left's head" and "the man in red's head", the head is the man's."""
-    return word in OF_A_BODY | COLOURS or listed_kind(word) is Kind.PLACE
+    return word in OF_A_BODY | COLOURS or listed_kind(word) == "PLACE"
 
 
 def part_of(text: str) -> Part | None:
     """What the expression asks for, if that is a part of something."""
     plain, tree = normalise(text), tree_of(text)
-    start = tree.starts[root_of(tree)]
+    start = tree.starts[tree.root]
     if (match := _OF.fullmatch(plain)) and start >= match.start("adjectives"):
         owner = match["owner"]
     elif (match := _POSSESSIVE.fullmatch(plain)) and (
@@ -132,7 +122,7 @@ def part_of(text: str) -> Part | None:
     else:
         return None
     tree = tree_of(owner)
-    if not _names_a_thing(owner) or _is_a_description(tree.words[root_of(tree)]):
+    if not _names_a_thing(owner) or _is_a_description(tree.words[tree.root]):
         return None  # "the left hand of the picture"
     adjectives, name = match["adjectives"].split(), _SINGULAR[match["part"]]
     side = next((word for word in adjectives if word in _SIDES), "")
@@ -140,21 +130,17 @@ def part_of(text: str) -> Part | None:
     return Part(described, owner, side, name != match["part"])
 
 
-def boxes_of(
-    part: Part, region: int, scene: Scene, config: DataConfig, encoders: Encoders
-) -> np.ndarray:
+def boxes_of(part: Part, region: int, scene: Scene, search: candidates.Search) -> np.ndarray:
     """(n, 4), best first: each such part inside the region, or that on the side asked for."""
     owner = scene.regions.boxes[[region]]
-    boxes, (logits,) = candidates.proposed(scene, [caption(part.name)], config, encoders)
+    boxes, logits = search(scene, caption(part.name))
     passes = logits >= (_LEAST_LOGIT if part.name in _ALWAYS.split() else _LEAST_IF_OPTIONAL)
     passes &= share_inside(boxes, owner)[:, 0] >= _INSIDE
     passes &= share_inside(owner, boxes)[0] < _WHOLE
     if not passes.any():
         return boxes[:0]
-    if (
-        scene.regions.categories[region] == "person"
-        and part.name.split()[-1] in _ON_THE_HEAD.split()
-    ):
+    is_on_the_head = part.name.split()[-1] in _ON_THE_HEAD.split()
+    if is_on_the_head and scene.regions.categories[region] == "person":
         # A person's box often holds a neighbour's head too, but seldom at its top and middle.
         left, top, right, bottom = owner[0]
         across = np.abs(boxes[:, 0] + boxes[:, 2] - left - right) / (2 * max(right - left, 1))

@@ -22,12 +22,11 @@ from nmtree.data.relations import expressions_of
 from nmtree.errors import InputError
 from nmtree.files import digest, expecting
 from nmtree.plus import coco_small, questions
-from nmtree.plus.candidates import detect, only_sure
+from nmtree.plus.encoders import OpenStore
 from nmtree.plus.ground import load_checkpoint
 from nmtree.plus.inference import ON_DISK, Grounder
-from nmtree.plus.question import ask
+from nmtree.plus.question import Question
 from nmtree.plus.questions import Probe
-from nmtree.plus.stores import OpenStore
 from nmtree.runtime import progress
 
 FIT, TEST = "fit", "test"
@@ -79,7 +78,12 @@ def _of_refcoco(root: Path, part: str) -> Iterator[Sheet]:
         said = _drawn(scene, PEOPLES, _EXPRESSIONS * (2 if part == FIT else 1))
         generated = [p for p in questions.for_presence(scene, categories) if not p.present]
         generated += questions.of_another_photo(scene, scenes)
-        asked = [("det", probe) for probe in (*said, *generated, questions.garbled(said[0]))]
+        anchored = [
+            Probe("absent anchor, in a person's words", f"{said[0].text} next to {probe.text}", ())
+            for probe in generated
+            if probe.kind == "absent category"
+        ]
+        asked = [("det", probe) for probe in (*said, *generated, *anchored)]
         for regions, some in (("gt", said[:2]), ("gt_boxes", said[:_EXPRESSIONS][-2:])):
             asked += [(regions, probe) for probe in (*some, *generated[:1], *generated[-1:])]
         yield Sheet(REFCOCO, scene, asked + _plurals(scene, "gt", "gt_boxes"))
@@ -147,9 +151,8 @@ def posed(
 ) -> Iterator[tuple[str, Grounder, Scene, Probe]]:
     """Each question, after the kind of its regions, and the photo as `ground` meets it."""
     scene = sheet.scene
-    seen = {"det": detect(checkpoint, scene, detector, ON_DISK), "gt": scene}
+    seen = {"det": Grounder(checkpoint, False, ON_DISK).detect(scene, detector), "gt": scene}
     seen["gt_boxes"] = scene.without_categories()
-    Grounder(checkpoint, False, ON_DISK).encode(scene, [probe.text for _, probe in sheet.asked])
     for regions, probe in sheet.asked:
         yield regions, Grounder(checkpoint, regions != "det", ON_DISK), seen[regions], probe
 
@@ -160,35 +163,35 @@ def hits(boxes: np.ndarray, scene: Scene, probe: Probe) -> np.ndarray:
 
 
 def is_right(found: np.ndarray, probe: Probe) -> bool | None:
-    """From the `hits` of the boxes that were answered. None if the annotations cannot tell."""
-    if not (len(found) and probe.regions):
-        return None if len(found) and probe.present else len(found) == 0 and not probe.present
+    """From the `hits` of the boxes that were answered. None if no true box is known."""
+    if not probe.regions:
+        return None if probe.present else len(found) == 0
     if probe.kind not in questions.PLURALS:  # "the cup" is any of them
         return len(found) == 1 and bool(found.any())
     return len(found) == len(probe.regions) and bool(found.any(0).all() and found.any(1).all())
 
 
-def _rows(checkpoint: Checkpoint, sheet: Sheet, detector: str) -> Iterator[dict[str, Any]]:
+def _rows(checkpoint: Checkpoint, sheet: Sheet, detector: str) -> Iterator[tuple]:
+    """With the values of COLUMNS."""
     for regions, grounder, scene, probe in posed(checkpoint, sheet, detector):
         answer = grounder.answer(scene, probe.text)
         found = hits(answer.boxes, sheet.scene, probe)
-        row: dict[str, Any] = {"data": sheet.data, "kind": probe.kind, "regions": regions}
-        row |= {"image": scene.id, "expression": probe.text, "present": probe.present}
-        row |= {"found": answer.found, "is_a_candidate": found.any()}
-        row["right"] = is_right(found[list(answer.indices)], probe)
-        row["correct"] = bool(row["right"])
+        right = correct = is_right(found[list(answer.indices)], probe)
+        confidence = probability = without_rules = None
         if answer.trace:
-            row |= {"confidence": answer.confidence, "probability": answer.scores.max()}
+            confidence, probability = answer.confidence, answer.scores.max()
             if probe.regions and probe.kind not in questions.PLURALS:
-                row["correct"] = found[answer.trace.index].any()
+                correct = found[answer.trace.index].any()
         if probe.kind in WITH_ONE_ANSWER:
-            row["without_rules"] = False
-            if boxes := len((plain := only_sure(scene)).regions):
-                trace = ask(checkpoint, plain, probe.text, grounder.given * boxes, ON_DISK).trace
-                row["without_rules"] = hits(plain.regions.boxes, sheet.scene, probe)[
-                    trace.index
-                ].any()
-        yield row
+            boxes, without_rules = scene.regions.boxes, False
+            if len(boxes):
+                index = Question(
+                    checkpoint, ON_DISK, scene, probe.text, grounder.given * len(boxes), {}
+                ).trace.index
+                without_rules = hits(boxes, sheet.scene, probe)[index].any()
+        asked = probe.kind, regions, scene.id, probe.text, probe.present
+        marks = right, confidence, probability, without_rules, found.any()
+        yield *asked, answer.found, bool(correct), sheet.data, *marks
 
 
 def marked(

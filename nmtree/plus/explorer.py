@@ -1,32 +1,30 @@
 """A page for JupyterLab: ask a model, or two, about an example or a photo of your own.
 
-All that the page shows follows from one `State`. A widget only proposes the next one.
+The widgets hold the state. Each change goes through `_go`, which then draws all anew.
 """
 
 import functools
 import io
 import os
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import ipywidgets as widgets
-import numpy as np
 from PIL import Image
 
 from nmtree import methods
 from nmtree.checkpoint import Checkpoint
 from nmtree.config import DataConfig
 from nmtree.data import names
-from nmtree.data.records import Regions, check_expression
+from nmtree.data.records import check_expression
 from nmtree.errors import InputError
 from nmtree.experiment import Study
 from nmtree.explain.view import View
 from nmtree.files import project_dir
-from nmtree.plus.candidates import detect
 from nmtree.plus.ground import load_checkpoint, scene_of
-from nmtree.plus.inference import IN_MEMORY, Grounder
+from nmtree.plus.inference import Grounder
 from nmtree.plus.page import as_html, plain, spans_of_words
 from nmtree.plus.photos import check_not_an_address, read_photo
 
@@ -39,21 +37,6 @@ _UPLOAD_LIMIT = (
 _COLUMN = '<div style="flex: 1 1 0; min-width: 0"><b>{}</b>{}</div>'
 
 type _Key = tuple[str, str, object]  # of an example in any run: its dataset, image and id
-
-
-@dataclass(frozen=True)
-class State:
-    run: str
-    beside: str = _NO_MODEL
-    examples_of: str = ""  # the run whose examples are listed; the shipped model has none
-    split: str = _ALL_SPLITS
-    only_errors: bool = False
-    example: _Key | None = None
-    photo: Image.Image | None = None  # it takes the example's place
-    photo_name: str = ""
-    text: str = ""
-    flips: frozenset[int] = frozenset()
-    top_down: bool = False
 
 
 def _located(typed: str) -> Path:
@@ -82,7 +65,12 @@ class _Explorer(widgets.VBox):
             self._labels[name] = f"shipped: {methods.label(method)} for photos"
         self._examples = functools.cache(self._read_examples)
         self._flip_button = functools.cache(self._new_flip_button)  # a new one would lose the focus
-        self._drawing = False
+        self._busy = False
+        self._examples_of = ""  # the run whose examples are listed; the shipped model has none
+        self._key: _Key | None = None
+        self._flips = set[int]()
+        self.photo: Image.Image | None = None  # it takes the example's place
+        self._photo_name = ""
 
         models = [(label, name) for name, label in self._labels.items()]
         half, whole = {"width": "28em"}, {"width": "40em"}
@@ -93,7 +81,7 @@ class _Explorer(widgets.VBox):
         self.example = widgets.Dropdown(description="Example", layout=whole)
         self.previous = widgets.Button(description="Previous")
         self.next = widgets.Button(description="Next")
-        self.split = widgets.Dropdown(description="Split")
+        self.split = widgets.Dropdown(options=[_ALL_SPLITS], description="Split")
         self.errors = widgets.Checkbox(description="Only errors")
         self.path = widgets.Text(
             description="Photo", placeholder="a path", continuous_update=False, layout=whole
@@ -112,26 +100,25 @@ class _Explorer(widgets.VBox):
         ]
         super().__init__([*controls, self.nodes, self.status, self.view])
 
-        self._on(self.run, self._with_run)
-        self._on(self.beside, lambda name: replace(self.state, beside=name))
-        self._on(self.example, lambda key: self._listed(replace(self.state, example=key)))
-        self._on(self.split, lambda split: self._filtered(split=split))
-        self._on(self.errors, lambda only: self._filtered(only_errors=only))
-        self._on(self.path, lambda path: self._with_photo(path and _located(path), path))
-        self._on(self.upload, self._with_upload)
-        self._on(self.text, lambda text: replace(self.state, text=text, flips=frozenset()))
-        self._on(self.top_down, lambda wanted: replace(self.state, top_down=wanted))
-        self.previous.on_click(lambda _: self._go(self._moved, -1))
-        self.next.on_click(lambda _: self._go(self._moved, 1))
-        self.state = State(self.run.value)
-        self._go(self._with_run, self.run.value)
+        self._on(self.run, self._choose_run)
+        self._on(self.example, self._choose_example)
+        self._on(self.path, self._choose_path)
+        self._on(self.upload, self._take_upload)
+        self._on(self.text, lambda _: self._flips.clear())
+        for widget in (self.split, self.errors):
+            self._on(widget, lambda _: None if self.photo else self._choose_example(self._key))
+        for widget in (self.beside, self.top_down):
+            self._on(widget, lambda _: None)
+        self.previous.on_click(lambda _: self._go(self._move, -1))
+        self.next.on_click(lambda _: self._go(self._move, 1))
+        self._go(self._choose_run, self.run.value)
 
-    def _on(self, widget: widgets.Widget, change: Callable[[Any], State]) -> None:
+    def _on(self, widget: widgets.Widget, change: Callable) -> None:
         widget.observe(lambda event: self._go(change, event.new), "value")
 
     def _new_flip_button(self, node: int) -> widgets.ToggleButton:
         button = widgets.ToggleButton(tooltip="Flip between Sum and Comp", layout={"width": "auto"})
-        self._on(button, lambda _: replace(self.state, flips=self.state.flips ^ {node}))
+        self._on(button, lambda on: self._flips.add(node) if on else self._flips.discard(node))
         return button
 
     # The examples
@@ -144,16 +131,14 @@ class _Explorer(widgets.VBox):
         rows = rows[rows.regions == rows.groupby("dataset").regions.transform("first")]
         return {(row.dataset, row.image, row.expression_id): row for row in rows.itertuples()}
 
-    def _keys(self, state: State) -> list[_Key | None]:
-        """Of those that the filters leave."""
-        return [
-            key
-            for key, row in self._examples(state.examples_of).items()
-            if state.split in (_ALL_SPLITS, row.split) and not (state.only_errors and row.correct)
-        ]
-
-    def _splits(self, name: str) -> list[str]:
-        return [_ALL_SPLITS, *dict.fromkeys(row.split for row in self._examples(name).values())]
+    def _listed(self) -> dict[_Key | None, Any]:
+        """Those that the filters leave."""
+        return {
+            key: row
+            for key, row in self._examples(self._examples_of).items()
+            if self.split.value in (_ALL_SPLITS, row.split)
+            and not (self.errors.value and row.correct)
+        }
 
     def _checkpoint(self, name: str) -> Checkpoint:
         return self._runs[name].checkpoint if name in self._runs else load_checkpoint(name)
@@ -162,155 +147,139 @@ class _Explorer(widgets.VBox):
         run = self._runs.get(name)
         return run is None or (run.dataset not in names.GENERATED and run.features != "layout")
 
-    # From one state to the next
+    # The changes
 
-    def _listed(self, state: State) -> State:
-        """At its example if the filters leave it, and otherwise at their first."""
-        keys = self._keys(state) or [None]
-        key = state.example if state.example in keys else keys[0]
-        row = self._examples(state.examples_of).get(key)
-        text = row.expression if row else ""
-        run = state.examples_of or state.run
-        return replace(
-            state, run=run, example=key, photo=None, photo_name="", text=text, flips=frozenset()
+    def _choose_example(self, key: _Key | None) -> None:
+        """That one if the filters leave it, and otherwise their first."""
+        rows = self._listed()
+        self._key = key if key in rows else next(iter(rows), None)
+        self.text.value = rows[self._key].expression if rows else ""
+        self.run.value = self._examples_of or self.run.value
+        self.photo, self.path.value = None, ""
+        self._flips.clear()
+
+    def _move(self, by: int) -> None:
+        keys = list(self._listed())
+        self._choose_example(
+            keys[(keys.index(self._key) + by) % len(keys)] if self._key in keys else None
         )
 
-    def _filtered(self, **change: Any) -> State:
-        state = replace(self.state, **change)
-        return state if state.photo else self._listed(state)
+    def _choose_run(self, name: str) -> None:
+        self._flips.clear()
+        if rows := self._examples(name):
+            self._examples_of, split = name, self.split.value
+            self.split.options = [_ALL_SPLITS, *dict.fromkeys(row.split for row in rows.values())]
+            self.split.value = split if split in self.split.options else _ALL_SPLITS
+            if not (self.photo or self._key in rows):
+                self._choose_example(None)
 
-    def _moved(self, by: int) -> State:
-        state, keys = self.state, self._keys(self.state)
-        if state.example in keys:
-            state = replace(state, example=keys[(keys.index(state.example) + by) % len(keys)])
-        return self._listed(state)
+    def _choose_photo(self, source: Any, name: str) -> None:
+        self.photo, self._photo_name = read_photo(source, name), name
+        self._flips.clear()
+        row = self._examples(self._examples_of).get(self._key)
+        if row and row.expression == self.text.value:  # a typed one stays
+            self.text.value = ""
+        if not self._knows_photos(self.run.value):
+            self.run.value = SHIPPED
 
-    def _with_run(self, name: str) -> State:
-        state = replace(self.state, run=name, flips=frozenset())
-        if name in methods.SHIPPED:
-            return state
-        split = state.split if state.split in self._splits(name) else _ALL_SPLITS
-        state = replace(state, examples_of=name, split=split)
-        return (
-            state if state.photo or state.example in self._examples(name) else self._listed(state)
-        )
+    def _choose_path(self, path: str) -> None:
+        if path:
+            self._choose_photo(_located(path), path)
+        else:
+            self._choose_example(self._key)
 
-    def _with_photo(self, source: Any, name: str) -> State:
-        state = self.state
-        if not name:
-            return self._listed(state)
-        row = self._examples(state.examples_of).get(state.example)
-        return replace(
-            state,
-            run=state.run if self._knows_photos(state.run) else SHIPPED,
-            photo=read_photo(source, name),
-            photo_name=name,
-            text="" if row and row.expression == state.text else state.text,  # keep a typed one
-            flips=frozenset(),
-        )
+    def _take_upload(self, files: list[dict]) -> None:
+        self.upload.value = ()  # so that the same file can come again
+        self._choose_photo(io.BytesIO(files[-1]["content"]), files[-1]["name"])
+        self.path.value = ""
 
-    def _with_upload(self, files: list[dict[str, Any]]) -> State:
-        return self._with_photo(io.BytesIO(files[-1]["content"]), files[-1]["name"])
-
-    def _go(self, change: Callable[[Any], State], value: Any) -> None:
-        if self._drawing:  # the state is setting a widget
+    def _go(self, change: Callable, value: Any) -> None:
+        if self._busy:  # a change is setting another widget
             return
-        self._drawing = True
-        self.status.value = "Working\u2026"
-        before = self.state
+        self._busy, self.status.value, is_changed = True, "Working\u2026", False
         try:
-            self.state = change(value)
-            self.path.value = self.path.value if self.path.value == self.state.photo_name else ""
-            self.status.value = plain(self._draw_answers(self.state))
+            change(value)
+            is_changed = True
+            self._draw_menu()
+            self.status.value = plain(self._draw_answers())
         except InputError as error:
             self.status.value = plain(str(error))
-            if self.state is not before:  # a refused change leaves the state, and its answer
+            if is_changed:  # a refused change leaves the answer
                 self.view.value, self.nodes.children = "", ()
         finally:
-            self._draw_controls(self.state)
-            self._drawing = False
+            self._busy = False
 
-    # Drawing a state
+    # Drawing
 
-    def _draw_controls(self, state: State) -> None:
-        rows, keys = self._examples(state.examples_of), self._keys(state)
-        is_listed = state.example in keys and not state.photo
-        place = keys.index(state.example) if is_listed else 0
-        first = max(0, place - _LISTED // 2)
-        near = enumerate(keys[first : first + _LISTED], first + 1)
-        self.example.options = [(f"{number}: {rows[key].expression}", key) for number, key in near]
-        self.example.index = place - first if is_listed else None
-        count = f"{len(keys):,} {'errors' if state.only_errors else 'examples'}"
+    def _draw_menu(self) -> None:
+        rows = self._listed()
+        is_listed = self._key in rows and not self.photo
+        place = list(rows).index(self._key) if is_listed else 0
+        options = [(f"{n}: {row.expression}", key) for n, (key, row) in enumerate(rows.items(), 1)]
+        self.example.options = options[max(0, place - _LISTED // 2) :][:_LISTED]
+        self.example.value = self._key if is_listed else None
+        count = f"{len(rows):,} {'errors' if self.errors.value else 'examples'}"
         self.count.value = f"{place + 1:,} of {count}" if is_listed else count
-        self.split.options = self._splits(state.examples_of)
-        self.split.value = state.split
-        self.split.disabled = self.errors.disabled = state.photo is not None  # they filter examples
-        self.run.value = state.run
-        self.text.value = state.text
-        self.upload.value = ()  # so that the same file can come again
+        self.split.disabled = self.errors.disabled = bool(self.photo)  # they filter examples
 
-    def _view(self, state: State, name: str, flips: list[int]) -> View:
-        run, text = self._runs.get(name), check_expression(state.text)
-        row = None if state.photo else self._examples(name).get(state.example)
-        if run and row and text == row.expression:
-            return run.example(row.example, flips)
-        checkpoint = self._checkpoint(name)
-        if state.photo:
-            scene = scene_of(state.photo)
-            scene = detect(checkpoint, scene, DataConfig.detector, IN_MEMORY)
+    def _view(self, name: str, flips: list[int]) -> View:
+        text, row = check_expression(self.text.value), self._examples(name).get(self._key)
+        if not self.photo and row and text == row.expression:
+            return self._runs[name].example(row.example, flips)
+        grounder = Grounder(self._checkpoint(name), given=not self.photo)
+        if self.photo:
+            scene = grounder.detect(scene_of(self.photo), DataConfig.detector)
         else:
-            row = self._examples(state.examples_of)[state.example]
-            scene = self._runs[state.examples_of].scene(row.example)
-        answer = Grounder(checkpoint, given=not state.photo).answer(scene, text, flips)
-        if answer.trace is None:
+            row = self._examples(self._examples_of)[self._key]
+            scene = self._runs[self._examples_of].scene(row.example)
+        view = grounder.answer(scene, text, flips)._view()
+        if view.trace is None:
             raise InputError("No region was found in this picture.")
-        view = answer._view()
         # The confidence is calibrated on photos, and on the model's own assembly.
-        return view if state.photo and not flips else replace(view, confidence=None)
+        return view if self.photo and not flips else replace(view, confidence=None)
 
-    def _draw_flip_buttons(self, state: State, view: View) -> None:
+    def _draw_flip_buttons(self, view: View) -> None:
         """Each has its word's place in the sentence, since a word may come several times."""
-        can_flip = getattr(self._checkpoint(state.run).model, "comp", None)
-        nodes = view.trace.nodes if view.trace and can_flip else []
+        can_flip = getattr(self._checkpoint(self.run.value).model, "comp", None)
         spans, buttons = spans_of_words(view), []
-        for number, node in enumerate(nodes):
+        for number, node in enumerate(view.trace.nodes if view.trace and can_flip else []):
             if node.module in ("Sum", "Comp"):
                 _, end = spans.get(number, (0, 0))
-                place = (
-                    len(view.title[len(view.title) - len(view.expression) : end].split())
-                    or number + 1
-                )
+                said = view.title[len(view.title) - len(view.expression) : end]
                 button = self._flip_button(number)
-                button.description = f"word {place}, {node.word}: {node.module}"
-                button.value = number in state.flips
+                button.description = (
+                    f"word {len(said.split()) or number + 1}, {node.word}: {node.module}"
+                )
+                button.value = number in self._flips
                 button.button_style = "warning" if button.value else ""
                 buttons.append(button)
         self.nodes.children = buttons
 
-    def _draw_answers(self, state: State) -> str:
+    def _draw_answers(self) -> str:
         """Returns the line of status."""
-        if not state.photo and state.example is None:
+        if not (self.photo or self._key):
             raise InputError(
-                "No example fits these filters." if state.examples_of else "Give a photo."
+                "No example fits these filters." if self._examples_of else "Give a photo."
             )
-        if state.photo and not state.text.strip():
+        if self.photo and not self.text.value.strip():
             self.view.value = as_html(
-                View(state.photo_name, state.photo, Regions(np.zeros((0, 4)), ()))
+                View(self._photo_name, self.photo, scene_of(self.photo).regions)
             )
             self.nodes.children = ()
             return "Type an expression, and press Enter."
-        views = {state.run: self._view(state, state.run, sorted(state.flips))}
-        if state.beside not in (_NO_MODEL, state.run):
-            views[state.beside] = self._view(state, state.beside, [])
-        self._draw_flip_buttons(state, views[state.run])
-        columns, status = "", f"On {state.photo_name}"
+        run, beside = self.run.value, self.beside.value
+        views = {run: self._view(run, sorted(self._flips))}
+        if beside not in (_NO_MODEL, run):
+            views[beside] = self._view(beside, [])
+        self._draw_flip_buttons(views[run])
+        columns, status = "", f"On {self._photo_name}"
         for name, view in views.items():
-            page = as_html(replace(view, top_down=state.top_down or view.top_down))
+            page = as_html(replace(view, top_down=self.top_down.value or view.top_down))
             columns += _COLUMN.format(plain(self._labels[name]), page)
             if not self._knows_photos(name):
                 status += f". Warning: {self._labels[name]} has never seen a photo's pixels"
         self.view.value = f'<div style="display: flex; gap: 2em">{columns}</div>'
-        return status if state.photo else ""
+        return status if self.photo else ""
 
 
 def explore(study: Study) -> widgets.Widget:

@@ -6,9 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from nmtree.models.batch import Batch
-from nmtree.models.ragged import Ragged
-from nmtree.plus.pairs import Pairs, expected, pair_geometry, pairs_of, region_pairs
+from nmtree.models.ragged import Ragged, offsets, spans
+from nmtree.plus.phrases import Phrases
 
 ORDERS = 7  # that regions can be put in without a context; see `order_keys`
 PAIR_FEATURES, DEPTH_FEATURES = 17, 4
@@ -18,6 +17,19 @@ LEAST_LENGTH = 1e-3  # so that an empty box has a size, and equal centres a dire
 NEARNESS_DECAY = 12.0  # nearness halves every 6% of the diagonal
 SIDE_SHARPNESS = 4.0  # a quarter of a box's size to one side already counts as "on that side"
 _AREA_UNIT, _HEIGHT_UNIT = 8.0, 4.0  # with these, sizes tie within 3% and heights within 1.6%
+_PAIRS_AT_ONCE = 2_000_000  # which take about 300 MB
+
+
+def pair_geometry(first: Tensor, second: Tensor) -> Tensor:
+    """How box `second` lies relative to box `first`: two (P, 4) in [-1, 1] to (P, 10)."""
+    size, other_size = ((box[:, 2:] - box[:, :2]).clamp_min(0.01) for box in (first, second))
+    offset = (second[:, :2] + second[:, 2:] - first[:, :2] - first[:, 2:]) / 2
+    shared = first[:, 2:].minimum(second[:, 2:]) - first[:, :2].maximum(second[:, :2])
+    overlap = shared.clamp_min(0).prod(1, keepdim=True)
+    covered = [overlap / size.prod(1, keepdim=True), overlap / other_size.prod(1, keepdim=True)]
+    in_sizes = (2 * offset / (size + other_size)).asinh()
+    ratio = (other_size / size).log()
+    return torch.cat([2 * offset, 2 * offset.abs(), in_sizes, ratio, *covered], dim=1)
 
 
 def order_keys(boxes: Tensor, middle: Tensor) -> Tensor:
@@ -42,19 +54,19 @@ def depth_cues(own: Tensor, other: Tensor) -> Tensor:
     return torch.stack([foot, head, in_line, in_line * foot], dim=-1)
 
 
-def aspects(batch: Batch) -> np.ndarray:
-    """(R, 2): the width and height of each region's image."""
-    sizes = batch.data.image_size[batch.images]
-    in_diagonals = sizes / np.linalg.norm(sizes, axis=1, keepdims=True)
-    return in_diagonals.repeat(batch.data.region_count[batch.images], axis=0)
-
-
 class Geometry:
-    """Each tensor has a row for each entry of `region_pairs`."""
+    """Each tensor has a row for each entry of `both`: a region, and any region of its image."""
 
-    def __init__(self, batch: Batch, dtype: torch.dtype, depth: bool) -> None:
-        both = self._both = region_pairs(batch)
-        aspect, boxes = batch.send(aspects(batch)).to(dtype), batch.location[:, :4].to(dtype)
+    def __init__(self, phrases: Phrases, dtype: torch.dtype, depth: bool) -> None:
+        self.phrases, batch = phrases, phrases.batch
+        of_images, sizes = (
+            batch.data.region_count[batch.images],
+            batch.data.image_size[batch.images],
+        )
+        starts, counts = offsets(of_images)[:-1].repeat(of_images), of_images.repeat(of_images)
+        self.both = both = Ragged(counts, spans(starts, counts), len(counts), batch.device)
+        aspect = batch.send((sizes / np.hypot(*sizes.T)[:, None]).repeat(of_images, 0)).to(dtype)
+        boxes = batch.location[:, :4].to(dtype)
         true_boxes = (boxes + 1) / 2 * aspect.repeat(1, 2)
         own, other = both.by_row(true_boxes), both.by_column(true_boxes)
         is_other = batch.send(both.rows != both.columns).to(dtype)
@@ -72,19 +84,46 @@ class Geometry:
         if depth:
             self.features = torch.cat([self.features, depth_cues(own, other)], 1)
 
-    def pairs(self, regions: Ragged) -> Iterator[Pairs]:
-        return pairs_of(regions, self._both)
+    def pairs(self, chosen: np.ndarray) -> Iterator["Pairs"]:
+        """Those of the chosen phrases, a few at a time, since each has K x K."""
+        own = np.flatnonzero(chosen)
+        piece = offsets(self.phrases.regions.counts[own] ** 2)[:-1] // _PAIRS_AT_ONCE
+        return (Pairs(self, own[piece == each]) for each in set(piece))
 
-    def ranks(self, members: Tensor, regions: Ragged) -> Tensor:
-        """(P, ORDERS): how many of a row's members are before each region, itself aside."""
-        before = [expected(self.before, members, pairs) for pairs in self.pairs(regions)]
-        return torch.cat(before) - members[:, None] / 2
 
-    def ranks_by_distance(self, members: Tensor, beta: Tensor, regions: Ragged) -> Tensor:
-        """(P, 2): the same by the distance to a row's context, between centres and edges."""
-        closer = []
-        for pairs in self.pairs(regions):
-            distances, both = expected(self.distances, beta, pairs) / TIE, pairs.of_entry
-            is_closer = (both.by_row(distances) - both.by_column(distances)).sigmoid()
-            closer.append(both.sum(is_closer * both.by_column(members[pairs.entries])[:, None]))
-        return torch.cat(closer) - members[:, None] / 2
+class Pairs:
+    """Some phrases, with every pair (i, j) of each one's regions.
+
+    Its methods take values on all phrases' regions, and give values on its own `regions`.
+    """
+
+    def __init__(self, geometry: Geometry, own: np.ndarray) -> None:
+        every, batch = geometry.phrases.regions, geometry.phrases.batch
+        self.geometry, self.regions, self.size = geometry, every.select(own), len(every.rows)
+        self.phrases, self.entries = batch.send(own), batch.send(every.entries(own))
+        rows = own[self.regions.rows]  # the phrase of each (phrase, i)
+        counts, pairs = every.counts[rows], geometry.both.entries(self.regions.columns)
+        width = len(geometry.before)
+        # One list of (phrase, i, j), in three patterns. Each is named as rows, then columns.
+        self.phrase_pair = Ragged(self.regions.counts**2, pairs, width, batch.device)
+        self.i_pair = Ragged(counts, pairs, width, batch.device)
+        self.i_j = Ragged(counts, every.entries(rows), self.size, batch.device)
+
+    def among_all(self, values: Tensor) -> Tensor:
+        """From its own regions to all phrases', with zeros for the others."""
+        return values.new_zeros(self.size, *values.shape[1:]).index_copy(0, self.entries, values)
+
+    def expected(self, values: Tensor, weights: Tensor) -> Tensor:
+        """For each (phrase, i): the sum over j of weights[phrase, j] * values[i, j]."""
+        return self.i_pair.mix(self.i_j.by_column(weights), values)
+
+    def ranks(self, members: Tensor, beta: Tensor) -> Tensor:
+        """(P, ORDERS + 2): how many members are before each region, itself aside.
+
+        The last two orders are by the distance to the context, between centres and between edges.
+        """
+        distances, i_j = self.expected(self.geometry.distances, beta) / TIE, self.i_j
+        is_closer = (i_j.by_row(distances) - i_j.by_column(self.among_all(distances))).sigmoid()
+        closer = i_j.sum(is_closer * i_j.by_column(members)[:, None])
+        before = self.expected(self.geometry.before, members)
+        return torch.cat([before, closer], 1) - members[self.entries, None] / 2

@@ -3,10 +3,8 @@
 import functools
 import sys
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Sequence
 from dataclasses import replace
-from itertools import chain, pairwise
 from numbers import Real
 from pathlib import Path
 from typing import Any
@@ -19,7 +17,6 @@ from nmtree.config import DataConfig
 from nmtree.data.records import Regions, Scene, check_expression, checked_boxes, on_percent
 from nmtree.errors import InputError
 from nmtree.files import stamp
-from nmtree.plus.candidates import detect
 from nmtree.plus.inference import IN_MEMORY, Grounder, said
 from nmtree.plus.photos import Loaded, read_photo
 from nmtree.plus.question import spec_of
@@ -98,15 +95,6 @@ def fetch_models(dry_run: bool) -> None:
         print("All that `nmtree ground` needs is on disk, and it will make no request.")
 
 
-def read_ahead[T, R](read: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
-    """`map`, with the next item read while the caller works on this one."""
-    with ThreadPoolExecutor(1) as reader:
-        reads = (reader.submit(read, item) for item in items)
-        for current, _ in pairwise(chain(reads, [None])):
-            assert current
-            yield current.result()
-
-
 def ground(
     image: Any,
     text: str | Sequence[str],
@@ -144,7 +132,7 @@ def ground(
     if is_a_list and boxes is not None:
         raise InputError("boxes are one photo's. Call ground for each photo with its own.")
     results = []
-    for photo in read_ahead(read_photo, image if is_a_list else [image]):
+    for photo in map(read_photo, image if is_a_list else [image]):
         given = None if boxes is None else _given_regions(boxes, labels, photo)
         scene = scene_of(photo, given)
         with _TURN:
@@ -152,8 +140,7 @@ def ground(
             needed = networks(weights, None if given else detector, segmenter if masks else None)
             _announce_downloads(*needed)
             if not given:
-                scene = detect(grounder.checkpoint, scene, detector, IN_MEMORY)
-            grounder.encode(scene, texts)
+                scene = grounder.detect(scene, detector)
             answers = [grounder.answer(scene, each) for each in texts]
             answers = [_with_masks(a, segmenter) if masks and a.trace else a for a in answers]
         on_units = given and on_percent(given.boxes, np.array([photo.size]))

@@ -10,18 +10,17 @@ from nmtree.checkpoint import Checkpoint
 from nmtree.data.records import Regions, Scene
 from nmtree.plus import candidates, compound, decision, open_vocabulary
 from nmtree.plus.compound import tree_of
-from nmtree.plus.features import features_of
-from nmtree.plus.panorama import InWindows
-from nmtree.plus.queries import named_categories, queries, root_of, things_to_find, whole_query
-from nmtree.plus.question import Question, ask
+from nmtree.plus.encoders import InWindows, MemoryStore, OpenStore
+from nmtree.plus.method import WITH_CLOSE_UPS
+from nmtree.plus.question import Question
 from nmtree.plus.result import Grounding
-from nmtree.plus.stores import MemoryStore, OpenStore
-from nmtree.plus.unread import unused_words
+from nmtree.plus.tagging import unused_words
 from nmtree.prepare.selection import select
 from nmtree.prepare.spec import Spec
 from nmtree.vision.encoders import Encoders
 
 IN_MEMORY, ON_DISK = InWindows(MemoryStore), InWindows(OpenStore)
+_SIDE, _SIDE_FOR_A_CLOSER_LOOK = 480, 640  # of the photo, as the detector reads it
 # These two are not fitted.
 _IN_DOUBT = 0.5  # for a word that nothing has read, a list with two readings, a part that is unseen
 _PART_IS_RIGHT = 0.85  # if its owner is
@@ -35,12 +34,12 @@ def said(*sentences: object) -> str | None:
 
 def _answer(question: Question) -> Grounding:
     tree, trace, checkpoint = question.tree, question.trace, question.checkpoint
-    regions, features = question.scene.regions, features_of(question)
-    meant, confidence, doubted = decision.decide(features, decision.shipped())
-    reason = doubted and f"Not found: {doubted[0].denial}."
+    regions, features = question.scene.regions, decision.features_of(question)
+    meant, confidence, denied = decision.decide(features, decision.shipped())
+    reason = denied and f"Not found: {denied.denial}."
     limit = None if checkpoint.config.phrases else checkpoint.poor_match  # as 1.0's weights have
-    matches = (question.evidence(source)[trace.index] for source in question.prepared.evidence)
-    if limit is not None and any(match < limit for match in matches):
+    matches = map(question.evidence, checkpoint.declared.preprocessing.evidence)
+    if limit is not None and any(match[trace.index] < limit for match in matches):
         reason = "Poor match: the best region looks little like the expression."
         meant, confidence = {}, max(1 - confidence, _IN_DOUBT)
     elif not any(map(str.isalnum, "".join(tree.words))):
@@ -49,7 +48,7 @@ def _answer(question: Question) -> Grounding:
     elif meant and any(node.word in features.unknown and not node.known for node in trace.nodes):
         meant = {region: _IN_DOUBT * own for region, own in meant.items()}
         confidence *= _IN_DOUBT
-    if 0 < len(meant) < features.count:
+    if features.members and 0 < len(meant) < features.count:
         reason = f"Only {len(meant)} of {features.count} were found."
     unknown = ", ".join(dict.fromkeys(features.unknown))
     unused = checkpoint.config.phrases and " ".join(unused_words(trace.text, tree))
@@ -59,11 +58,9 @@ def _answer(question: Question) -> Grounding:
         unused and f"Words that were not used: {unused}.",
         checkpoint.on_unknown_labels(question.labels, "this photo"),
     )
-    absent = {
-        named_categories(tree).get(c.node) or things_to_find(tree).get(c.node) for c in doubted
-    }
+    absent = denied and (tree.named.get(denied.node) or tree.things.get(denied.node))
     labels = [
-        "" if region in regions.proposed and name in absent else name
+        "" if region in regions.proposed and name == absent else name
         for region, name in enumerate(regions.categories)
     ]
     return Grounding(
@@ -126,28 +123,28 @@ class Grounder:
     given: bool
     encoders: Encoders = IN_MEMORY
 
+    def detect(self, scene: Scene, detector: str) -> Scene:
+        """With the detector's boxes."""
+        reading = self.checkpoint.declared.preprocessing
+        side = _SIDE_FOR_A_CLOSER_LOOK if reading is WITH_CLOSE_UPS else _SIDE
+        (found,) = self.encoders.detections(detector, side, [scene], reading.thresholds)
+        return replace(scene, regions=reading.candidates(found))
+
+    def _search(self, scene: Scene, text: str) -> tuple[np.ndarray, np.ndarray]:
+        name = self.checkpoint.data_config.open_detector
+        (rows,) = open_vocabulary.proposals(name, [scene], self.encoders)
+        vector = open_vocabulary.queries(name, [text], self.encoders)[text]
+        boxes, (logits,) = open_vocabulary.scored(rows, vector)
+        return boxes * np.array([scene.width, scene.height] * 2, np.float32), logits
+
     def _can_look(self, scene: Scene) -> bool:
         config = self.checkpoint.config
         return config.phrases and config.appearance != "none" and scene.picture is not None
 
-    def encode(self, scene: Scene, texts: Sequence[str]) -> None:
-        """All the expressions' phrases as one batch through the text networks, which is faster."""
-        if self._can_look(scene):
-            trees, config = map(tree_of, texts), self.checkpoint.data_config
-            phrases = [each for t in trees for each in (whole_query(t), *queries(t)) if each]
-            self.encoders.text_store(config.region_encoder, phrases, half=True)
-            open_vocabulary.queries(config.open_detector, phrases, self.encoders)
-
     def _with_proposals(self, scene: Scene, text: str) -> tuple[Scene, candidates.Allowed]:
         if not self._can_look(scene):
             return scene, {}
-        config = self.checkpoint.data_config
-        return candidates.with_proposals(scene, tree_of(text), self.given, config, self.encoders)
-
-    def kept(self, scene: Scene, text: str) -> Scene:
-        if self._can_look(scene):
-            return candidates.kept_detections(scene, tree_of(text))
-        return candidates.only_sure(scene)
+        return candidates.with_proposals(scene, tree_of(text), self.given, self._search)
 
     def question(self, scene: Scene, text: str, flip: Sequence[int] = ()) -> Question | None:
         """None if there is no region to choose."""
@@ -155,7 +152,7 @@ class Grounder:
         scene, allowed = self._with_proposals(scene, text)
         if not len(scene.regions):
             return None
-        return ask(self.checkpoint, scene, text, given, self.encoders, allowed, flip)
+        return Question(self.checkpoint, self.encoders, scene, text, given, allowed, flip)
 
     def _one(self, scene: Scene, text: str, flip: Sequence[int] = ()) -> Grounding:
         question = self.question(scene, text, flip)
@@ -176,29 +173,27 @@ class Grounder:
 
     def _part(self, owner: Grounding, part: compound.Part) -> Grounding:
         """The part of each region that answers to its owner."""
-        scene, config = owner._scene, self.checkpoint.data_config
+        if not owner.found:
+            return owner
+        scene = owner._scene
         boxes, meant = scene.regions.boxes, {}
         for region, sure in owner._meant.items():
-            own = compound.boxes_of(part, region, scene, config, self.encoders)
+            own = compound.boxes_of(part, region, scene, self._search)
             for box in own[: None if part.is_plural and len(owner.indices) == 1 else 1]:
                 meant[len(boxes)] = _PART_IS_RIGHT * sure
                 boxes = np.concatenate([boxes, box[None]])
-        if not owner.found:
-            return owner
         if not meant:
             warning = said(f"Not found: no {part.name} shows on {part.owner}.", owner.warning)
             return replace(owner, warning=warning, confidence=_IN_DOUBT, _meant={})
         names = (*scene.regions.categories, *[part.name] * len(meant))
         scene = replace(scene, regions=Regions(boxes, names, proposed=(*owner.proposed, *meant)))
         text = f"the {part.name} of {part.owner}"
-        allowed = {root_of(tree_of(text)): np.isin(range(len(boxes)), list(meant))}
-        side = (
-            part.side and f"The {part.side} one is taken to be that on the picture's {part.side}."
-        )
+        allowed = {tree_of(text).root: np.isin(range(len(boxes)), list(meant))}
+        side = f"The {part.side} one is taken to be that on the picture's {part.side}."
         return replace(
             owner,
-            warning=said(owner.warning, side),
-            trace=ask(self.checkpoint, scene, text, 0, self.encoders, allowed).trace,
+            warning=said(owner.warning, part.side and side),
+            trace=Question(self.checkpoint, self.encoders, scene, text, 0, allowed).trace,
             confidence=owner.confidence * _PART_IS_RIGHT ** len(meant),
             _meant=meant,
             _scene=scene,
@@ -206,14 +201,13 @@ class Grounder:
         )
 
     def answer(self, scene: Scene, text: str, flip: Sequence[int] = ()) -> Grounding:
-        """`scene` has the caller's boxes, or those of `candidates.detect`."""
+        """`scene` has the caller's boxes, or those of `detect`."""
         if flip or not self.checkpoint.config.phrases:
-            return self._one(self.kept(scene, text), text, flip)
+            return self._one(scene, text, flip)
         whole, rest = compound.excepted(text) or (text, "")
         things, others = compound.listed(whole), compound.listed(rest) if rest else []
         texts = [each for alternatives in things + others for each in alternatives]
         if len(texts) > 1:
-            scene = candidates.only_sure(scene)
             for each in () if self.given else texts:
                 scene, _ = self._with_proposals(scene, each)
             answer = self._list(scene, things)
@@ -221,7 +215,7 @@ class Grounder:
         elif not self.given and self._can_look(scene) and (part := compound.part_of(text)):
             answer = self._part(self.answer(scene, part.owner), part)
         else:
-            return self._one(self.kept(scene, text), text)
+            return self._one(scene, text)
         return replace(answer, text=text, trace=answer.trace and replace(answer.trace, text=text))
 
 

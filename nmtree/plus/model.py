@@ -10,29 +10,28 @@ For a noun, with all scores over the regions of its image:
 5. Each phrase scores a region's rank among the members that are left (Count).
 
 The noun passes up the sum of all these. At the root, that is the answer. This file does so for
-all nouns of one depth at once, and `tests/plus_reference.py` for one noun at a time.
+all nouns of one depth at once, and `tests/plus_reference.py` for one noun at a time. Scores lie on
+`Phrases.regions`, and z (M, size) has a vector for each phrase.
 """
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import pad
 
 from nmtree.config import ModelConfig
 from nmtree.data.names import KINDS_OF_SMALL
 from nmtree.models.batch import Batch
 from nmtree.models.inputs import RegionEncoder, Sizes
 from nmtree.models.nmtree import choose
-from nmtree.models.output import Output
-from nmtree.plus import side_loss
-from nmtree.plus.appearance import Appearance, by_source, without_photo_features
-from nmtree.plus.evidence import CLOSE_UP, SOURCES
+from nmtree.models.output import SUM, Internals, Output
+from nmtree.plus import modules, side_loss
+from nmtree.plus.evidence import CLOSE_UP, FOUND
 from nmtree.plus.geometry import Geometry
-from nmtree.plus.modules import Category, Count, Membership, Not, Prefer, Relate
-from nmtree.plus.phrases import FOUND, Group, Phrases
+from nmtree.plus.phrases import Phrases
 from nmtree.plus.reader import Reader
-from nmtree.plus.state import Clauses, Pass
-from nmtree.plus.top_down import internals_of
 
+DOT_UNIT = 4.0  # a product of two long vectors is divided by it, to start out small
 LEAST_MATCH = 1e-4  # so that a wrong category costs much, but can be overruled
 CATEGORY_WEIGHT = 1.5  # of its log-probability, which must outweigh a liking for large things
 APPOSITION_WEIGHT = 0.5  # "man, red shirt" describes one thing twice, the second time loosely
@@ -48,236 +47,205 @@ class NMTreePlus(nn.Module):
     def __init__(self, sizes: Sizes, config: ModelConfig) -> None:
         super().__init__()
         self.config, self.category_count = config, sizes.categories
-        self.regions = RegionEncoder(without_photo_features(sizes), config)
+        self.regions = RegionEncoder(modules.without_photo_features(sizes), config)
         self.reader = Reader(sizes.words, config)
         size = self.reader.size
         self.region_keys = nn.Linear(self.regions.size, size)
-        self.single, self.root_prior = Prefer(size, size), Prefer(size, size)
-        self.category = Category(size, max(1, sizes.categories))
+        self.single, self.root_prior = nn.Linear(size, size), nn.Linear(size, size)
+        self.category = nn.Linear(size, max(1, sizes.categories))  # 0 is none, and fits any region
         self.assembler = nn.Sequential(nn.Linear(2 * size + 1, size), nn.GELU(), nn.Linear(size, 2))
-        self.comp = Relate(size, config.pair_size, config.depth)
+        self.comp = modules.Relate(size, config.pair_size, config.depth)
         self.exclusion = nn.Parameter(torch.tensor(1.0))
-        self.membership, self.negation = Membership(size), Not()
-        self.count = Count(size) if config.counting else None
+        self.membership, self.negation = modules.Membership(size), modules.Not()
+        self.count = modules.Count(size) if config.counting else None
         self.appearance = self.appearance_of_whole = None
         if config.appearance == "phrases":
-            self.appearance = Appearance(size, config.closer_look)
+            self.appearance = modules.EvidenceScore(size, config.closer_look)
         if config.appearance != "none":
-            self.appearance_of_whole = Appearance(size + _FLAGS_OF_WHOLE, config.closer_look)
+            size += _FLAGS_OF_WHOLE
+            self.appearance_of_whole = modules.EvidenceScore(size, config.closer_look)
 
     def forward(self, batch: Batch, trace: bool = False, flip: Tensor | None = None) -> Output:
         """`flip` (N,) marks nodes that take the other of Sum and Comp than the one assembled."""
         phrases, x = Phrases(batch), self.regions(batch)
+        regions, geometry = phrases.regions, Geometry(phrases, x.dtype, self.config.depth)
+        projected = self.comp.geometry(geometry.features)
         e, h, z = self.reader(phrases)
-        logits = self._assembly_logits(z, phrases)
-        is_comp = choose(logits, self.config.temperature, self.training)
+        names = self.category(z)
+        logits, inner = self._assembly_logits(z, names, phrases), batch.send(phrases.inner)
+        chosen = choose(logits[inner], self.config.temperature, self.training)
         if flip is not None:
-            is_comp = (1 - is_comp).where(flip[phrases.heads[phrases.inner]], is_comp)
-        state = self._score_words(phrases, z, x, is_comp)
-        for depth in reversed(range(phrases.depth.max() + 1)):
-            clauses = Clauses.at(depth, state)
-            self._add_objects(state, clauses)
-            self._find_members(state, clauses)
-            self._negate(state, clauses)
-            self._rank(state, clauses)
-            self._pass_up(state, clauses)
-        terms = {"whole": self._whole(state)} if self.appearance_of_whole else {}
-        output = Output(sum(terms.values(), state.passed[: len(batch.candidates.columns)]))
+            chosen = (1 - chosen).where(flip[phrases.heads[phrases.inner]], chosen)
+        is_comp = z.new_zeros(len(z)).index_copy(0, inner, chosen.to(z.dtype))
+
+        # Step 1. The category and the prior are no part of `single`, which decides the members.
+        keys, match = self.region_keys(x), self._match(names, phrases)
+        category = (match + LEAST_MATCH).log()
+        of_category = phrases.less_best(category)[phrases.at_noun]
+        passed = members = zeros = torch.zeros_like(match)
+        looks = (
+            self.appearance.terms(z, batch, phrases.evidence, regions) if self.appearance else {}
+        )
+        appearance = sum(looks.values(), zeros)
+        single = regions.dot(self.single(z), keys) / DOT_UNIT + appearance
+        prior = regions.dot(self.root_prior(z), keys) / DOT_UNIT * self._share_of_prior(phrases)
+        fixed = CATEGORY_WEIGHT * category + prior
+
+        def behind(scores: Tensor, log_members: Tensor) -> Tensor:
+            return scores - regions.by_row(regions.max(scores + log_members))
+
+        # A round computes all phrases, and keeps those of its depth. Only they pay for pairs.
+        is_negated, comp = phrases.each(phrases.is_negated), regions.by_row(is_comp)
+        for depth in np.unique(phrases.depth)[::-1]:
+            here = phrases.depth == depth
+            # Step 2. "Between A and B" has both as its context.
+            log_each = regions.log_softmax(passed)
+            summed = phrases.from_below(log_each, phrases.is_object)
+            beta = phrases.from_below(log_each.exp(), phrases.is_object)
+            beta = beta / phrases.each(phrases.object_count.clip(1))
+            links = geometry.pairs(here & (phrases.object_count > 0))
+            related = sum((self.comp(z, projected, beta, pairs) for pairs in links), zeros)
+            further = phrases.from_below(passed, phrases.is_apposition)
+            scores = single + summed.lerp(related, comp) + APPOSITION_WEIGHT * further
+            beta = beta * comp
+            # A context is not what it is the context of, even where the link is negated.
+            no_context = (1 - NEARLY_ALL * beta).log()
+
+            # Step 3
+            passing = self.membership(z, behind(scores, of_category + no_context), regions)
+            log_members = of_category + phrases.over_clause(passing * ~is_negated)
+
+            # Step 4. What is denied may itself be a rank: "not the leftmost".
+            if (denied := here & phrases.is_negated).any():
+                fits = scores + self._count(z, log_members, beta, geometry, denied)
+                among = phrases.less_best(log_members) + no_context
+                scores = self.negation(behind(fits, among)).where(is_negated, scores)
+                log_members = log_members + phrases.over_clause(scores * is_negated).clamp_max(0)
+
+            # Step 5. The best member counts as a whole one.
+            log_members = phrases.less_best(log_members)
+            scores = scores + self._count(z, log_members, beta, geometry, here & ~denied)
+
+            scores = scores + self.exclusion * no_context + fixed
+            is_noun_here = phrases.each(here & phrases.is_noun)
+            passed = scores.where(phrases.each(here), passed)
+            passed = phrases.over_clause(scores).where(is_noun_here, passed)
+            members = log_members.exp().where(is_noun_here, members)
+
+        whole, terms, of_roots = zeros, {}, len(batch.candidates.rows)
+        if self.appearance_of_whole:
+            terms["whole"] = self.appearance_of_whole(self._summary(z, is_comp, phrases), batch)
+            whole = pad(terms["whole"], (0, len(passed) - of_roots))
+        passed = passed + whole
+        output = Output(passed[:of_roots])
         if self.training and self.config.context_loss:
-            loss = side_loss.contexts(state) + side_loss.assembly(state, logits)
-            loss = loss + side_loss.unevenness(state, terms.get("whole"))
+            loss = side_loss.contexts(phrases, passed) + side_loss.assembly(phrases, logits)
+            loss += side_loss.unevenness(
+                phrases, single + prior + whole, CATEGORY_WEIGHT * category
+            )
             if self.category_count:
-                loss = loss + side_loss.naming(state, self.category)
+                loss += side_loss.naming(phrases, names)
             output.side_loss = self.config.context_loss * loss / len(batch)
         if trace:
-            output.internals = internals_of(self.comp, state, output.scores)
-            output.internals.x, output.internals.e, output.internals.h = x, e, h
-            output.internals.terms = terms
+            # A phrase's head has its scores, and its other words add none of their own.
+            at_heads = batch.send(batch.node_regions.entries(phrases.heads))
+            by_phrase = {"single": single + fixed, "scores": passed, "context": beta}
+            by_phrase |= {"appearance": appearance, "members": members}
+            by_phrase["close_up"] = looks.get(CLOSE_UP, zeros)
+            blank, module = z.new_zeros(len(batch.node_regions.rows)), z.new_zeros(len(e))
+            by_node: dict = {
+                name: blank.index_copy(0, at_heads, own) for name, own in by_phrase.items()
+            }
+            module[phrases.heads[phrases.inner]] = SUM + chosen
+            belief = self._top_down(z, comp, passed, projected, geometry)
+            by_node["belief"] = belief[regions.entries(phrases.of_node)]
+            output.internals = Internals(
+                x, e, h, z[phrases.of_node], module, terms=terms, **by_node
+            )
         return output
 
-    def _assembly_logits(self, z: Tensor, phrases: Phrases) -> Tensor:
-        """(inner, 2): Sum or Comp, from the link, its objects, and whether they name a category."""
-        send, objects = phrases.batch.send, np.flatnonzero(phrases.is_object)
-        names_one = 1 - self.category.logits(z).detach().softmax(1)[:, :1]
-        own = torch.cat([z, FLAG_GAIN * names_one], dim=1)
-        links = send(phrases.parent[objects])
-        below = torch.zeros_like(own).index_add(0, links, own[send(objects)])
-        logits = self.assembler(torch.cat([z, below], dim=1)[send(phrases.inner)])
+    def _assembly_logits(self, z: Tensor, names: Tensor, phrases: Phrases) -> Tensor:
+        """(M, 2): Sum or Comp, from a link, its objects, and whether they name a category."""
+        send, names_one = phrases.batch.send, 1 - names.detach().softmax(1)[:, :1]
+        objects = torch.cat([z, FLAG_GAIN * names_one], 1) * send(phrases.is_object)[:, None]
+        below = torch.zeros_like(objects).index_add(0, send(phrases.parent), objects)
+        logits = self.assembler(torch.cat([z, below], 1))
         surely_sum, surely_comp = CERTAIN * torch.eye(2).to(logits)
         # An object that has regions of its own is a context.
-        above_found = phrases.parent[phrases.has_own_regions & phrases.is_object]
-        logits = surely_comp.where(send(np.isin(phrases.inner, above_found))[:, None], logits)
+        is_above_found = np.bincount(phrases.parent, phrases.has_own_regions, len(z)) > 0
+        logits = surely_comp.where(send(is_above_found)[:, None], logits)
         # In "the animal that is a cat" there is no second thing.
-        return surely_sum.where(send(phrases.equates[phrases.inner])[:, None], logits)
+        return surely_sum.where(send(phrases.equates)[:, None], logits)
 
-    def _match(self, z: Tensor, phrases: Phrases) -> Tensor:
-        """The probability that a region is of a noun's category. A link matches any region."""
-        regions, send = phrases.regions, phrases.batch.send
+    def _match(self, names: Tensor, phrases: Phrases) -> Tensor:
+        """sum_c p(the noun names c) p(the region is c). A link matches any region."""
         if not self.category_count:
-            return z.new_ones(len(regions.columns))
-        categories = self.regions.read_categories(phrases.batch).to(z.dtype)
-        is_noun = regions.by_row(send(phrases.is_noun))
-        match = self.category(z, categories, regions).where(is_noun, 1.0)
-        if not phrases.has_own_regions.any():
-            return match
-        found = phrases.evidence(FOUND)[:, 0].to(match.dtype)
-        return found.where(regions.by_row(send(phrases.has_own_regions)), match)
-
-    def _looks(self, z: Tensor, phrases: Phrases) -> dict[str, Tensor]:
-        """What each source of evidence adds."""
-        if self.appearance is None:
-            return {}
-        evidence = by_source(phrases.batch, phrases.evidence)
-        for name in {source.name for source in SOURCES if source.less_its_noun} & set(evidence):
-            evidence[name] -= phrases.evidence_of_nouns(name)
-        return self.appearance.terms(z, evidence, phrases.regions)
+            return names.new_ones(len(phrases.regions.rows))
+        categories = self.regions.read_categories(phrases.batch).to(names.dtype)
+        match = phrases.regions.dot(names.softmax(1), pad(categories[:, 1:], (1, 0), value=1))
+        if phrases.has_own_regions.any():
+            match = match.where(
+                phrases.each(~phrases.has_own_regions), phrases.evidence(FOUND)[:, 0]
+            )
+        return match.where(phrases.each(phrases.is_noun), 1)
 
     def _share_of_prior(self, phrases: Phrases) -> Tensor:
-        """(B,). Whoever needs many phrases does not mean the obvious thing.
+        """What people refer to tends to be large and central; what they relate it to need not be.
 
-        In training, the prior takes all of RefCOCO's liking for large things, and is off for
-        targets that were drawn evenly. So no other term has a reason to learn that liking.
+        Whoever needs many phrases does not mean the obvious thing. In training, the prior takes all
+        of RefCOCO's liking for large things, and is off for targets that were drawn evenly. So no
+        other term has a reason to learn that liking.
         """
         batch, enough = phrases.batch, self.config.prior_phrases
-        share = np.ones(len(batch), np.float32)
+        share = phrases.is_root.astype(np.float32)
         if enough and self.training:
-            share[np.isin(batch.data.kind[batch.expressions], KINDS_OF_SMALL)] = 0
+            share[: len(batch)] = ~np.isin(batch.data.kind[batch.expressions], KINDS_OF_SMALL)
         elif enough:
-            share *= np.minimum(enough / np.bincount(batch.owner[phrases.heads]), 1)
-        return batch.send(share)
+            share[: len(batch)] = np.minimum(enough / np.bincount(batch.owner[phrases.heads]), 1)
+        return phrases.each(share)
 
-    def _score_words(self, phrases: Phrases, z: Tensor, x: Tensor, is_comp: Tensor) -> Pass:
-        """Step 1, and all else that does not wait for the nouns below."""
-        batch, keys = phrases.batch, self.region_keys(x)
-        match, looks = self._match(z, phrases), self._looks(z, phrases)
-        # What people refer to tends to be large and central; what they relate it to need not be.
-        prior = self.root_prior(z[: len(batch)], keys, batch.candidates)
-        prior = prior * batch.candidates.by_row(self._share_of_prior(phrases).to(prior.dtype))
-        geometry, zeros = Geometry(batch, x.dtype, self.config.depth), torch.zeros_like(match)
-        inner, appearance = batch.send(phrases.inner), sum(looks.values(), zeros)
-        return Pass(
-            phrases=phrases,
-            geometry=geometry,
-            z=z,
-            projected=self.comp.geometry(geometry.features),
-            is_comp=z.new_zeros(len(z)).index_copy(0, inner, is_comp.to(z.dtype)),
-            match=match,
-            category=CATEGORY_WEIGHT * (match + LEAST_MATCH).log(),
-            prior=nn.functional.pad(prior, (0, len(match) - len(prior))),
-            single=self.single(z, keys, phrases.regions) + appearance,
-            appearance=appearance,
-            close_up=looks.get(CLOSE_UP, zeros),
-            passed=zeros,
-            beta=zeros,
-            members=zeros,
-        )
-
-    def _compose(self, state: Pass, links: Group, depth: int) -> tuple[Tensor, Tensor]:
-        """What the links' objects add to them, and the contexts of those that are Comp."""
-        phrases, regions = state.phrases, links.regions
-        objects = phrases.group(phrases.is_object & (phrases.depth == depth + 1))
-        at_links = phrases.places(phrases.parent[objects.phrases], links)
-        log_each = objects.regions.log_softmax(state.of(state.passed, objects.phrases))
-        zeros = state.z.new_zeros(len(regions.columns))
-        summed = zeros.index_add(0, at_links, log_each)
-        counts = regions.by_row(phrases.batch.send(phrases.object_count[links.phrases]))
-        beta = zeros.index_add(0, at_links, log_each.exp()) / counts  # "between A and B" has both
-
-        z = state.rows(state.z, links.phrases)
-        related = self.comp(z, state.projected, beta, state.geometry, regions)
-        is_comp = regions.by_row(state.rows(state.is_comp, links.phrases))
-        return torch.lerp(summed, related, is_comp), beta * is_comp
-
-    def _add_objects(self, state: Pass, clauses: Clauses) -> None:
-        """Step 2."""
-        phrases, depth = state.phrases, clauses.depth
-        if (has_objects := (phrases.depth == depth) & (phrases.object_count > 0)).any():
-            links = phrases.group(has_objects)
-            added, contexts = self._compose(state, links, depth)
-            at = phrases.places(links.phrases, clauses.all)
-            clauses.scores = clauses.scores.index_add(0, at, added)
-            clauses.beta = clauses.beta.index_add(0, at, contexts)
-        is_apposition = phrases.is_noun & ~phrases.is_object & (phrases.depth == depth + 1)
-        if len(further := np.flatnonzero(is_apposition)):
-            at = phrases.places(phrases.parent[further], clauses.all)
-            added = APPOSITION_WEIGHT * state.of(state.passed, further)
-            clauses.scores = clauses.scores.index_add(0, at, added)
-        # A context is not what it is the context of, even where the link is negated.
-        clauses.no_context = (1 - NEARLY_ALL * clauses.beta).log()
-
-    def _find_members(self, state: Pass, clauses: Clauses) -> None:
-        """Step 3."""
-        nouns, z = clauses.nouns, state.rows(state.z, clauses.all.phrases)
-        match = state.of(state.match, nouns.phrases) + LEAST_MATCH
-        of_category = (match / nouns.regions.by_row(nouns.regions.max(match))).log()
-        among = of_category[clauses.at_noun] + clauses.no_context
-        passing = self.membership(z, clauses.scores, among, clauses.all.regions)
-        clauses.log_members = of_category + clauses.by_noun(passing * ~clauses.is_negated)
-
-    def _negate(self, state: Pass, clauses: Clauses) -> None:
-        """Step 4. What is denied may itself be a rank: "not the leftmost"."""
-        phrases = state.phrases
-        if not (is_negated := (phrases.depth == clauses.depth) & phrases.is_negated).any():
-            return
-        links = phrases.group(is_negated)
-        at, regions = phrases.places(links.phrases, clauses.all), links.regions
-        among = clauses.log_members[clauses.at_noun[at]]
-        fits = clauses.scores[at] + self._count(state, links, among, clauses.beta[at])
-        among = among - regions.by_row(regions.max(among)) + clauses.no_context[at]
-        penalty = self.negation(state.rows(state.z, links.phrases), fits, among, regions)
-        clauses.scores = clauses.scores.index_copy(0, at, penalty.to(fits.dtype))
-        denied = clauses.by_noun(clauses.scores * clauses.is_negated).clamp_max(0)
-        clauses.log_members = clauses.log_members + denied
-
-    def _rank(self, state: Pass, clauses: Clauses) -> None:
-        """Step 5. The best member counts as a whole one."""
-        regions, log_members = clauses.nouns.regions, clauses.log_members
-        clauses.log_members = log_members - regions.by_row(regions.max(log_members))
-        counted = self._count(
-            state, clauses.all, clauses.log_members[clauses.at_noun], clauses.beta
-        )
-        clauses.scores = clauses.scores + counted * ~clauses.is_negated
-
-    def _count(self, state: Pass, group: Group, log_members: Tensor, beta: Tensor) -> Tensor:
-        if self.count is None:
-            return torch.zeros_like(beta)
-        phrases, geometry, regions = state.phrases, state.geometry, group.regions
+    def _count(
+        self, z: Tensor, log_members: Tensor, beta: Tensor, geometry: Geometry, chosen: np.ndarray
+    ) -> Tensor:
         members = log_members.exp() * (1 - beta)  # a context is no member of its own subject
-        # Without a context, all are equally close.
-        by_distance = ((regions.by_row(regions.sum(members)) - members) / 2)[:, None].repeat(1, 2)
-        if len(own := np.intersect1d(group.phrases, phrases.inner)):
-            at, links = phrases.places(own, group), phrases.batch.with_regions(phrases.heads[own])
-            closer = geometry.ranks_by_distance(members[at], beta[at], links)
-            by_distance = by_distance.index_copy(0, at, closer)
-        ranks = torch.cat([geometry.ranks(members, regions), by_distance], dim=1)
-        wanted = phrases.batch.send(phrases.rank[group.phrases])
-        return self.count(state.rows(state.z, group.phrases), wanted, members, ranks, regions)
+        scores, wanted = torch.zeros_like(beta), geometry.phrases.batch.send(geometry.phrases.rank)
+        if self.count is None:
+            return scores
+        for pairs in geometry.pairs(chosen):
+            own, ranks = pairs.phrases, pairs.ranks(members, beta)
+            counted = self.count(z[own], wanted[own], members[pairs.entries], ranks, pairs.regions)
+            scores = scores + pairs.among_all(counted)
+        return scores
 
-    def _pass_up(self, state: Pass, clauses: Clauses) -> None:
-        own, nouns = clauses.all.phrases, state.phrases.entries(clauses.nouns.phrases)
-        scores = clauses.scores + self.exclusion * clauses.no_context
-        scores = scores + state.of(state.category + state.prior, own)
-        entries = state.phrases.entries(own)
-        state.passed = state.passed.index_copy(0, entries, scores)
-        state.passed = state.passed.index_copy(0, nouns, clauses.by_noun(scores))
-        state.beta = state.beta.index_copy(0, entries, clauses.beta)
-        state.members = state.members.index_copy(0, nouns, clauses.log_members.detach().exp())
-
-    def _whole(self, state: Pass) -> Tensor:
-        """The whole expression's appearance. A negation or a Comp can tell against trusting it."""
-        assert self.appearance_of_whole is not None
-        phrases, batch = state.phrases, state.phrases.batch
+    def _summary(self, z: Tensor, is_comp: Tensor, phrases: Phrases) -> Tensor:
+        """Of each expression. A negation or a Comp can tell against trusting the whole's looks."""
+        batch = phrases.batch
+        flags = [batch.send(phrases.is_negated), is_comp.detach(), torch.ones_like(is_comp)]
+        both = torch.cat([z, torch.stack(flags, 1)], 1)
         owner = batch.send(batch.owner[phrases.heads])
+        sums = both.new_zeros(len(batch), both.shape[1]).index_add(0, owner, both)
+        total, flagged = sums.tensor_split([-_FLAGS_OF_WHOLE], 1)
+        return torch.cat([total / flagged[:, -1:], FLAG_GAIN * flagged.clamp_max(1)], 1)
 
-        def total(values: Tensor) -> Tensor:
-            zeros = state.z.new_zeros(len(batch), *values.shape[1:])
-            return zeros.index_add(0, owner, values.to(zeros.dtype))
+    def _top_down(
+        self, z: Tensor, is_comp: Tensor, passed: Tensor, projected: Tensor, geometry: Geometry
+    ) -> Tensor:
+        """Which region each phrase stands for, given the whole expression.
 
-        mean = total(state.z) / total(torch.ones_like(state.is_comp))[:, None]
-        has_negation = total(batch.send(phrases.is_negated)).clamp_max(1)
-        has_comp = total(state.is_comp.detach()).clamp_max(1)
-        flags = torch.stack([has_negation, has_comp, torch.ones_like(has_comp)], dim=1)
-        summary = torch.cat([mean, FLAG_GAIN * flags], dim=1)
-        return self.appearance_of_whole(
-            summary, by_source(batch, batch.whole_evidence), batch.candidates
-        )
+        A link, and the object of a Sum, stand for their noun's region. A Comp holds p(j | i), so
+        its object gets the context that the answer relies on; under a negation, its own best.
+        """
+        phrases = geometry.phrases
+        belief = bottom_up = phrases.regions.softmax(passed)
+        for depth in np.unique(phrases.depth)[1:]:
+            here, subject = phrases.depth == depth, belief[phrases.at_noun][phrases.at_parent]
+            context = bottom_up * phrases.each(phrases.is_negated[phrases.parent])
+            for pairs in geometry.pairs(here & ~phrases.is_negated[phrases.parent]):
+                given_i = pairs.i_j.softmax(
+                    self.comp.joint(z[phrases.parent], projected, passed, pairs)
+                )
+                context += pairs.i_j.sum_columns(given_i * pairs.i_j.by_row(subject[pairs.entries]))
+            belief = subject.lerp(context, is_comp[phrases.at_parent]).where(
+                phrases.each(here), belief
+            )
+        return belief[phrases.at_noun]

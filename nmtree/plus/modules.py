@@ -1,20 +1,22 @@
 """The parts of NMTree+ that score regions.
 
-Each is called as `module(z, ..., regions)`: `z` (M, size) has a vector for each phrase, `regions`
-has a row for each, and the result is a score on `regions`. The tests have their formulas
-plainly. Adam moves every weight about equally fast, so a factor that is called a gain here lets a
-term reach the size that it needs within a short training.
+`z` (M, size) has a vector for each phrase, and `regions` a row for each, on which the scores lie.
+`tests/plus_reference.py` has their formulas plainly. Adam moves every weight about equally fast,
+so a factor that is called a gain here lets a term reach its size within a short training.
 """
+
+from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import logsigmoid, softplus
 
+from nmtree.models.batch import Batch
+from nmtree.models.inputs import Sizes
 from nmtree.models.ragged import Ragged
-from nmtree.plus.geometry import DEPTH_FEATURES, ORDERS, PAIR_FEATURES, Geometry
-from nmtree.plus.pairs import Pairs, expected
+from nmtree.plus.evidence import CLOSE_UP, SOURCES
+from nmtree.plus.geometry import DEPTH_FEATURES, ORDERS, PAIR_FEATURES, Pairs
 
-DOT_UNIT = 4.0  # a product of two long vectors is divided by it, to start out small
 # Seen from between two contexts, the directions to them cancel. Their mean has this length where
 # they are 113 degrees apart, and "between" turns from no to yes within about a quarter of it.
 BETWEEN_LENGTH, BETWEEN_SHARPNESS, BETWEEN_GAIN = 0.55, 8.0, 3.0
@@ -24,6 +26,9 @@ PENALTY_GAIN = 6.0  # a denied region starts at e^-6 of its odds, which outweigh
 # These keep a logarithm, a root and a mean finite.
 LEAST_CONTEXT, LEAST_SQUARED_LENGTH, LEAST_MEMBERS = 1e-12, 1e-4, 1e-6
 _ROUNDING = 1e-5
+TRUST_UNIT = 2.0  # z is divided by it, so that the trust moves slower than the other scores
+
+type Read = Callable[[str], Tensor]  # from the name of a source to its numbers (P, views)
 
 
 def constant_layer(size: int, *bias: float) -> nn.Linear:
@@ -40,24 +45,51 @@ def gap(first: Tensor, second: Tensor) -> Tensor:
     return size.where(size > _ROUNDING, size.detach())
 
 
-class Prefer(nn.Linear):
-    """What a phrase's words make of a region's place, size and category."""
+def without_photo_features(sizes: Sizes) -> Sizes:
+    """Where regions have categories, looks come only through the evidence.
 
-    def forward(self, z: Tensor, keys: Tensor, regions: Ragged) -> Tensor:  # type: ignore[override]
-        """`keys` (R, size) are the batch's regions."""
-        return regions.dot(super().forward(z), keys) / DOT_UNIT
+    Given the regions' own vectors, a model memorises the few training photos, and then learns to
+    trust the evidence too little.
+    """
+    return sizes._replace(features=0) if sizes.categories else sizes
 
 
-class Category(nn.Linear):
-    """sum_c p(the noun names c) p(the region is c). Place 0 is no category, and fits any region."""
+class EvidenceScore(nn.Module):
+    """A weighted sum of the evidence. The phrase says how far to trust each of its sources."""
 
-    def logits(self, z: Tensor) -> Tensor:
-        return super().forward(z)
+    def __init__(self, size: int, closer_look: bool) -> None:
+        super().__init__()
+        self.unread = () if closer_look else (CLOSE_UP,)
+        views, first_trust = zip(*SOURCES.values(), strict=True)
+        self._counts = [count if count > 1 else 0 for count in views]
+        self.views = nn.Parameter(torch.zeros(sum(self._counts)))
+        self.trust = constant_layer(size, *first_trust)
+        self.register_load_state_dict_pre_hook(_pad_for_later_sources)
 
-    def forward(self, z: Tensor, categories: Tensor, regions: Ragged) -> Tensor:  # type: ignore[override]
-        """`categories` (R, C) are the regions' probabilities."""
-        fits = torch.cat([torch.ones_like(categories[:, :1]), categories[:, 1:]], dim=1)
-        return regions.dot(self.logits(z).softmax(1), fits)
+    def terms(self, z: Tensor, batch: Batch, read: Read, regions: Ragged) -> dict[str, Tensor]:
+        """What each source of the batch adds, as a learned mean over its views."""
+        trusts, terms = regions.by_row(self.trust(z / TRUST_UNIT)).T, {}
+        for name, trust, logits in zip(
+            SOURCES, trusts, self.views.split(self._counts), strict=True
+        ):
+            if name in batch.data.evidence and name not in self.unread:
+                values = read(name).to(z.dtype)
+                terms[name] = trust * (values @ logits.softmax(0) if len(logits) else values[:, 0])
+        return terms
+
+    def forward(self, z: Tensor, batch: Batch) -> Tensor:
+        """For whole expressions."""
+        terms = self.terms(z, batch, batch.whole_evidence, batch.candidates)
+        return torch.stack([*terms.values()]).sum(0)
+
+
+def _pad_for_later_sources(
+    module: nn.Module, stored: dict[str, Tensor], prefix: str, *_: object
+) -> None:
+    """Older weights give them no trust."""
+    for name, parameter in module.named_parameters():
+        if (own := stored.get(prefix + name)) is not None:
+            stored[prefix + name] = torch.cat([own, own.new_zeros(parameter[len(own) :].shape)])
 
 
 class Relate(nn.Module):
@@ -77,20 +109,17 @@ class Relate(nn.Module):
 
     def joint(self, z: Tensor, projected: Tensor, log_beta: Tensor, pairs: Pairs) -> Tensor:
         """pair[i, j] + log beta[j]. `projected` is `self.geometry` of the batch's pairs."""
-        pair = pairs.of_row.dot(self.relation(z[pairs.rows]), projected)
-        return pair + pairs.of_entry.by_column(log_beta[pairs.entries])
+        pair = pairs.phrase_pair.dot(self.relation(z[pairs.phrases]), projected)
+        return pair + pairs.i_j.by_column(log_beta)
 
-    def forward(
-        self, z: Tensor, projected: Tensor, beta: Tensor, geometry: Geometry, regions: Ragged
-    ) -> Tensor:
-        log_beta, related, directions = (beta + LEAST_CONTEXT).log(), [], []
-        for pairs in geometry.pairs(regions):
-            related.append(pairs.of_entry.logsumexp(self.joint(z, projected, log_beta, pairs)))
-            directions.append(expected(geometry.direction, beta, pairs))
-        length = torch.cat(directions).square().sum(1).add(LEAST_SQUARED_LENGTH).sqrt()
+    def forward(self, z: Tensor, projected: Tensor, beta: Tensor, pairs: Pairs) -> Tensor:
+        related = pairs.i_j.logsumexp(self.joint(z, projected, (beta + LEAST_CONTEXT).log(), pairs))
+        direction = pairs.expected(pairs.geometry.direction, beta)
+        length = (direction.square().sum(1) + LEAST_SQUARED_LENGTH).sqrt()
         is_between = (BETWEEN_SHARPNESS * (BETWEEN_LENGTH - length)).sigmoid()
-        between = torch.stack([1 - length, is_between], dim=1) * regions.by_row(self.surrounded(z))
-        return torch.cat(related) + BETWEEN_GAIN * between.sum(1)
+        softly, sharply = pairs.regions.by_row(self.surrounded(z[pairs.phrases])).T
+        between = softly * (1 - length) + sharply * is_between
+        return pairs.among_all(related + BETWEEN_GAIN * between)
 
 
 class Count(nn.Module):
@@ -124,11 +153,6 @@ class Count(nn.Module):
         return scores - (1 - members) * (scores - regions.by_row(average)).relu()
 
 
-def _below_best(scores: Tensor, log_members: Tensor, regions: Ragged) -> Tensor:
-    """Scores less the best of those of a noun's members."""
-    return scores - regions.by_row(regions.max(scores + log_members))
-
-
 class Membership(nn.Module):
     """The log-probability that a region passes a phrase: it does if it is nearly the best."""
 
@@ -136,17 +160,17 @@ class Membership(nn.Module):
         super().__init__()
         self.threshold = constant_layer(size, 0.5, 1.0)
 
-    def forward(self, z: Tensor, scores: Tensor, log_members: Tensor, regions: Ragged) -> Tensor:
-        slope, slack = regions.by_row(self.threshold(z)).unbind(1)
-        behind = _below_best(scores, log_members, regions).clamp_max(0)
-        return logsigmoid(softplus(slope) * behind + SLACK_GAIN * slack)
+    def forward(self, z: Tensor, behind: Tensor, regions: Ragged) -> Tensor:
+        """`behind` are the phrase's scores, less the best of those of its noun's members."""
+        slope, slack = regions.by_row(self.threshold(z)).T
+        return logsigmoid(softplus(slope) * behind.clamp_max(0) + SLACK_GAIN * slack)
 
 
 class Not(nn.Module):
     """Negation: a bounded penalty on the regions that fit a link better than their rivals do.
 
     Unbounded, it would favour any object of another category that fits the link badly. Every
-    negation acts alike, so it leaves `z` unread.
+    negation acts alike.
     """
 
     def __init__(self) -> None:
@@ -155,7 +179,6 @@ class Not(nn.Module):
         self.slope = nn.Parameter(torch.tensor(0.5))
         self.slack = nn.Parameter(torch.tensor(0.5))
 
-    def forward(self, z: Tensor, scores: Tensor, log_members: Tensor, regions: Ragged) -> Tensor:
-        behind = _below_best(scores, log_members, regions)
+    def forward(self, behind: Tensor) -> Tensor:
         fits = (self.slope * behind + SLACK_GAIN * self.slack).sigmoid()
         return -PENALTY_GAIN * self.penalty * fits

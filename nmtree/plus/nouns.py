@@ -1,4 +1,7 @@
-"""Which category a noun names, and whether it names several things."""
+"""Which category a noun names, whether it names several things, and the words for numbers."""
+
+import functools
+import re
 
 from nmtree.data.nouns import UNCHANGED, plural, synonyms
 
@@ -56,6 +59,9 @@ CATEGORY_OF = {
 }
 EVERYONE = ("everyone", "everybody")
 CATEGORY_OF |= dict.fromkeys(EVERYONE, "person")
+LONGEST_NUMBER = 3  # tokens of a number in words: "twenty", "-", "first"
+_MOST = 99
+_ORDINALS = "first second third fourth fifth sixth seventh eighth ninth tenth".split()  # noqa: SIM905
 
 
 def is_plural(noun: str, tag: str) -> bool:
@@ -67,3 +73,41 @@ def is_plural(noun: str, tag: str) -> bool:
 
 def may_be_plural(noun: str, tag: str) -> bool:
     return noun in UNCHANGED or is_plural(noun, tag)
+
+
+# Numbers, in words or in figures
+
+
+def ordinal(word: str) -> int:
+    """How many things come before the one that an ordinal means; 0 for any other word."""
+    if figures := re.fullmatch(r"([1-9][0-9]{0,3})(?:st|nd|rd|th)", word):
+        return int(figures[1]) - 1
+    return _ORDINALS.index(word) if word in _ORDINALS else 0
+
+
+@functools.cache
+def _spelt(form: str) -> dict[str, int]:
+    from num2words import num2words  # a prepared file trains without it
+
+    return {num2words(value, to=form): value for value in range(1, _MOST + 1)}
+
+
+def as_one_word(tokens: list[str]) -> str | None:
+    """The number that these tokens spell. The model reads an ordinal past the tenth in figures."""
+    from num2words import num2words
+
+    spelt = "-".join(token for token in tokens if token != "-")
+    if tokens[0] == "-" or tokens[-1] == "-":
+        return None
+    if (rank := _spelt("ordinal").get(spelt, 0)) > 10:
+        return num2words(rank, to="ordinal_num")
+    return spelt if spelt in _spelt("cardinal") else None
+
+
+def how_many(word: str) -> int:
+    """For a word that counts several things; otherwise 0."""
+    if word.isdecimal():
+        count = int(word[:9])
+    else:
+        count = 2 if word == "both" else _spelt("cardinal").get(word, 0)
+    return count if 1 < count <= _MOST else 0

@@ -37,39 +37,31 @@ def lay_out_probes(answers: pd.DataFrame) -> Section:
     }
     cells = []
     for (regions, kind, data), own in rows.groupby(["regions", "kind", "data"]):
-        # Captions have no boxes, so a find of one of their nouns cannot be marked.
-        can_mark = not str(kind).startswith("present other")
         for metric, values in measures.items():
             hits = values[own.index].dropna().astype(bool)
-            if len(hits) and (can_mark or metric == "Said not found"):
+            if len(hits):
                 cell = percentage(own.image[hits.index], hits, pd.Series(1, hits.index))
-                place = {"regions": regions, "kind": kind, "data": data, "metric": metric}
-                cells.append(place | cell)
-    frame = pd.DataFrame(cells).astype({"ci_low": float, "ci_high": float}).round(3)
-    texts = [
-        f"{cell.value:.1f} ({cell.ci_low:.0f}\u2013{cell.ci_high:.0f})".removesuffix(
-            " (nan\u2013nan)"
-        )
-        for cell in frame.itertuples()
-    ]
-    blocks = {}
-    for regions, own in frame.assign(text=texts).groupby("regions"):
+                cell |= {"regions": regions, "kind": kind, "data": data, "metric": metric}
+                text = (
+                    "{value:.1f} ({ci_low:.0f}\u2013{ci_high:.0f})"
+                    if cell["ci_high"]
+                    else "{value:.1f}"
+                )
+                cells.append(cell | {"text": text.format(**cell)})
+    frame, blocks = pd.DataFrame(cells).round(3), {}
+    for regions, own in frame.groupby("regions"):
         block = own.pivot(index=["kind", "data"], columns="metric", values="text")
         block = block.reindex(columns=list(measures)).fillna("")
         block["Questions"] = own.groupby(["kind", "data"]).n.max()
-        blocks[_REGIONS[str(regions)]] = block.reset_index().rename(
-            columns={"kind": "Kind", "data": "Photos"}
-        )
-    return tabulated("How far to trust nmtree.ground", blocks, _NOTES, frame)
+        blocks[_REGIONS[str(regions)]] = block.reset_index(names=["Kind", "Photos"])
+    return tabulated("How far to trust nmtree.ground", blocks, _NOTES, frame.drop(columns="text"))
 
 
 @styled
 def plot_reliability(answers: pd.DataFrame) -> Figure:
     """Accuracy by confidence, and against coverage, from what `nmtree.examine` gives."""
     rows = answers.dropna(subset=["right", "confidence"]).astype({"right": float})
-    rows = rows[~rows.kind.str.startswith("present other")].sort_values(
-        "confidence", ascending=False
-    )
+    rows = rows.sort_values("confidence", ascending=False)
     names = rows.kind.where(rows.kind.isin(WITH_ONE_ANSWER), "absent things, and others")
     figure = Figure(figsize=(8, 4.6), layout="constrained")
     reliability, coverage = figure.subplots(1, 2, sharey=True)

@@ -1,188 +1,159 @@
-"""The texts that an expression's phrases are looked for by, in a photo."""
+"""What a tree of phrases asks for, and the texts that its phrases are looked for by in a photo."""
+
+from functools import cached_property
 
 from nmtree.language import Tree
-from nmtree.plus.grammar import COUNTING, DESCRIBING, PLACING, SPATIAL
-from nmtree.plus.nouns import CATEGORY_OF, EVERYONE, is_plural
-from nmtree.plus.numbers import how_many
-from nmtree.plus.phrases import LINK_HEADS, NEGATION, NOUN_HEADS
-from nmtree.plus.words import (
-    ALL,
-    BEFORE_A_COLOUR,
-    COLOURS,
-    OF_A_BODY,
-    THINGS_TOO,
-    VAGUE,
-    Kind,
-    listed_kind,
-)
-
-_POSITIVE = {"without": "with"}
-_SAYS_NOTHING = ("", "'s")
+from nmtree.plus import grammar, words
+from nmtree.plus.grammar import LINK_HEADS, NEGATION, NOUN_HEADS
+from nmtree.plus.nouns import CATEGORY_OF, EVERYONE, how_many, is_plural
+from nmtree.plus.words import ALL, COLOURS, listed_kind
 
 
-def root_of(tree: Tree) -> int:
-    return tree.parents.index(-1)
+class PhraseTree(Tree):
+    """A noun or a link is known by the node of its head."""
 
+    @property
+    def root(self) -> int:
+        return self.parents.index(-1)
 
-def _own_words(tree: Tree, head: int) -> list[int]:
-    heads = (*NOUN_HEADS, *LINK_HEADS)
-    below = (n for n, parent in enumerate(tree.parents) if parent == head)
-    return sorted([head, *(n for n in below if tree.dependencies[n] not in heads)])
+    def children(self, head: int, *labels: str) -> list[int]:
+        below = (node for node, parent in enumerate(self.parents) if parent == head)
+        return [node for node in below if self.dependencies[node] in labels]
 
+    def own_words(self, head: int) -> list[int]:
+        leaves = grammar.DESCRIBING, grammar.PLACING, grammar.COUNTING, NEGATION
+        return sorted([head, *self.children(head, *leaves)])
 
-def children(tree: Tree, head: int, *labels: str) -> list[int]:
-    return [n for n, up in enumerate(tree.parents) if up == head and tree.dependencies[n] in labels]
+    def _name(self, noun: int) -> list[int]:
+        """The words that name the thing: of "second teddy bear", the last two."""
+        if listed_kind(self.words[noun]) and self.words[noun] not in words.THINGS_TOO:
+            return []  # "left", with the noun left out
+        return [noun, *self.children(noun, grammar.DESCRIBING)]
 
+    def _described_name(self, noun: int) -> list[int]:
+        attributes = [n for link in self.children(noun, "amod") for n in self.own_words(link)]
+        return self._name(noun) + attributes
 
-def _name(tree: Tree, noun: int) -> list[int]:
-    """The words that name the thing: of "second teddy bear", the last two."""
-    if listed_kind(tree.words[noun]) and tree.words[noun] not in THINGS_TOO:
-        return []  # "left", with the noun left out
-    return [n for n in _own_words(tree, noun) if n == noun or tree.dependencies[n] == DESCRIBING]
+    def _denies(self, node: int) -> bool:
+        return self.dependencies[node].startswith(NEGATION)
 
+    def _text(self, nodes: list[int]) -> str:
+        """Without negation, which the tree applies to the result."""
+        said = (
+            self.words[n]
+            for n in sorted({*nodes})
+            if not self._denies(n) or self.words[n] == "without"
+        )
+        said = (
+            "with" if w == "without" else w
+            for w in said
+            if w != "'s" and listed_kind(w) != "HELPER"
+        )
+        return " ".join(said)
 
-def _described_name(tree: Tree, noun: int) -> list[int]:
-    attributes = [n for link in children(tree, noun, "amod") for n in _own_words(tree, link)]
-    return sorted(_name(tree, noun) + attributes)
+    def is_negated(self, link: int) -> bool:
+        return sum(map(self._denies, self.own_words(link))) % 2 == 1
 
+    def is_spatial(self, link: int) -> bool:
+        own = {self.words[node] for node in self.own_words(link)}
+        kinds = {*map(listed_kind, own)}
+        has_a_place = "PLACE" in kinds or own & grammar.SPATIAL
+        return bool(has_a_place and (self.children(link, "pobj") or None not in kinds))
 
-def _text(tree: Tree, nodes: list[int]) -> str:
-    """Without negation, which the tree applies to the result."""
-    words = (
-        _POSITIVE.get(tree.words[n], "")
-        if tree.dependencies[n].startswith(NEGATION)
-        else tree.words[n]
-        for n in nodes
-    )
-    return " ".join(
-        w for w in words if w not in _SAYS_NOTHING and listed_kind(w) is not Kind.HELPER
-    )
+    @cached_property
+    def queries(self) -> list[str]:
+        """A text for each node that heads a phrase about looks, or ""; and last, the whole's.
 
+        A link has its noun with it: "man wearing white". An image-text model cannot judge a place.
+        """
+        found = []
+        for node, label in enumerate(self.dependencies):
+            nodes = self._name(node) if label in NOUN_HEADS else []
+            if label in LINK_HEADS and not self.is_spatial(node):
+                nodes = self._name(self.parents[node]) + self.own_words(node)
+                for noun in self.children(node, "pobj"):
+                    nodes += self._described_name(noun)
+            found.append(self._text(nodes))
+        return [*found, self._text(self._looks(self.root))]
 
-def is_spatial(tree: Tree, link: int) -> bool:
-    own = _own_words(tree, link)
-    kinds = [listed_kind(tree.words[n]) for n in own]
-    has_a_place = Kind.PLACE in kinds or any(tree.words[n] in SPATIAL for n in own)
-    return has_a_place and (bool(children(tree, link, "pobj")) or None not in kinds)
+    def _looks(self, noun: int) -> list[int]:
+        """All words on a noun's looks: neither places nor negations."""
+        nodes, below = self._name(noun), self.children(noun, "appos")
+        for link in self.children(noun, *LINK_HEADS):
+            if not (self.is_spatial(link) or self.is_negated(link)):
+                below += self.children(link, "pobj")
+                nodes += self.own_words(link)
+        return nodes + [node for each in below for node in self._looks(each)]
 
+    @cached_property
+    def named(self) -> dict[int, str]:
+        """By the node of each noun: the COCO category that it names, or "" if none."""
+        found = {}
+        for node, word in enumerate(self.words):
+            if self.dependencies[node] in NOUN_HEADS:
+                is_colour = (
+                    word in COLOURS and node and self.words[node - 1] in words.BEFORE_A_COLOUR
+                )
+                category = CATEGORY_OF.get(self.queries[node]) or CATEGORY_OF.get(word, "")
+                found[node] = "" if is_colour else category
+        return found
 
-def says_where(tree: Tree) -> bool:
-    """Whether the root has a place of its own, as "on the left", and not only a relation."""
-    relations = {tree.parents[n] for n, label in enumerate(tree.dependencies) if label == "pobj"}
-    return any(
-        listed_kind(word) is Kind.PLACE and not {node, *tree.ancestors(node)} & relations
-        for node, word in enumerate(tree.words)
-        if word not in ALL
-    )
+    @property
+    def category(self) -> str:
+        """That of the head noun."""
+        return self.named.get(self.root, "")
 
+    @property
+    def has_article(self) -> bool:
+        """Whether a word such as "the", "find" or "every" opens the expression."""
+        return self.starts[0] > 0 or self.words[0] in (*ALL, *EVERYONE, "both")
 
-def _link_query(tree: Tree, link: int) -> str:
-    """Its noun with it: "man wearing white". An image-text model cannot judge a position."""
-    if is_spatial(tree, link):
-        return ""
-    own, objects = _own_words(tree, link), children(tree, link, "pobj")
-    described = [n for noun in objects for n in _described_name(tree, noun)]
-    return _text(tree, sorted(_name(tree, tree.parents[link]) + own + described))
+    @property
+    def says_where(self) -> bool:
+        """Whether the root has a place of its own, as "on the left", and not only a relation."""
+        relations = {self.parents[n] for n in self.named if self.dependencies[n] == "pobj"}
+        return any(
+            listed_kind(word) == "PLACE" and not {node, *self.ancestors(node)} & relations
+            for node, word in enumerate(self.words)
+            if word not in ALL
+        )
 
+    @property
+    def number(self) -> int:
+        """How many things the expression asks for by a number, or 0."""
+        counting = self.children(self.root, grammar.COUNTING)
+        return how_many(self.words[counting[0]]) if counting else 0
 
-def queries(tree: Tree) -> list[str]:
-    """A text for each node that heads a phrase about looks; "" for every other node."""
-    found = []
-    for node, label in enumerate(tree.dependencies):
-        if label in NOUN_HEADS:
-            found.append(_text(tree, _name(tree, node)))
-        else:
-            found.append(_link_query(tree, node) if label in LINK_HEADS else "")
-    return found
+    @property
+    def is_several(self) -> bool:
+        """Whether it has the form of a plural, as "the largest of the cups" has not."""
+        root, said = self.root, self.words
+        placing = self.children(root, grammar.PLACING)
+        # In "all brown dog", "all" is said of the colour.
+        has_all = any(
+            n < root and said[n] in ALL and (said[n] != "all" or said[n + 1] not in COLOURS)
+            for n in placing
+        )
+        name = " ".join(said[: root + 1][-2:])  # "wine glasses"
+        says_so = is_plural(said[root], self.tags[root]) or is_plural(name, "") or has_all
+        return bool(says_so or self.number) and "of" not in (said[n] for n in placing)
 
+    @cached_property
+    def things(self) -> dict[int, str]:
+        """The nouns that name an object of their own, by node, with the text to look for it by.
 
-def phrase_texts(tree: Tree) -> list[str]:
-    """For each node that heads a phrase, that phrase's words; "" for every other node."""
-    return [
-        " ".join(tree.words[n] for n in _own_words(tree, node))
-        if label in NOUN_HEADS + LINK_HEADS
-        else ""
-        for node, label in enumerate(tree.dependencies)
-    ]
-
-
-def whole_query(tree: Tree) -> str:
-    """All that the expression says of its referent's looks: neither places nor negations."""
-    root = root_of(tree)
-    nodes, waiting = _name(tree, root), [root]
-    for noun in waiting:
-        for link in children(tree, noun, *LINK_HEADS):
-            if not (is_spatial(tree, link) or is_negated(tree, link)):
-                waiting += children(tree, link, "pobj")
-                nodes += _own_words(tree, link)
-        waiting += children(tree, noun, "appos")
-        nodes += _name(tree, noun)
-    return _text(tree, sorted(set(nodes)))
-
-
-def is_negated(tree: Tree, link: int) -> bool:
-    return sum(tree.dependencies[n].startswith(NEGATION) for n in _own_words(tree, link)) % 2 == 1
-
-
-def _category(tree: Tree, noun: int) -> str:
-    word = tree.words[noun]
-    if word in COLOURS and noun and tree.words[noun - 1] in BEFORE_A_COLOUR:
-        return ""
-    return CATEGORY_OF.get(_text(tree, _name(tree, noun))) or CATEGORY_OF.get(word, "")
-
-
-def named_categories(tree: Tree) -> dict[int, str]:
-    """By the node of each noun: the COCO category that it names, or "" if none."""
-    return {
-        n: _category(tree, n) for n, label in enumerate(tree.dependencies) if label in NOUN_HEADS
-    }
-
-
-def has_article(tree: Tree) -> bool:
-    """Whether a word such as "the", "find" or "every" opens the expression."""
-    return bool(tree.starts) and (tree.starts[0] > 0 or tree.words[0] in (*ALL, *EVERYONE, "both"))
-
-
-def count_of(tree: Tree) -> int:
-    """How many things the expression asks for by a number, or 0."""
-    return sum(how_many(tree.words[n]) or 0 for n in children(tree, root_of(tree), COUNTING)[:1])
-
-
-def is_several(tree: Tree) -> bool:
-    """Whether it has the form of a plural, as "the largest of the cups" has not."""
-    root, words = root_of(tree), tree.words
-    placing = children(tree, root, PLACING)
-    # In "all brown dog", "all" is said of the colour.
-    has_all = any(
-        n < root and words[n] in ALL and (words[n] != "all" or words[n + 1] not in COLOURS)
-        for n in placing
-    )
-    name = " ".join(words[: root + 1][-2:])  # "wine glasses"
-    says_so = is_plural(words[root], tree.tags[root]) or is_plural(name, "") or has_all
-    return bool(says_so or count_of(tree)) and "of" not in (words[n] for n in placing)
-
-
-def things_to_find(tree: Tree) -> dict[int, str]:
-    """The nouns that name an object of their own, by node, with the text to look for it by.
-
-    "Man in a red shirt" has one, as has "red shirt", which is how people point at the wearer.
-    """
-    found = {}
-    for node, category in named_categories(tree).items():
-        if not (name := _text(tree, _name(tree, node))):
-            continue
-        word, link = tree.words[node], tree.parents[node]
-        if not category:
-            is_meant = link < 0 and has_article(tree)
-            is_noun = is_meant or tree.tags[node].startswith(("NN", "VB"))
-            is_noun &= word not in VAGUE | COLOURS
+        "Man in a red shirt" has one, as has "red shirt", which is how people point at the wearer.
+        """
+        found = {}
+        for node, category in self.named.items():
+            word, link = self.words[node], self.parents[node]
+            is_meant = link < 0 and self.has_article
+            is_noun = self.tags[node].startswith(("NN", "VB")) and word not in words.OF_A_BODY
             describes = link >= 0 and (
-                tree.dependencies[node] == "appos" or tree.words[link] in ("in", "wearing", "is")
+                self.dependencies[node] == "appos" or self.words[link] in ("in", "wearing", "is")
             )
-            if not is_noun or describes or (word in OF_A_BODY and not is_meant):
-                continue
-        attributes = [
-            n for n in _described_name(tree, node) if tree.tags[n].startswith("NN") or n == node
-        ]
-        found[node] = name if category else _text(tree, attributes)
-    return found
+            is_thing = (is_meant or is_noun) and not describes and word not in words.VAGUE | COLOURS
+            if self.queries[node] and (category or is_thing):
+                nouns = [n for n in self._described_name(node) if self.is_noun(n)]
+                found[node] = self.queries[node] if category else self._text([node, *nouns])
+        return found

@@ -1,6 +1,5 @@
 """Questions for `ground`, made from a photo's annotations, captions and expressions."""
 
-import codecs
 import re
 from collections.abc import Iterator, Sequence
 from random import Random
@@ -129,20 +128,6 @@ def for_other_nouns(
             yield Probe(f"{state} other noun", rng.choice(["the ", "the ", ""]) + noun, regions)
         for noun in rng.sample(pool, min(1, len(pool))):
             yield Probe(f"{state} other anchor", f"the {subject} next to the {noun}", regions)
-
-
-def garbled(probe: Probe) -> Probe:
-    """With a slip in each long word; or with all, or its last word, in a language of nobody's."""
-    rng = Random(f"garbled/{probe.text}")
-
-    def slip(word: re.Match[str]) -> str:
-        at = rng.randrange(1, len(word[0]) - 1)
-        return word[0][:at] + word[0][at + 1] + word[0][at] + word[0][at + 2 :]
-
-    start, space, last = probe.text.rpartition(" ")
-    forms = [codecs.encode(probe.text, "rot13"), re.sub(r"\w{4,}", slip, probe.text)]
-    forms += 2 * [start + space + codecs.encode(last, "rot13")]
-    return probe._replace(kind="garbled", text=rng.choice(forms))
 
 
 def past_the_last(scene: Scene) -> Iterator[Probe]:

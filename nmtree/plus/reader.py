@@ -1,7 +1,5 @@
 """From the words of each phrase to a vector for it."""
 
-from enum import IntEnum
-
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -10,24 +8,14 @@ from torch.nn.utils.rnn import PackedSequence
 from nmtree.config import ModelConfig
 from nmtree.models.inputs import run_lstm
 from nmtree.models.nmtree import attend, attention
+from nmtree.models.ragged import Ragged, spans
 from nmtree.plus.phrases import Phrases
 
 _WORD_DROPOUT = 0.03  # so that the vector of an unknown word is trained too
 WORD_SHARE = 0.5  # of a word's embedding beside its state, which lies within -1 and 1
 PHRASE_SCALE = 0.5  # of the normalised vector, so that the modules' scores start out small
-
-
-class Role(IntEnum):
-    """The rows of `Reader.roles`."""
-
-    # These stand in for the word.
-    UNKNOWN = 0
-    NEGATION = 1
-    ORDINAL = 2
-    # These are added to it.
-    OF_A_NOUN = 3
-    OF_A_LINK = 4
-    OF_A_RELATION = 5  # a link with an object
+# The rows of `Reader.roles`. Three stand in for a word, and one of the others is added to it.
+UNKNOWN, NEGATED, ORDINAL, OF_A_NOUN, OF_A_LINK, OF_A_RELATION = range(6)
 
 
 class Reader(nn.Module):
@@ -39,10 +27,10 @@ class Reader(nn.Module):
 
     def __init__(self, words: int, config: ModelConfig) -> None:
         super().__init__()
-        size, self.size = 2 * config.hidden_size, 2 * config.hidden_size
+        self.size = size = 2 * config.hidden_size
         self.words = nn.Embedding(words, config.word_size).requires_grad_(False)
         self.project = nn.Linear(config.word_size, size)
-        self.roles = nn.Embedding(len(Role), size)
+        self.roles = nn.Embedding(OF_A_RELATION + 1, size)
         self.dropout = nn.Dropout(config.dropout)
         self.lstm = nn.LSTM(size, config.hidden_size, bidirectional=True)
         self.attend = attention(size, config.attention_size)
@@ -57,19 +45,26 @@ class Reader(nn.Module):
         if self.training:
             is_unknown = is_unknown | (torch.rand(len(ids), 1, device=ids.device) < _WORD_DROPOUT)
         stand_in, meaning = self.roles.weight, self.project(self.dropout(self.words(ids)))
-        meaning = stand_in[Role.UNKNOWN].where(is_unknown, meaning)
-        meaning = stand_in[Role.NEGATION].where(negates, meaning)
-        meaning = stand_in[Role.ORDINAL].where(batch.send(phrases.ordinal > 0)[:, None], meaning)
-        of_links = np.where(phrases.object_count > 0, Role.OF_A_RELATION, Role.OF_A_LINK)
-        role = np.where(phrases.is_noun, Role.OF_A_NOUN, of_links)
+        meaning = stand_in[UNKNOWN].where(is_unknown, meaning)
+        meaning = stand_in[NEGATED].where(negates, meaning)
+        meaning = stand_in[ORDINAL].where(batch.send(phrases.ordinal > 0)[:, None], meaning)
+        of_links = np.where(phrases.object_count > 0, OF_A_RELATION, OF_A_LINK)
+        role = np.where(phrases.is_noun, OF_A_NOUN, of_links)
         return meaning + self.roles(batch.send(role[phrases.of_node]))
 
     def forward(self, phrases: Phrases) -> tuple[Tensor, Tensor, Tensor]:
         """Embeddings and states, both (N, size), and the phrases' vectors (M, size)."""
-        e, (order, steps) = self._embed(phrases), phrases.clause_order
-        packed = PackedSequence(
-            e.index_select(0, phrases.batch.send(order)), torch.from_numpy(steps)
-        )
-        h = run_lstm(self.lstm, packed)[0].data.index_select(0, phrases.batch.send(order.argsort()))
-        pooled = attend(self.attend(h)[:, 0], WORD_SHARE * e + h, phrases.words)
+        e, batch = self._embed(phrases), phrases.batch
+        # An LSTM takes the clauses step by step, the longest first.
+        clause = phrases.clause[phrases.of_node[batch.place]]
+        lengths = np.bincount(clause)
+        step = spans(0 * lengths, lengths)
+        order = batch.place[clause.argsort(stable=True)][
+            np.lexsort((-lengths.repeat(lengths), step))
+        ]
+        packed = PackedSequence(e[batch.send(order)], torch.from_numpy(np.bincount(step)))
+        h = run_lstm(self.lstm, packed)[0].data[batch.send(order.argsort())]
+        nodes = phrases.of_node.argsort(stable=True)
+        words = Ragged(np.bincount(phrases.of_node), nodes, len(nodes), batch.device)
+        pooled = attend(self.attend(h)[:, 0], WORD_SHARE * e + h, words)
         return e, h, PHRASE_SCALE * self.norm(pooled + self.mix(self.dropout(pooled)))

@@ -1,6 +1,7 @@
-"""What `nmtree.ground` returns."""
+"""What `nmtree.ground` returns, and how that is worded."""
 
 import json
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -10,17 +11,66 @@ import numpy as np
 
 from nmtree.data.records import Scene
 from nmtree.errors import InputError
-from nmtree.explain.view import picture
+from nmtree.explain.view import Step, View, picture
 from nmtree.files import write_bytes, write_text
 from nmtree.models.trace import Trace
-from nmtree.plus.trace import PhraseTrace
-from nmtree.plus.view import AnswerView, add_tags
+from nmtree.plus.method import PhraseTrace
 from nmtree.vision.masks import encode
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _FIGURES = (".png", ".pdf", ".svg", ".jpg", ".jpeg")
+
+
+def percent(confidence: float) -> str:
+    """Never rounded up to certainty."""
+    return f"{min(confidence, 0.99):.0%}"
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class AnswerView(View):
+    indices: Sequence[int] = ()
+    mask: np.ndarray | None = None
+    warning: str | None = None
+    judges_presence: bool = False  # whether the model could have said "not found"
+    headline: str = ""  # in place of "Found"
+    confidence: float | None = None  # that the answer is right, where that is known
+    confidences: Sequence[float] = ()  # that each of `indices` is meant
+
+    def framed(self, step: Step) -> Sequence[int]:
+        """At the root of a plural, all that are meant."""
+        return self.indices if step is self.steps[0] and len(self.indices) > 1 else [step.region]
+
+    def name(self, region: int, scores: Sequence[float] | np.ndarray | None = None) -> str:
+        name, label = super().name(region, scores), self.regions.categories[region]
+        if label and region in self.regions.proposed:
+            return name.replace(f" {label}", f" proposed for \u201c{label}\u201d", 1)
+        return name
+
+    @property
+    def verdict(self) -> str:
+        if self.trace is None:
+            return self.warning or ""
+        count = len(self.indices)
+        scores = self.trace.scores if self.confidence is None and count < 2 else None
+        names = ", ".join(self.name(n, scores) for n in self.indices or [self.trace.index])
+        sure = "" if self.confidence is None else f" Confidence: {percent(self.confidence)}."
+        if not count:
+            return f"{self.warning or ''}{sure} Best guess: {names}".strip()
+        if self.judges_presence:
+            found = f"Found {count}" if count > 1 else "Found"
+            return f"{self.headline or found}: {names}.{sure}"
+        among = super().verdict.partition(":")[0]
+        return f"{among}: {names}. This model assumes that the thing is there.{sure}"
+
+    def remarks(self, said: str = "") -> Iterator[str]:
+        if self.warning and self.indices:
+            yield self.warning
+        nodes = self.trace.nodes if self.trace else []
+        if closer := {r for node in nodes for r, added in enumerate(node.close_up or ()) if added}:
+            yield f"Looked closer at {len(closer)} regions, each on its own crop."
+        yield from super().remarks(self.warning or "")
 
 
 @dataclass(frozen=True, eq=False)
@@ -133,6 +183,7 @@ class Grounding:
     def figure(self) -> "Figure":
         """The answer and the reasoning behind it, as a matplotlib figure."""
         from nmtree.explain.figure import as_figure
+        from nmtree.plus.page import add_tags
 
         view = self._view()
         figure = as_figure(view)

@@ -2,69 +2,53 @@
 
 import numpy as np
 from torch import Tensor
-from torch.nn.functional import cross_entropy, pad
+from torch.nn.functional import cross_entropy
 
 from nmtree.data.names import KINDS_OF_SMALL
-from nmtree.plus.modules import Category
-from nmtree.plus.state import Pass
+from nmtree.plus.phrases import Phrases
 
 # The weight of `unevenness` beside the other terms. Few expressions have a photo, and only those
 # can teach it to the appearance terms.
 _EVENNESS, _EVENNESS_ON_A_PHOTO = 0.2, 2.0
 
 
-def naming(state: Pass, category: Category) -> Tensor:
+def naming(phrases: Phrases, logits: Tensor) -> Tensor:
     """A noun names its category. A root that names none may still mean one: "red shirt"."""
-    phrases = state.phrases
-    named = phrases.batch.data.named[phrases.nodes]
-    nouns = np.flatnonzero(phrases.is_noun & ((named > 0) | (phrases.parent >= 0)))
-    logits = category.logits(state.rows(state.z, nouns))
-    return cross_entropy(logits, phrases.batch.send(named[nouns]), reduction="sum")
+    send, named = phrases.batch.send, phrases.batch.data.named[phrases.nodes]
+    nouns = np.flatnonzero(phrases.is_noun & ((named > 0) | ~phrases.is_root))
+    return cross_entropy(logits[send(nouns)], send(named[nouns]), reduction="sum")
 
 
-def contexts(state: Pass) -> Tensor:
+def contexts(phrases: Phrases, passed: Tensor) -> Tensor:
     """A context noun finds its object."""
-    phrases = state.phrases
-    context = phrases.batch.data.context[phrases.nodes]
-    known = phrases.group(phrases.is_object & (context >= 0))
-    if not len(known.phrases):
-        return state.z.new_zeros(())
-    found = known.regions.log_softmax(state.of(state.passed, known.phrases))
-    return -found[phrases.batch.send(known.regions.edges[:-1] + context[known.phrases])].sum()
+    context, regions = phrases.batch.data.context[phrases.nodes], phrases.regions
+    known = (regions.edges[:-1] + context)[phrases.is_object & (context >= 0)]
+    return -regions.log_softmax(passed)[phrases.batch.send(known)].sum()
 
 
-def assembly(state: Pass, logits: Tensor) -> Tensor:
+def assembly(phrases: Phrases, logits: Tensor) -> Tensor:
     """The link above a context noun is a Comp, and that above a noun such as "shirt" a Sum."""
-    phrases, data = state.phrases, state.phrases.batch.data
-    named, context = data.named[phrases.nodes], data.context[phrases.nodes]
-    describes = (named == 0) & ~phrases.above(named > 0)  # unlike "the back of the bus"
-    settled = np.flatnonzero(phrases.is_object & ((context >= 0) | describes))
-    links = phrases.batch.send(np.searchsorted(phrases.inner, phrases.parent[settled]))
-    is_comp = phrases.batch.send((context[settled] >= 0).astype(np.int64))
-    return cross_entropy(logits[links], is_comp, reduction="sum")
+    batch, below = phrases.batch, phrases.batch.subtrees
+    is_context = batch.data.context[phrases.nodes] >= 0
+    names = np.bincount(below.rows, batch.data.named[batch.nodes[below.columns]])[phrases.heads]
+    settled = phrases.is_object & (is_context | (names == 0))  # unlike "the back of the bus"
+    links, is_comp = batch.send(phrases.parent[settled]), batch.send(is_context[settled])
+    return cross_entropy(logits[links], is_comp.long(), reduction="sum")
 
 
-def unevenness(state: Pass, whole: Tensor | None) -> Tensor:
+def unevenness(phrases: Phrases, own: Tensor, category: Tensor) -> Tensor:
     """In a generated "vase next to the clock", "vase" fits all vases alike.
 
     Generated answers are so clear that a liking for large things would never cost one. In a photo
     it would then overrule the relation. The term is the variance of the noun's own score.
     """
-    phrases, batch = state.phrases, state.phrases.batch
-    data, expression = batch.data, batch.expressions[batch.owner[phrases.heads]]
-    has_object = np.isin(np.arange(len(phrases)), phrases.noun[phrases.inner])
-    is_generated = ~np.isin(data.kind[expression], ("", *KINDS_OF_SMALL))
-    nouns = phrases.group(is_generated & has_object)
-    if not len(nouns.phrases):
-        return state.z.new_zeros(())
-    own, regions = state.single + state.prior, nouns.regions
-    if whole is not None:
-        own = own + pad(whole, (0, len(own) - len(whole)))
-    own = state.of(own, nouns.phrases)
-    weights = regions.softmax(state.of(state.category, nouns.phrases).detach())
+    batch, regions = phrases.batch, phrases.regions
+    expression = batch.expressions[batch.owner[phrases.heads]]
+    importance = np.full(len(expression), _EVENNESS, np.float32)
+    for source in batch.data.evidence.values():
+        importance[source.of_expressions[expression] >= 0] = _EVENNESS_ON_A_PHOTO
+    importance *= ~np.isin(batch.data.kind[expression], ("", *KINDS_OF_SMALL))  # generated
+    importance *= np.bincount(phrases.noun, phrases.object_count, len(expression)) > 0
+    weights = regions.softmax(category.detach())
     deviation = own - regions.by_row(regions.sum(weights * own))
-    has_photo = np.zeros(len(nouns.phrases), bool)
-    for source in data.evidence.values():
-        has_photo |= source.of_expressions[expression[nouns.phrases]] >= 0
-    importance = np.where(has_photo, _EVENNESS_ON_A_PHOTO, _EVENNESS).astype(np.float32)
-    return (batch.send(importance) * regions.sum(weights * deviation.square())).sum()
+    return (phrases.each(importance) * weights * deviation.square()).sum()

@@ -1,18 +1,22 @@
-"""Finding the noun phrase in what a user typed, and tagging its words.
+"""Finding the noun phrase in what a user typed, tagging its words, and naming those left out.
 
 spaCy tags them inside a carrier sentence, where "the man left of the dog" is no man who has left.
 """
 
+import functools
 import re
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from nmtree.data.records import check_expression
-from nmtree.language import normalise, pipeline
-from nmtree.plus import numbers
-from nmtree.plus.words import Kind, Token, listed_kind
+from nmtree.language import Tree, normalise, pipeline
+from nmtree.plus.nouns import CATEGORY_OF, LONGEST_NUMBER, as_one_word
+from nmtree.plus.words import listed_kind
+
+type Token = tuple[str, str, int]  # text, tag, and start in the normalised text
 
 _CARRIER = "here is "
+_OF_SET_PHRASES = {"of", "on", "one", "than", "among"}  # "both of", "with a hat on", "other than"
 _REQUEST = re.compile(
     r"^(?:(?:hey|hi|ok|okay|now|please|(?:can|could|would|will) you|help me|tell me"
     r"|do you (?:see|know)|i(?:'m| am) looking for|i(?:'d| would) like(?: to)?"
@@ -31,7 +35,7 @@ _AFTERTHOUGHT = re.compile(
 )
 
 
-class Part(NamedTuple):
+class Sentence(NamedTuple):
     """What one sentence says, as a span of the normalised text, less the words that ask."""
 
     start: int
@@ -40,7 +44,7 @@ class Part(NamedTuple):
     is_read: bool = True
 
 
-def _sentences(text: str) -> Iterator[tuple[int, int]]:
+def _spans(text: str) -> Iterator[tuple[int, int]]:
     """spaCy says which stops end a sentence."""
     start = 0
     if re.search(r"[.!?]", text):
@@ -52,23 +56,23 @@ def _sentences(text: str) -> Iterator[tuple[int, int]]:
     yield start, len(text)
 
 
-def parts(text: str) -> list[Part]:
+def _sentences(text: str) -> list[Sentence]:
     """The first sentence that asks for something is read, or else the first, and all after it."""
-    found: list[Part] = []
-    for start, end in _sentences(text):
+    found: list[Sentence] = []
+    for start, end in _spans(text):
         said = _REQUEST.sub("", text[start:end])
         asks = len(said) < end - start
         if opening := _PRESENTING.match(said) or (start and _SAME_THING.match(said)):
             said, asks = said[opening.end() :], False
         start = end - len(said)
         if said := _AFTERTHOUGHT.sub("", said.rstrip(" .!?")):
-            found.append(Part(start, start + len(said), asks, not _OF_THE_SPEAKER.match(said)))
+            found.append(Sentence(start, start + len(said), asks, not _OF_THE_SPEAKER.match(said)))
     first = next((part.start for part in found if part.asks), 0)
     found = [part._replace(is_read=part.is_read and part.start >= first) for part in found]
-    return found if any(part.is_read for part in found) else [Part(0, len(text), False)]
+    return found if any(part.is_read for part in found) else [Sentence(0, len(text), False)]
 
 
-def spelling(token: Any) -> str:
+def _spelling(token: Any) -> str:
     """ "w/o" is "without", and "t.v" is "tv"."""
     if "/" in token.text or token.text == "&":
         return {"w/": "with", "&": "and"}.get(token.text, token.norm_)
@@ -76,38 +80,60 @@ def spelling(token: Any) -> str:
     return token.text.replace(".", "") if is_abbreviation else token.text
 
 
-def _with_whole_numbers(tokens: list[Token]) -> Iterator[Token]:
-    at = 0
-    while at < len(tokens):
-        text, tag, start = tokens[at]
-        for length in range(numbers.LONGEST, 0, -1):
-            if number := numbers.as_one_word([each[0] for each in tokens[at : at + length]]):
-                text = number
-                break
-        yield text, tag, start
-        at += length
-
-
-def _words(doc: Any, shift: int, read: list[Part]) -> list[Token]:
-    """`shift` leads from a place in the text to that in `doc`. A semicolon joins the sentences."""
-    found: list[Token] = []
-    everything = [(spelling(token), token.tag_, token.idx - shift) for token in doc]
-    for part in read:
-        own = _with_whole_numbers([t for t in everything if part.start <= t[2] < part.end])
-        found += [t for t in own if t[0] in ",;" or any(mark.isalnum() for mark in t[0])]
-        found.append((";", ":", part.end))
-    return found[:-1] or [token for token in everything if token[2] >= read[0].start]
+def _tokens(doc: Any, shift: int, sentence: Sentence) -> Iterator[Token]:
+    """Its words and commas, with a number as one word. `doc` starts `shift` before the text."""
+    rest = [token for token in doc if sentence.start <= token.idx - shift < sentence.end]
+    while rest:
+        texts = [*map(_spelling, rest[:LONGEST_NUMBER])]
+        while len(texts) > 1 and not as_one_word(texts):
+            texts.pop()
+        if texts[0] in ",;" or any(map(str.isalnum, texts[0])):
+            yield as_one_word(texts) or texts[0], rest[0].tag_, rest[0].idx - shift
+        del rest[: len(texts)]
 
 
 def tagged(texts: Sequence[str]) -> Iterator[list[Token]]:
     """Text, tag and start of the words of each noun phrase, without punctuation but for commas."""
     sentences = []
     for text in (normalise(check_expression(text)) for text in texts):
-        read = [part for part in parts(text) if part.is_read]
+        read = [part for part in _sentences(text) if part.is_read]
         phrase = text[read[0].start : read[-1].end]
-        has_determiner = listed_kind(phrase.partition(" ")[0]) is Kind.DETERMINER
+        has_determiner = listed_kind(phrase.partition(" ")[0]) == "DETERMINER"
         carrier = _CARRIER if has_determiner else f"{_CARRIER}the "
         sentences.append((carrier + phrase, (len(carrier) - read[0].start, read)))
     unused = ["parser", "attribute_ruler"]
-    for doc, place in pipeline().pipe(sentences, as_tuples=True, batch_size=256, disable=unused):
-        yield _words(doc, *place)
+    docs = pipeline().pipe(sentences, as_tuples=True, batch_size=256, disable=unused)
+    for doc, (shift, read) in docs:
+        found: list[Token] = []
+        for sentence in read:  # a semicolon joins them
+            found += *_tokens(doc, shift, sentence), (";", ":", sentence.end)
+        marks = [(t.text, t.tag_, t.idx - shift) for t in doc if t.idx - shift >= read[0].start]
+        yield found[:-1] or marks
+
+
+def unused_words(text: str, tree: Tree) -> list[str]:
+    """Those that carry meaning, and are not in NMTree+'s `tree`. Words that ask carry none."""
+    plain, found = normalise(text), []
+    for sentence in _sentences(plain):
+        for word, _, start in _tokens(pipeline().make_doc(plain), 0, sentence):
+            kind = listed_kind(word)
+            is_used = start in tree.starts or (word in tree.words and not kind)  # if named again
+            is_empty = kind in ("DETERMINER", "CONJUNCTION", "HELPER") or word in _OF_SET_PHRASES
+            if not (is_used or word in ",;" or (is_empty and sentence.is_read)):
+                found.append(word)
+    return found
+
+
+@functools.cache
+def _dictionary() -> Any:
+    from spellchecker import SpellChecker
+
+    return SpellChecker(distance=1)
+
+
+def is_english(word: str) -> bool:
+    """A model's vocabulary cannot say: it has its annotators' slips, and lacks rare things."""
+    if listed_kind(word) or word in CATEGORY_OF or word == "'s":
+        return True
+    is_in_the_dictionary = all(part in _dictionary() for part in word.split("-"))
+    return word.isascii() and (is_in_the_dictionary or any(map(str.isdigit, word)))

@@ -3,36 +3,27 @@
 The closed classes are listed here, because taggers often miss them in telegraphic text.
 """
 
-from collections.abc import Sequence
-from enum import Enum, auto
-from itertools import takewhile
-from typing import NamedTuple
+from itertools import pairwise, takewhile
+from typing import Literal, NamedTuple
 
-from nmtree.plus.nouns import CATEGORY_OF, EVERYONE, may_be_plural
-from nmtree.plus.numbers import how_many
-from nmtree.plus.phrases import ordinal
+from nmtree.plus.nouns import CATEGORY_OF, EVERYONE, how_many, may_be_plural, ordinal
 
-type Token = tuple[str, str, int]  # text, tag, and start in the normalised text
-
-
-class Kind(Enum):
-    DETERMINER = auto()
-    NOUN = auto()
-    MODIFIER = auto()  # an adjective, a number, or any other word that describes
-    PLACE = auto()  # says where or which: "left", "second", "largest", "corner"
-    PREPOSITION = auto()
-    VERB = auto()
-    HELPER = auto()  # a relative pronoun, or a form of "be" or "do"
-    NEGATION = auto()
-    CONJUNCTION = auto()
-    POSSESSIVE = auto()
+# A MODIFIER is an adjective, a number, or any other word that describes. A PLACE says where or
+# which: "left", "second", "largest". A HELPER is a relative pronoun, or a form of "be" or "do".
+type Kind = Literal[
+    "DETERMINER", "NOUN", "MODIFIER", "PLACE", "PREPOSITION", "VERB", "HELPER", "NEGATION",
+    "CONJUNCTION", "POSSESSIVE", None,
+]  # fmt: skip
 
 
 class Word(NamedTuple):
     text: str
     tag: str
     start: int  # in the normalised text
-    kind: Kind
+    kind: Kind = None
+
+
+EDGE = Word("", "", -1)  # stands before the first word and after the last
 
 
 def _words(text: str) -> frozenset[str]:
@@ -56,14 +47,14 @@ inbetween across along toward towards than off past beyond through for"""
 DETERMINERS = _words("""a an the this these those some its his their her my your another any
 whichever whatever""")
 _HELPERS = "who which that whose where is are was were be been being do does thats whos"
-_LISTED = {
-    Kind.DETERMINER: DETERMINERS,
-    Kind.PLACE: DISTANCES | ALL | _words(f"{_DIRECTIONS} {_ORDERS} {_FRAME}"),
-    Kind.PREPOSITION: _words(_PREPOSITIONS),
-    Kind.HELPER: _words(_HELPERS),
-    Kind.NEGATION: _words("not n't nt no non without neither nor never except excluding"),
-    Kind.CONJUNCTION: _words("and but or while yet , ;"),
-    Kind.VERB: _words("has have see wears holds located positioned placed situated"),
+_LISTED: dict[Kind, frozenset[str]] = {
+    "DETERMINER": DETERMINERS,
+    "PLACE": DISTANCES | ALL | _words(f"{_DIRECTIONS} {_ORDERS} {_FRAME}"),
+    "PREPOSITION": _words(_PREPOSITIONS),
+    "HELPER": _words(_HELPERS),
+    "NEGATION": _words("not n't nt no non without neither nor never except excluding"),
+    "CONJUNCTION": _words("and but or while yet , ;"),
+    "VERB": _words("has have see wears holds located positioned placed situated"),
 }
 _KIND_OF = {word: kind for kind, words in _LISTED.items() for word in words}
 _NOUNS = _words("one ones building ceiling painting icing frosting clothing thing railing awning")
@@ -90,202 +81,167 @@ _PICTURES = _words("picture photo photograph frame camera")
 THINGS_TOO = _PICTURES | {"hand"}
 _BEFORE_A_THING = _words("a an his her their 's holding holds carrying using taking with wearing")
 _KINDS_OF_TOP = _words("tank crop halter bikini striped sleeveless colored")
+_MODALS = _words("can ca cant cannot")
 _AFTER_A_MODAL = _words("see only barely hardly not n't nt be you tell")
 _HAVING = _words("with has have having without")
 _COMPARING = ALL | _words("first 1st last larger bigger smaller taller shorter higher lower")
-_AFTER_A_NOUN = (Kind.NOUN, Kind.HELPER, Kind.NEGATION)
-_IN_A_GROUP = (Kind.DETERMINER, Kind.MODIFIER, Kind.NOUN)
+_AFTER_A_NOUN = ("NOUN", "HELPER", "NEGATION")
+_IN_A_GROUP = ("DETERMINER", "MODIFIER", "NOUN")
 
 
-def listed_kind(word: str) -> Kind | None:
+def listed_kind(word: str) -> Kind:
     """None for a word of an open class."""
-    return Kind.PLACE if ordinal(word) else _KIND_OF.get(word)
+    return "PLACE" if ordinal(word) else _KIND_OF.get(word)
 
 
-def _is_a_thing(text: str, earlier: Sequence[Word], following: str) -> bool:
+def _kinds(words: list[Word]) -> list[Kind]:
+    return [word.kind for word in words]
+
+
+# Each rule below sees a word, the `earlier` ones from the nearest back, and the `later` ones.
+# Both lists end in EDGE.
+
+
+def _is_a_thing(text: str, earlier: list[Word], after: str) -> bool:
     """Whether a word that mostly says where names a thing here: "a white top", "his hand"."""
-    before = earlier[-1].text if earlier else ""
-    if listed_kind(following) is Kind.PLACE and following not in DISTANCES | _PICTURES:
+    before = earlier[0].text
+    if listed_kind(after) == "PLACE" and after not in DISTANCES | _PICTURES:
         return False  # "man in white top left"
     if text == "top":  # but "the white top shelf"
         is_described = before in COLOURS | SHADES | _KINDS_OF_TOP | {"a"}
-        return is_described and following not in ("of", "row", "shelf", "one", *CATEGORY_OF)
-    opens = all(word.kind in (Kind.DETERMINER, Kind.MODIFIER) for word in earlier)
-    if opens or before in _PICTURES:  # "photo of a cat" is the cat, and "picture frame" a thing
-        return following != "of" or text == "hand" or before == "the"
-    is_described = earlier[-1].kind is Kind.MODIFIER and not before.endswith("ing")
+        return is_described and after not in ("of", "row", "shelf", "one", *CATEGORY_OF)
+    if {*_kinds(earlier)} <= {"DETERMINER", "MODIFIER", None} or before in _PICTURES:
+        # "Photo of a cat" is the cat, and "picture frame" a thing.
+        return after != "of" or text == "hand" or before == "the"
+    is_described = earlier[0].kind == "MODIFIER" and not before.endswith("ing")
     is_described &= before not in ("whole", "entire", "full")
-    is_held = before == "the" and len(earlier) > 1 and earlier[-2].text in _BEFORE_A_THING
+    is_held = before == "the" and earlier[1].text in _BEFORE_A_THING
     return before in _BEFORE_A_THING or is_described or is_held
 
 
-def _says_what_for(text: str, earlier: Sequence[Word], following: Token) -> bool:
+def _says_what_for(text: str, earlier: list[Word]) -> bool:
     """Whether it is the "frying" of "the metal frying pan", where no noun could be doing that."""
-    own = list(takewhile(lambda word: word.kind is not Kind.DETERMINER, reversed(earlier)))
-    describes = all(word.kind is Kind.MODIFIER or word.text in _MATERIALS for word in own)
-    is_purpose = text.endswith("ing") and text not in _NOUNS | _BEFORE_A_THING
-    describes &= not any(word.text in _BY_THEIR_HAIR for word in own)
-    return is_purpose and following[1] == "NN" and describes and 0 < len(own) < len(earlier)
+    own = [*takewhile(lambda word: word.kind != "DETERMINER", earlier)]
+    describes = all(
+        word.text in _MATERIALS or (word.kind == "MODIFIER" and word.text not in _BY_THEIR_HAIR)
+        for word in own
+    )
+    return bool(own) and describes and text.endswith("ing") and text not in _NOUNS | _BEFORE_A_THING
 
 
-def _by_neighbours(text: str, earlier: Sequence[Word], following: Token) -> Kind | None:
-    """The kind of a word that plays several parts, which taggers mix up; None for any other."""
-    before, (after, after_tag, _) = earlier[-1].text if earlier else "", following
-    if text in THINGS_TOO | {"top"} and _is_a_thing(text, earlier, after):
-        return Kind.NOUN
-    if text in SHADES and after in COLOURS | {"colored", "coloured"} and before != "traffic":
-        return Kind.MODIFIER
-    is_hue = text in _HUES or (text == "baby" and before in DETERMINERS)
-    if (is_hue and after in COLOURS) or _says_what_for(text, earlier, following):
-        return Kind.MODIFIER
-    if text == "that" and before == ";" and not listed_kind(after):  # it opens a sentence
-        return Kind.DETERMINER
-    if text == "very" and not listed_kind(after) and after_tag.startswith("JJ"):
-        return Kind.MODIFIER
-    if text in ("can", "ca", "cant", "cannot"):  # "the trash can", "the cow you can see"
-        is_modal = text != "can" or after in _AFTER_A_MODAL or before in ("you", "we", "that")
-        return Kind.HELPER if is_modal else Kind.NOUN
-    if text in ("you", "we", "u") and after in ("can", "ca", "cant", "cannot", "see"):
-        return Kind.HELPER
-    if text == "looking" and earlier and earlier[-1].kind is Kind.MODIFIER:  # "old looking car"
-        return None if any(word.kind is Kind.NOUN for word in earlier) else Kind.MODIFIER
-    is_adverb = text.endswith("ly") and text not in _KIND_OF and before not in ("", "a", "the")
-    if is_adverb and (after == "see" or (after_tag == "VBN" and earlier[-1].kind in _AFTER_A_NOUN)):
-        return Kind.HELPER  # "the man partly hidden by"
-    return None
-
-
-def _kind(token: Token, earlier: Sequence[Word], following: Token) -> Kind:
-    (text, tag, _), after = token, following[0]
-    previous = earlier[-1] if earlier else None
-    before = previous.kind if previous else None
+def _kind(word: Word, earlier: list[Word], following: Word) -> Kind:
+    """First the words that play several parts, which taggers mix up; then the lists; then tags."""
+    text, tag = word[:2]
+    before, previous, after = earlier[0].text, earlier[0].kind, following.text
     if text == "'s":
-        return Kind.POSSESSIVE if before is Kind.NOUN and tag == "POS" else Kind.HELPER
-    if kind := _by_neighbours(text, earlier, following) or listed_kind(text):
+        return "POSSESSIVE" if previous == "NOUN" and tag == "POS" else "HELPER"
+    if text in THINGS_TOO | {"top"} and _is_a_thing(text, earlier, after):
+        return "NOUN"
+    if (
+        (text in SHADES and after in COLOURS | {"colored", "coloured"} and before != "traffic")
+        or (after in COLOURS and (text in _HUES or (text == "baby" and before in DETERMINERS)))
+        or (following.tag == "NN" and _says_what_for(text, earlier))
+        or (text == "very" and not listed_kind(after) and following.tag.startswith("JJ"))
+        or (text == "looking" and previous == "MODIFIER" and "NOUN" not in _kinds(earlier))
+    ):  # "light blue", "navy blue", "frying pan", "very old looking car"
+        return "MODIFIER"
+    if text == "that" and before == ";" and not listed_kind(after):  # it opens a sentence
+        return "DETERMINER"
+    if text == "can" and after not in _AFTER_A_MODAL and before not in ("you", "we", "that"):
+        return "NOUN"  # "the trash can", but "the cow you can see"
+    is_adverb = text.endswith("ly") and text not in _KIND_OF and before not in ("", "a", "the")
+    if (
+        text in _MODALS
+        or (text in ("you", "we", "u") and after in _MODALS | {"see"})
+        or (is_adverb and (after == "see" or following.tag == "VBN" and previous in _AFTER_A_NOUN))
+    ):  # "the man partly hidden by"
+        return "HELPER"
+    if kind := listed_kind(text):
         return kind
-    is_orange_thing = text == "orange" and (not after.isalpha() or listed_kind(after))
-    is_worn = previous is not None and previous.text in BEFORE_A_COLOUR | SHADES
-    if text in COLOURS and (is_worn or not is_orange_thing):
-        return Kind.MODIFIER
+    is_fruit = text == "orange" and (not after.isalpha() or listed_kind(after))
+    if text in COLOURS and (before in BEFORE_A_COLOUR | SHADES or not is_fruit):
+        return "MODIFIER"
     if text in _NOUNS:
-        return Kind.NOUN
-    if tag.startswith("VB") or (text.endswith("ing") and len(text) > 5 and before is Kind.NOUN):
-        is_verb = before in _AFTER_A_NOUN or tag in ("VBG", "VBN", "VBD")
-        return Kind.VERB if is_verb else Kind.NOUN
+        return "NOUN"
+    if tag.startswith("VB") or (text.endswith("ing") and len(text) > 5 and previous == "NOUN"):
+        return "VERB" if previous in _AFTER_A_NOUN or tag in ("VBG", "VBN", "VBD") else "NOUN"
     if tag.startswith(("NN", "PRP")):
-        return Kind.NOUN
-    return Kind.PREPOSITION if tag in ("IN", "RP") else Kind.MODIFIER
+        return "NOUN"
+    return "PREPOSITION" if tag in ("IN", "RP") else "MODIFIER"
 
 
-def _ordinal_before_its_noun(words: Sequence[Word], at: int) -> bool:
-    """Whether this word is the preposition of "second from the left cow", or "second to last"."""
-    if not at or not ordinal(words[at - 1].text) or words[at].text not in ("from", "to"):
-        return False
-    if at > 1 and words[at - 2].kind in (Kind.NOUN, Kind.HELPER):
-        return False
-    rest = [word.kind for word in words[at + 1 :] if word.kind is not Kind.DETERMINER]
-    return rest[:1] == [Kind.PLACE] and rest[1:2] in ([Kind.NOUN], [Kind.MODIFIER])
+def _is_partitive(text: str, earlier: list[Word], later: list[Word]) -> bool:
+    """Whether it is the "of" of "the largest of the three cups", or "both of the cups"."""
+    before = earlier[0].text
+    ranks = ordinal(before) or before in _COMPARING or before.endswith(("est", "most"))
+    group = takewhile(lambda word: word.kind in _IN_A_GROUP, later)
+    is_plural = any(word.kind == "NOUN" and may_be_plural(*word[:2]) for word in group)
+    return (
+        text == "of"
+        and is_plural
+        and bool(how_many(before) or ranks and earlier[0].kind == "PLACE")
+    )
 
 
-def _is_partitive(words: Sequence[Word], at: int) -> bool:
-    """Whether this word is the "of" of "the largest of the three cups", or "both of the cups"."""
-    if not at or words[at].text != "of":
-        return False
-    before = words[at - 1].text
-    ranks = ordinal(before) > 0 or before in _COMPARING or before.endswith(("est", "most"))
-    group = takewhile(lambda word: word.kind in _IN_A_GROUP, words[at + 1 :])
-    is_plural = any(word.kind is Kind.NOUN and may_be_plural(*word[:2]) for word in group)
-    return is_plural and (bool(how_many(before)) or (ranks and words[at - 1].kind is Kind.PLACE))
+def _says_nothing(text: str, earlier: list[Word], later: list[Word]) -> bool:
+    if text == "on":  # "with a hat on"
+        links = [word.text for word in earlier if word.kind not in _IN_A_GROUP]
+        ends = later[0].kind in (None, "CONJUNCTION") and earlier[0].kind in _IN_A_GROUP
+        return ends and bool(_HAVING & {*links[:2]})
+    if text == "one":  # "the cup that is not the biggest one"
+        kinds = [kind for kind in _kinds(earlier) if kind not in ("DETERMINER", "PLACE")]
+        return "NOUN" in kinds and kinds[0] in ("HELPER", "NEGATION")
+    if text == "among":  # in "the first man among those in red", he is in red
+        return earlier[0] != EDGE and later[0].text == "those" and later[1] != EDGE
+    before = earlier[0].text
+    return (before in ALL or bool(how_many(before))) and _is_partitive(text, earlier, later)
 
 
-def _repeats_the_subject(words: Sequence[Word], at: int) -> bool:
-    """Whether this word is the "one" of "the cup that is not the biggest one"."""
-    before = [word.kind for word in words[:at] if word.kind not in (Kind.DETERMINER, Kind.PLACE)]
-    follows_subject = Kind.NOUN in before and before[-1] in (Kind.HELPER, Kind.NEGATION)
-    return words[at].text == "one" and follows_subject
+def _in_a_set_phrase(word: Word, earlier: list[Word], later: list[Word]) -> Kind:
+    """Some words play another part there."""
+    text, before, after = word.text, earlier[0], later[0]
+    if (text, after.text) == ("other", "than") or (text == "but" and before.text in EVERYONE):
+        return "NEGATION"
+    if (before.text, text) == ("other", "than"):
+        return "DETERMINER"
+    # "Not on the table nor the stove" has one link, and "not sitting or holding a cup" two.
+    if text == "nor" and before.kind == "NOUN" and after.kind == "DETERMINER":
+        return "CONJUNCTION"
+    if text == "or" and (after.kind in ("VERB", "PREPOSITION") or after.text in DISTANCES):
+        clause = [*takewhile(lambda word: word.text not in ("and", "but"), earlier)]
+        return "NEGATION" if "NEGATION" in _kinds(clause) else word.kind
+    if (text, after.text) == ("orange", "and") and later[1].text in COLOURS:
+        return "MODIFIER"
+    if (
+        text in ("from", "to")
+        and ordinal(before.text)
+        and earlier[1].kind not in ("NOUN", "HELPER")
+    ):
+        rest = [kind for kind in _kinds(later) if kind != "DETERMINER"]
+        if rest[0] == "PLACE" and rest[1] in ("NOUN", "MODIFIER"):
+            return "PLACE"  # "second from the left cow"
+    return "PLACE" if _is_partitive(text, earlier, later) else word.kind
 
 
-def _is_worn(words: Sequence[Word], at: int) -> bool:
-    """Whether this word is the "on" of "with a hat on"."""
-    ends = at + 1 == len(words) or words[at + 1].kind is Kind.CONJUNCTION
-    if words[at].text != "on" or not ends or not at or words[at - 1].kind not in _IN_A_GROUP:
-        return False
-    links = [word.text for word in words[:at] if word.kind not in _IN_A_GROUP]
-    return bool(_HAVING.intersection(links[-2:]))
-
-
-def _is_among_those(words: Sequence[Word], at: int) -> bool:
-    """Whether it is of "among those": in "the first man among those in red", he is in red."""
-    pairs = [
-        [word.text for word in words[start : start + 2]] for start in (at - 1, at) if start > 0
-    ]
-    return ["among", "those"] in pairs and words[-1].text != "those"
-
-
-def _says_nothing(words: Sequence[Word], at: int) -> bool:
-    before = words[at - 1].text
-    counts = _is_partitive(words, at) and (before in ALL or bool(how_many(before)))
-    return counts or _is_worn(words, at) or _is_among_those(words, at)
-
-
-def _carries_negation(words: Sequence[Word], at: int) -> Kind:
-    """ "Or" and "nor" repeat a negation before a link, and only join two objects of one.
-
-    So "not sitting or holding a cup" denies both, as does "not on the table nor the stove".
-    """
-    clause = list(takewhile(lambda word: word.text not in ("and", "but"), reversed(words[:at])))
-    after = words[at + 1] if at + 1 < len(words) else words[at]
-    if words[at].text == "nor":
-        has_object = at > 0 and words[at - 1].kind is Kind.NOUN and after.kind is Kind.DETERMINER
-        return Kind.CONJUNCTION if has_object else Kind.NEGATION
-    opens_link = after.kind in (Kind.VERB, Kind.PREPOSITION) or after.text in DISTANCES
-    is_denied = any(word.kind is Kind.NEGATION for word in clause)
-    return Kind.NEGATION if opens_link and is_denied else Kind.CONJUNCTION
-
-
-def _is_in_a_series(words: Sequence[Word], at: int) -> bool:
-    """Whether this word is the comma of "a hat, scarf or tie"."""
-    if words[at].text != "," or not at or words[at - 1].kind is not Kind.NOUN:
-        return False
-    rest = [word for word in words[at + 1 :] if word.kind not in _IN_A_GROUP and word.text != ","]
-    return bool(rest) and rest[0].text in ("and", "or", "nor")
-
-
-def _is_one_of_two_colours(words: Sequence[Word], at: int) -> bool:
-    """Whether it is the "orange" of "orange and white", and so no fruit."""
-    texts = [word.text for word in words[at : at + 3]]
-    return texts[:2] == ["orange", "and"] and bool(COLOURS.intersection(texts[2:]))
-
-
-def _with_idioms(words: list[Word]) -> list[Word]:
-    """Some words play another part in a set phrase, or none."""
-    kept: list[Word] = []
-    for at, word in enumerate(words):
-        pair = [each.text for each in words[at : at + 2]]
-        if pair == ["other", "than"]:
-            words[at + 1] = words[at + 1]._replace(kind=Kind.DETERMINER)
-            word = words[at] = word._replace(kind=Kind.NEGATION)
-        elif word.text in ("or", "nor"):
-            word = words[at] = word._replace(kind=_carries_negation(words, at))
-        elif _is_one_of_two_colours(words, at):
-            word = word._replace(kind=Kind.MODIFIER)
-        elif _is_in_a_series(words, at):
-            word = word._replace(text="and")
-        elif word.text == "but" and at and words[at - 1].text in EVERYONE:
-            word = word._replace(kind=Kind.NEGATION)
-        elif _says_nothing(words, at):
-            continue
-        elif _ordinal_before_its_noun(words, at) or _is_partitive(words, at):
-            word = word._replace(kind=Kind.PLACE)
-        inside = bool(kept) and kept[-1].kind is Kind.PLACE and kept[-1].text == "from"
-        inside |= at > 0 and _is_partitive(words, at - 1)
-        if not (word.kind is Kind.DETERMINER and inside or _repeats_the_subject(words, at)):
+def classified(tokens: list[list]) -> list[Word]:
+    """From each word's text, tag and start."""
+    later, earlier = [*(Word(*token) for token in tokens), EDGE], [EDGE]
+    for word, following in pairwise(later):
+        earlier.insert(0, word._replace(kind=_kind(word, earlier, following)))
+    later, earlier, kept = [*earlier[-2::-1], EDGE], [EDGE], [EDGE]
+    while (word := later.pop(0)) != EDGE:
+        word = word._replace(kind=_in_a_set_phrase(word, earlier, later))
+        if word.text == "," and earlier[0].kind == "NOUN":  # "a hat, scarf or tie"
+            rest = [
+                each.text for each in later if each.kind not in _IN_A_GROUP and each.text != ","
+            ]
+            word = word._replace(text="and") if rest[0] in ("and", "or", "nor") else word
+        # "Largest of the cups" and "second from the left cow" are one noun each.
+        is_inside = kept[-1].kind == "PLACE" and kept[-1].text in ("from", "of")
+        is_inside |= earlier[0] != kept[-1] and earlier[0].text in ("of", "among")
+        if not (
+            word.kind == "DETERMINER" and is_inside or _says_nothing(word.text, earlier, later)
+        ):
             kept.append(word)
-    return kept
-
-
-def classified(tokens: Sequence[Token]) -> list[Word]:
-    words: list[Word] = []
-    for token, following in zip(tokens, [*tokens[1:], ("", "", 0)], strict=False):
-        words.append(Word(*token, _kind(token, words, following)))
-    return _with_idioms(words)
+        earlier.insert(0, word)
+    return kept[1:]

@@ -1,12 +1,19 @@
-"""Reading a very wide or tall picture in windows, since the networks shrink it to a square."""
+"""The encoders and caches that suit NMTree+ and `ground`.
 
+They read a very wide or tall picture in windows, since the networks shrink it to a square.
+"""
+
+import functools
 import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
 from nmtree.data.records import Regions, Scene, Thresholds, paired_iou, share_inside
 from nmtree.files import digest
+from nmtree.store import Store
 from nmtree.vision import detectors, one_pass
 from nmtree.vision.encoders import Encoders
 from nmtree.vision.hub import revision
@@ -17,6 +24,39 @@ _MOST_WINDOWS = 8  # past that, they grow longer
 _SAME_OBJECT, _FITS = 0.5, 0.9
 # Of the latest photos, the latest last, so that other boxes on them need no further pass.
 _GRIDS: dict[str, tuple] = {}
+
+
+class OpenStore(Store):
+    """For many small questions in a row. It keeps its index, so it misses a shard's deletion."""
+
+    @classmethod
+    @functools.cache
+    def named(cls, kind: str, *settings: object) -> Store:  # type: ignore[override]
+        return super().named(kind, *settings)
+
+
+class MemoryStore(OpenStore):
+    """The same without files, for single photos. It forgets all but the latest entries."""
+
+    _KEEP = 512
+
+    def __init__(self, _folder: Path) -> None:
+        self._arrays: dict[str, np.ndarray] = {}
+
+    def read(self, keys: Sequence[str]) -> list[np.ndarray]:
+        return [self._arrays[key] for key in keys]
+
+    def fill[T](
+        self,
+        items: Mapping[str, T],
+        compute: Callable[[list[T]], Iterable[np.ndarray]],
+        chunk: int = 16,
+    ) -> None:
+        for key in list(self._arrays)[: -self._KEEP]:
+            if key not in items:
+                del self._arrays[key]
+        if todo := [key for key in items if key not in self._arrays]:
+            self._arrays.update(zip(todo, compute([items[key] for key in todo]), strict=True))
 
 
 def windows(width: int, height: int) -> np.ndarray:
