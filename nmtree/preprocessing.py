@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from nmtree.config import DataConfig
-from nmtree.data.records import Regions, Scene, Thresholds
+from nmtree.data.records import Regions, Scene
 from nmtree.errors import InputError
 from nmtree.language import DEPENDENCY, Tree, parse_cached
 from nmtree.models.batch import Evidence
@@ -45,7 +45,7 @@ class Preprocessing:
     # (scenes, a tree for each expression, config, encoders, fitted) to each source's evidence
     gather: Callable[..., dict[str, Evidence]] = lambda *_: {}
 
-    thresholds: Thresholds = Thresholds()  # of the detector
+    most_overlap: float = 0.3  # between two detections of a category, as an IoU; MAttNet's
     candidates: Callable[[Regions], Regions] = lambda detected: detected
     # (scenes, each one's (K, categories), config, encoders, fitted) to better probabilities
     recategorize: Callable[..., list[np.ndarray]] = lambda scenes, probabilities, *_: probabilities

@@ -19,7 +19,6 @@ from nmtree.checkpoint import Checkpoint
 from nmtree.cli import main
 from nmtree.config import parse_settings
 from nmtree.data.catalog import Dataset
-from nmtree.data.records import Thresholds
 from nmtree.experiment import Study
 from nmtree.plus.photos import read_photo
 from nmtree.prepared import Prepared
@@ -147,9 +146,9 @@ def test_a_model_of_another_type_is_refused_and_one_in_float16_works(hub, tmp_pa
     model, processor = tiny_models.detr()
     headless = tiny_models.save((model.model, processor), tmp_path / "headless")
     with pytest.raises(InputError, match="lacks"):
-        detectors.detect(headless, PHOTO, 64, Thresholds())
+        detectors.detect(headless, PHOTO, 64, 0.3)
     assert detectors.detect(
-        tiny_models.save((model.half(), processor), tmp_path / "half"), PHOTO, 64, Thresholds()
+        tiny_models.save((model.half(), processor), tmp_path / "half"), PHOTO, 64, 0.3
     )
     with pytest.raises(InputError, match="image-text model"):
         small(features=f"hf:{hub['detector']}").prepare()

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
@@ -47,13 +47,6 @@ class Regions:
 
     def __len__(self) -> int:
         return len(self.boxes)
-
-
-class Thresholds(NamedTuple):
-    """Which of a detector's boxes are kept. By default MAttNet's, as in the papers' "det"."""
-
-    score: float = 0.65
-    overlap: float = 0.3  # with a surer box of its category, as an IoU
 
 
 @dataclass(frozen=True)

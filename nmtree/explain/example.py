@@ -31,10 +31,6 @@ class Example(View):
             return self.expression
         return f"{self.model}, {'right' if self.correct else 'wrong'}: {self.expression}"
 
-    @property
-    def comp_nodes(self) -> list[int]:
-        return [step.nodes[0] for step in self.steps if step.module == "Comp"]
-
     def figure(self, top_down: bool = False) -> Figure:
         """The answer and its reasoning. Each node shows its own scores; with `top_down`, our
         addition to the papers, it shows the region that it stands for, given the answer."""

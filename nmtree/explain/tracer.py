@@ -112,7 +112,8 @@ class Tracer:
         (best,), (other,) = decide(output, batch)
         maps = output.internals.terms
         if output.pair_scores is not None:  # CMN's s_obj, as its Eq. 2 gives s_subj
-            maps["paired object"] = output.pair_scores.view(len(output.scores), -1).amax(0)
+            by_object, order = batch.subject_object.transposed
+            maps["paired object"] = by_object.max(output.pair_scores[order])
         return kind(
             method=self.checkpoint.method,
             text=self.prepared.texts[row],

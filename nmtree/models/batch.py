@@ -95,10 +95,6 @@ class Batch:
     def location(self) -> Tensor:
         return self.send(self.data.location[self.regions])
 
-    def with_regions(self, nodes: np.ndarray) -> Ragged:
-        """A row for each of `nodes`, over the regions of its image."""
-        return self.candidates.select(self.owner[nodes])
-
     @cached_property
     def node_regions(self) -> Ragged:
         """(N, K): the pattern of every node's scores."""

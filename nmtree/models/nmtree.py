@@ -267,7 +267,7 @@ class Comp(nn.Module):
         roots = len(batch)  # no root is under a Comp, so none needs this attention
         logits = pad(self.attend(h[roots:])[:, 0], (roots, 0))
         y = attend(logits, e, batch.subtrees.select(batch.inner))  # Eq. 7's y_p
-        return self.pair.terms(x, y, batch.with_regions(batch.inner), counts)
+        return self.pair.terms(x, y, batch.node_regions.select(batch.inner), counts)
 
     def context(self, scores: Tensor, regions: Ragged) -> Tensor:
         """Eq. 12: beta = softmax(scores). Both lie on `regions`, which has a row for each node."""
@@ -287,7 +287,7 @@ def climb(
 
     Returns each node's module, what each level passes up, and the Comps' beta.
     """
-    regions, sizes = batch.with_regions(inner), [*map(len, batch.parent_entries)]
+    regions, sizes = batch.node_regions.select(inner), [*map(len, batch.parent_entries)]
     choices = regions.by_row(is_comp).split(batch.per_level(inner, regions.counts))
     own, context = single.split(sizes), torch.zeros_like(single)
     passed, contexts = [own[-1]], context.split(sizes)

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from nmtree.data.records import Regions, Scene, Thresholds, paired_iou, share_inside
+from nmtree.data.records import Regions, Scene, paired_iou, share_inside
 from nmtree.files import digest
 from nmtree.store import Store
 from nmtree.vision import detectors, one_pass
@@ -99,12 +99,12 @@ class InWindows(Encoders):
             vectors.update(zip(own, one_pass.pool(name, _GRIDS[key], within), strict=True))
         return np.stack([vectors[region] for region in sorted(vectors)])
 
-    def _detect(self, name: str, image: Image.Image, side: int, thresholds: Thresholds) -> Regions:
+    def _detect(self, name: str, image: Image.Image, side: int, most_overlap: float) -> Regions:
         """Two detections are one object if they agree where their windows overlap."""
         boxes, names, scores = np.zeros((0, 4), np.float32), list[str](), list[float]()
         end = None  # of the window before
         for window, picture in cut(image):
-            found = detectors.detect(name, picture, side, thresholds)
+            found = detectors.detect(name, picture, side, most_overlap)
             earlier, start = len(boxes), np.tile(window[:2], 2)
             for box, category, score in zip(
                 found.boxes + start, found.categories, found.scores, strict=True

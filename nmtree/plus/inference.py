@@ -127,7 +127,7 @@ class Grounder:
         """With the detector's boxes."""
         reading = self.checkpoint.declared.preprocessing
         side = _SIDE_FOR_A_CLOSER_LOOK if reading is WITH_CLOSE_UPS else _SIDE
-        (found,) = self.encoders.detections(detector, side, [scene], reading.thresholds)
+        (found,) = self.encoders.detections(detector, side, [scene], reading.most_overlap)
         return replace(scene, regions=reading.candidates(found))
 
     def _search(self, scene: Scene, text: str) -> tuple[np.ndarray, np.ndarray]:

@@ -12,7 +12,7 @@ import numpy as np
 
 from nmtree import language
 from nmtree.config import ModelConfig
-from nmtree.data.records import Regions, Scene, Thresholds, box_iou, share_inside
+from nmtree.data.records import Regions, Scene, box_iou, share_inside
 from nmtree.errors import InputError
 from nmtree.language import Tree
 from nmtree.methods import Method
@@ -107,7 +107,7 @@ WITH_CLOSE_UPS = replace(
     version=f"{grammar.VERSION}, {evidence.CLOSE_UP}",
     fit=close_up.fit,
     gather=close_up.gather,
-    thresholds=Thresholds(overlap=0.5),  # people in a crowd overlap by more than 0.3
+    most_overlap=0.5,  # people in a crowd overlap by more than 0.3
     recategorize=close_up.corrected,
 )
 

@@ -38,7 +38,7 @@ def detect(source: Source, spec: Spec) -> None:
             origin += f", which has none for {empty:,} of {len(scenes):,} images"
     else:
         found = steps.encoders().detections(
-            config.detector, config.detector_side, scenes, steps.thresholds
+            config.detector, config.detector_side, scenes, steps.most_overlap
         )
         origin = f"the detector {_short(config.detector)}"
     bare = {

@@ -5,16 +5,20 @@ import torch
 from PIL import Image
 from scipy import ndimage
 
-from nmtree.data.records import Regions, Thresholds, clipped
+from nmtree.data.records import Regions, clipped
 from nmtree.vision import masks
 from nmtree.vision.hub import hub_model
 
-# MAttNet lowers its threshold until a photo has a box. We stop here: a blank one has none.
-_LEAST = 0.3
+# MAttNet keeps scores from 0.65, and lowers that until a photo has a box. We stop at 0.3, so that a
+# blank photo has none.
+_SURE, _LEAST = 0.65, 0.3
 
 
-def detect(name: str, image: Image.Image, side: int, thresholds: Thresholds) -> Regions:
-    """Boxes and labels from a Hugging Face detector, on the photo with shorter side `side`."""
+def detect(name: str, image: Image.Image, side: int, overlap: float) -> Regions:
+    """Boxes and labels from a Hugging Face detector, on the photo with shorter side `side`.
+
+    A box goes if its IoU with a surer one of its category is over `overlap`.
+    """
     from torchvision.ops import batched_nms  # slow to load
 
     model, processor = hub_model(name, "AutoModelForObjectDetection", "AutoImageProcessor")
@@ -24,13 +28,11 @@ def detect(name: str, image: Image.Image, side: int, thresholds: Thresholds) -> 
     # Convolutions are nearly twice as fast with the channels last.
     inputs["pixel_values"] = inputs.pixel_values.to(memory_format=torch.channels_last)
     (found,) = processor.post_process_object_detection(
-        model(**inputs),
-        threshold=min(_LEAST, thresholds.score),
-        target_sizes=[image.size[::-1]],
+        model(**inputs), threshold=_LEAST, target_sizes=[image.size[::-1]]
     )
     boxes, scores, labels = (found[name].cpu() for name in ("boxes", "scores", "labels"))
-    order = batched_nms(boxes, scores, labels, thresholds.overlap)
-    keep = order[: max(1, (scores[order] >= thresholds.score).sum())]
+    order = batched_nms(boxes, scores, labels, overlap)
+    keep = order[: max(1, (scores[order] >= _SURE).sum())]
     names = tuple(map(model.config.id2label.get, labels[keep].tolist()))
     corners = clipped(boxes[keep].numpy(), *image.size)
     return Regions(corners, names, scores=tuple(scores[keep].tolist()))

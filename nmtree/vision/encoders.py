@@ -12,7 +12,7 @@ import numpy as np
 from PIL import Image
 
 from nmtree.data.photos import pixels
-from nmtree.data.records import Regions, Scene, Thresholds
+from nmtree.data.records import Regions, Scene
 from nmtree.files import digest
 from nmtree.store import Store, pack, unpack
 from nmtree.vision import detectors, image_text, one_pass
@@ -27,8 +27,8 @@ class Encoders:
 
     stores: type[Store] = Store
 
-    def _detect(self, name: str, image: Image.Image, side: int, thresholds: Thresholds) -> Regions:
-        return detectors.detect(name, image, side, thresholds)
+    def _detect(self, name: str, image: Image.Image, side: int, most_overlap: float) -> Regions:
+        return detectors.detect(name, image, side, most_overlap)
 
     def _pool(self, name: str, tiles: int, image: Image.Image, boxes: np.ndarray) -> np.ndarray:
         grids = one_pass.patch_grids(name, image, tiles)
@@ -79,12 +79,12 @@ class Encoders:
         return np.concatenate(self.text_store(name, texts, half).read(texts))
 
     def detections(
-        self, name: str, side: int, scenes: Sequence[Scene], thresholds: Thresholds
+        self, name: str, side: int, scenes: Sequence[Scene], most_overlap: float
     ) -> list[Regions]:
-        store = self.stores.named("detections", 2, revision(name), side, thresholds)
+        store = self.stores.named("detections", 2, revision(name), side, most_overlap)
 
         def compute(image: Image.Image, _boxes: object) -> np.ndarray:
-            found = self._detect(name, image, side, thresholds)
+            found = self._detect(name, image, side, most_overlap)
             return pack([found.boxes.tolist(), found.categories, found.scores])
 
         keys = self.each_photo(store, scenes, compute, with_boxes=False)
