@@ -54,26 +54,32 @@ def _drawn(scene: Scene, kind: str, most: int | None = None) -> list[Probe]:
     return [Probe(kind, each.text, (each.target,) if each.target >= 0 else ()) for each in drawn]
 
 
+def _categories(scenes: list[Scene]) -> list[str]:
+    """Once for each photo that has it."""
+    return [name for scene in scenes for name in sorted({*scene.regions.categories})]
+
+
+def _on(regions: str, *probes: Probe) -> list[tuple[str, Probe]]:
+    return [(regions, probe) for probe in probes]
+
+
 def _plurals(scene: Scene, *kinds: str) -> list[tuple[str, Probe]]:
     return [(regions, probe) for probe in questions.for_plurals(scene) for regions in kinds]
 
 
 def _of_refcoco(root: Path, part: str) -> Iterator[Sheet]:
     """The val splits' photos to fit on, and the test splits' to test on."""
-    family, merged = read_family(root), dict[str, Scene]()
-    splits = defaultdict[str, set[str]](set)
-    for scene in (
-        scene for name in names.JOINED if name in family for scene in family[name].scenes
-    ):
-        own = tuple(each for each in scene.expressions if each.split not in names.LEARNING)
-        splits[scene.id] |= {each.split for each in own}
-        first = merged.setdefault(scene.id, replace(scene, expressions=())) if own else scene
-        if own and first.regions.boxes.tobytes() == scene.regions.boxes.tobytes():
-            merged[scene.id] = replace(first, expressions=first.expressions + own)
-    scenes = [
-        s for s in merged.values() if s.picture and (splits[s.id] == {"val"}) == (part == FIT)
-    ]
-    categories = [name for scene in scenes for name in sorted(set(scene.regions.categories))]
+    family, merged, tested = read_family(root), dict[str, Scene](), set()
+    for name in filter(family.get, names.JOINED):
+        for scene in family[name].scenes:
+            own = tuple(each for each in scene.expressions if each.split not in names.LEARNING)
+            tested |= {scene.id for each in own if each.split != "val"}
+            if own and scene.picture:
+                first = merged.setdefault(scene.id, replace(scene, expressions=()))
+                if np.array_equal(first.regions.boxes, scene.regions.boxes):
+                    merged[scene.id] = replace(first, expressions=first.expressions + own)
+    scenes = [scene for scene in merged.values() if (scene.id in tested) == (part == TEST)]
+    categories = _categories(scenes)
     for scene in sorted(scenes, key=lambda scene: digest(scene.id))[:_MOST_REFCOCO_PHOTOS]:
         said = _drawn(scene, PEOPLES, _EXPRESSIONS * (2 if part == FIT else 1))
         generated = [p for p in questions.for_presence(scene, categories) if not p.present]
@@ -83,9 +89,8 @@ def _of_refcoco(root: Path, part: str) -> Iterator[Sheet]:
             for probe in generated
             if probe.kind == "absent category"
         ]
-        asked = [("det", probe) for probe in (*said, *generated, *anchored)]
-        for regions, some in (("gt", said[:2]), ("gt_boxes", said[:_EXPRESSIONS][-2:])):
-            asked += [(regions, probe) for probe in (*some, *generated[:1], *generated[-1:])]
+        asked, absent = _on("det", *said, *generated, *anchored), generated[:1] + generated[-1:]
+        asked += _on("gt", *said[:2], *absent) + _on("gt_boxes", *said[:_EXPRESSIONS][-2:], *absent)
         yield Sheet(REFCOCO, scene, asked + _plurals(scene, "gt", "gt_boxes"))
 
 
@@ -105,7 +110,7 @@ def _captioned(root: Path, part: str) -> list[tuple[Scene, list[str]]]:
 def _of_coco(root: Path, part: str) -> Iterator[Sheet]:
     """Photos that the detector never saw."""
     photos = _captioned(root, part)
-    categories = [name for scene, _ in photos for name in sorted(set(scene.regions.categories))]
+    categories = _categories([scene for scene, _ in photos])
     others = sorted({noun for _, captions in photos for noun in questions.named_in(captions)})
     for described, captions in photos:
         written = _drawn(described, WRITTEN, _EXPRESSIONS if part == FIT else None)
@@ -119,19 +124,18 @@ def _of_coco(root: Path, part: str) -> Iterator[Sheet]:
             for split in ("val", "test_deep")
             for each in expressions_of(scene, split)
         ]
-        asked = [("det", probe) for probe in (*simple, *hard, *questions.past_the_last(scene))]
+        asked = _on("det", *simple, *hard, *questions.past_the_last(scene))
         absent = [probe for probe in simple if not probe.present]
         for regions, own in (("gt", hard[1:2]), ("gt_boxes", hard[:1])):
             drawn = Random(scene.id + regions).sample(absent, min(1, len(absent)))
-            asked += [(regions, probe) for probe in (*own, *drawn)]
-        asked += [("det", probe) for probe in written]
-        asked += [("gt", probe) for probe in written[:1]] + [("gt_boxes", p) for p in written[-1:]]
+            asked += _on(regions, *own, *drawn)
+        asked += _on("det", *written) + _on("gt", *written[:1]) + _on("gt_boxes", *written[-1:])
         yield Sheet(COCO, scene, asked + _plurals(scene, "det", "gt"))
 
 
 def _of_a_table(path: Path, data: str, kind: str) -> Iterator[Sheet]:
     for scene in Dataset(str(path.absolute())).read().scenes if path.exists() else ():
-        yield Sheet(data, scene, [("det", probe) for probe in _drawn(scene, kind)])
+        yield Sheet(data, scene, _on("det", *_drawn(scene, kind)))
 
 
 def sheets(root: Path, part: str, photos: int = 0) -> list[Sheet]:
@@ -185,10 +189,9 @@ def _rows(checkpoint: Checkpoint, sheet: Sheet, detector: str) -> Iterator[tuple
         if probe.kind in WITH_ONE_ANSWER:
             boxes, without_rules = scene.regions.boxes, False
             if len(boxes):
-                index = Question(
-                    checkpoint, ON_DISK, scene, probe.text, grounder.given * len(boxes), {}
-                ).trace.index
-                without_rules = hits(boxes, sheet.scene, probe)[index].any()
+                given = grounder.given * len(boxes)
+                alone = Question(checkpoint, ON_DISK, scene, probe.text, given, {})
+                without_rules = hits(boxes, sheet.scene, probe)[alone.trace.index].any()
         asked = probe.kind, regions, scene.id, probe.text, probe.present
         marks = right, confidence, probability, without_rules, found.any()
         yield *asked, answer.found, bool(correct), sheet.data, *marks
@@ -217,15 +220,11 @@ def probe(run: Any, photos: int) -> pd.DataFrame:
     """`Run.probe`: presence is asked on detected boxes, and plurals on true ones."""
     if not run.job or run.job.dataset not in names.ON_COCO:
         raise InputError("Probes need a run on the RefCOCO photos, from `Study.runs()`.")
-    checkpoint, root, detector = (
-        run.checkpoint,
-        run.job.training.root,
-        run.job.settings.data.detector,
-    )
+    root = run.job.training.root
     scenes = [sheet.scene for part in (TEST, FIT) for sheet in _of_refcoco(root, part)][:photos]
-    categories = [name for scene in scenes for name in sorted(set(scene.regions.categories))]
+    categories = _categories(scenes)
     asked = []
     for scene in scenes:
-        presence = [("det", each) for each in questions.for_presence(scene, categories)]
+        presence = _on("det", *questions.for_presence(scene, categories))
         asked.append(Sheet(REFCOCO, scene, presence + _plurals(scene, "gt", "gt_boxes")))
-    return marked(checkpoint, asked, detector)
+    return marked(run.checkpoint, asked, run.job.settings.data.detector)

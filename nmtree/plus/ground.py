@@ -23,7 +23,6 @@ from nmtree.plus.question import spec_of
 from nmtree.plus.result import Grounding
 from nmtree.prepare.sources import pretrained_models
 from nmtree.vision.hub import snapshot
-from nmtree.vision.image_text import embed_texts
 from nmtree.vision.masks import decode
 
 # The models and the latest photos are shared, so calls from several threads take turns.
@@ -91,7 +90,6 @@ def fetch_models(dry_run: bool) -> None:
         photo = Image.new("RGB", (64, 64))
         ground(photo, "the cup")
         ground(photo, "the cup", boxes=[[8, 8, 56, 56]], masks=True)
-        embed_texts(DataConfig.region_encoder, ["cup"], half=True)
         print("All that `nmtree ground` needs is on disk, and it will make no request.")
 
 

@@ -13,6 +13,7 @@ from nmtree.report.section import Section, tabulated
 _SURE = 0.9
 _BINS, _LEAST_IN_A_BIN = (0, 0.2, 0.4, 0.6, 0.75, _SURE, 1), 10
 _REGIONS = {"det": "From pixels", "gt": "Boxes and labels given", "gt_boxes": "Boxes given"}
+_WITH_INTERVAL = "{value:.1f} ({ci_low:.0f}\u2013{ci_high:.0f})"
 _NOTES = (
     "Percentages, with the 95% interval of a bootstrap over photos. A box is right at an IoU of "
     '0.5, a plural only as the exact set, and "not found" is a miss where the thing is there.',
@@ -42,11 +43,7 @@ def lay_out_probes(answers: pd.DataFrame) -> Section:
             if len(hits):
                 cell = percentage(own.image[hits.index], hits, pd.Series(1, hits.index))
                 cell |= {"regions": regions, "kind": kind, "data": data, "metric": metric}
-                text = (
-                    "{value:.1f} ({ci_low:.0f}\u2013{ci_high:.0f})"
-                    if cell["ci_high"]
-                    else "{value:.1f}"
-                )
+                text = _WITH_INTERVAL if cell["ci_high"] else "{value:.1f}"
                 cells.append(cell | {"text": text.format(**cell)})
     frame, blocks = pd.DataFrame(cells).round(3), {}
     for regions, own in frame.groupby("regions"):
