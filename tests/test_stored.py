@@ -1,7 +1,8 @@
 """What earlier releases stored opens whole, and answers as it did. No sample is ever regenerated.
 
-`stored/1`, `2` and `3` are named by format. `stored/1.0` was written by c93f9a8 and `stored/1.2` by
-b749594, from `tiny_data.py` and `tiny_models.py`. Each CSV holds that release's own predictions.
+`stored/1`, `2` and `3` are named by format. `stored/1.0` was written by c93f9a8, `stored/1.2` by
+b749594 and `stored/2.0` by c90d0ca, from `tiny_data.py`, `tiny_models.py` and generated shapes.
+Each CSV holds that release's own predictions.
 """
 
 from pathlib import Path
@@ -59,7 +60,7 @@ def test_a_category_predictor_survives_saving(tmp_path):
     assert new.predictor.digest() == old.predictor.digest()
 
 
-@pytest.mark.parametrize("folder", ["1.0/run", "2", "1.2/run"])
+@pytest.mark.parametrize("folder", ["1.0/run", "2", "1.2/run", "2.0/run"])
 def test_runs_open_with_their_evaluations(folder):
     run = Run(STORED / folder)
     accuracy = run.metrics().query("metric == 'accuracy' and split != 'pooled'")
@@ -69,8 +70,13 @@ def test_runs_open_with_their_evaluations(folder):
     assert stored and len(run.curve()) and len(run.assembly())
 
 
-@pytest.mark.parametrize("folder", ["1.0/results", "2", "1.2/results"])
+@pytest.mark.parametrize("folder", ["1.0/results", "2", "1.2/results", "2.0/results"])
 def test_results_open(folder):
     saved = Measurements.load(STORED / folder)
     assert len(saved.metrics) == len(read_csv(STORED / folder / "metrics.csv")) > 0
     assert len(saved.runs) == saved.metrics.run.nunique()
+
+
+def test_saved_predictions_give_the_metrics_that_were_saved_with_them():
+    saved, anew = (Measurements.load(STORED / "2.0/results", anew) for anew in (False, True))
+    assert len(saved.predictions()) and anew.metrics.equals(saved.metrics)

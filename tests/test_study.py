@@ -157,3 +157,16 @@ def test_a_living_study_sees_a_change_to_its_table(tmp_path, work):
     study.train()
     shutil.copy(tiny_data.write_table(tmp_path / "more", images=11), table)
     assert study.runs() == []
+
+
+def test_cmn_is_traced_where_choices_and_objects_are_different_regions(root, tmp_path):
+    proposals = [{"image_id": n, "bbox": [x, 9, 20, 20]} for n in range(1, 9) for x in (5, 30, 60)]
+    detector = tiny_data.save(tmp_path / "proposals.json", proposals)
+    settings = tiny_data.SMALL | {"features": "layout", "detector": detector, "threads": 1}
+    study = Study("layout", "visual7w", "cmn", root, 1, settings=settings)
+    study.train()
+    example = study.runs()[0].example(0)
+    as_subject, as_object = example.trace.scores, example.trace.maps["paired object"]
+    assert [score > 0 for score in as_subject] == [True] * 4 + [False] * 3
+    assert [score > 0 for score in as_object] == [False] * 4 + [True] * 3
+    assert as_object.index(max(as_object)) == example.trace.object and example.figure()
