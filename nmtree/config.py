@@ -98,11 +98,6 @@ class TrainConfig:
     precision: str = "auto"  # bfloat16 on a GPU that has it, float32 elsewhere
     threads: int = 0  # 0 for all; a fixed number makes results independent of --jobs
 
-    @property
-    def trained_part(self) -> str:
-        """How the names of the parameters that learn begin; empty if all of them do."""
-        return "appearance" if self.only_appearance else ""
-
 
 class Settings(NamedTuple):
     data: DataConfig

@@ -16,6 +16,20 @@ BOX = ["x1", "y1", "x2", "y2"]
 TRUE_BOX = [f"true_{name}" for name in BOX]
 
 
+def expressions(data: Prepared) -> pd.DataFrame:
+    """A row for each, with its truth. One without an id has its number."""
+    frame = pd.DataFrame(
+        {
+            "split": np.array(data.splits)[data.split],
+            "image": np.array(data.images, object)[data.image],
+            "expression_id": [n if own == "" else own for n, own in enumerate(data.expression_ids)],
+            "expression": data.texts,
+        }
+    )
+    frame[TRUE_BOX] = data.true_box.round(2)
+    return frame.assign(true_category=data.true_categories)
+
+
 def _answers(data: Prepared, region: np.ndarray, probability: np.ndarray) -> pd.DataFrame:
     """A row for each expression, given the `region` picked for it, or -1."""
 
@@ -25,26 +39,17 @@ def _answers(data: Prepared, region: np.ndarray, probability: np.ndarray) -> pd.
         result[region >= 0] = values[(starts + region)[region >= 0]]
         return result
 
-    ids = [row if own == "" else own for row, own in enumerate(data.expression_ids)]
-    frame = pd.DataFrame(
-        {
-            "split": np.array(data.splits)[data.split],
-            "image": np.array(data.images, object)[data.image],
-            "expression_id": ids,
-            "expression": data.texts,
-            "words": data.node_count,
-            "depth": np.maximum.reduceat(data.depth, data.node_start[:-1]) + 1,
-            "target": data.target,
-            "prediction": region,
-            "correct": (region == data.target) & (data.target >= 0),
-            "probability": probability.round(4),
-        }
+    frame = expressions(data).assign(
+        words=data.node_count,
+        depth=np.maximum.reduceat(data.depth, data.node_start[:-1]) + 1,
+        target=data.target,
+        prediction=region,
+        correct=(region == data.target) & (data.target >= 0),
+        probability=probability.round(4),
     )
     starts = data.region_start[data.image]
     frame[BOX] = at_answer(data.boxes, starts, np.nan).round(2)
     frame["category"] = at_answer(data.spelt("category"), starts, "")
-    frame[TRUE_BOX] = data.true_box.round(2)
-    frame["true_category"] = data.true_categories
     if any(data.kinds):
         frame["kind"] = data.kinds
     if data.regions == "det":

@@ -140,10 +140,10 @@ UNKNOWN = ""
 SPACY_VECTORS = "en_core_web_lg"
 
 
-def vocabulary(symbols: Iterable[str], least: int = 2) -> list[str]:
+def vocabulary(symbols: Iterable[str]) -> list[str]:
     """What occurs more than once, as in the paper. Entry 0 stands for everything else."""
     counts = Counter(symbols)
-    return [UNKNOWN, *sorted(s for s, count in counts.items() if count >= least and s != UNKNOWN)]
+    return [UNKNOWN, *sorted(s for s, count in counts.items() if count > 1 and s != UNKNOWN)]
 
 
 def indices(symbols: Iterable[str], vocabulary: Sequence[str]) -> np.ndarray:

@@ -27,7 +27,6 @@ from nmtree.store import Store, pack, read_hdf5, unpack, write_hdf5
 FORMAT = 3
 SYMBOLS = ("word", "tag", "dependency", "category")
 _NOT_DESCRIBED = ("store", "evidence", "device", "source")
-_CPU = torch.device("cpu")
 _HOST_BYTES = 1 << 30  # larger features stay on disk, and are read batch by batch
 _IMAGES_AT_ONCE = 64  # whose features pass through RAM on their way to the device
 
@@ -105,7 +104,7 @@ class Prepared:
     evidence: dict[str, Evidence] = field(default_factory=dict)  # by the name of its source
 
     # Set by `for_model`
-    device: torch.device = _CPU
+    device: torch.device = torch.device("cpu")
     source: "Prepared | None" = None  # the same dataset in its own symbols
 
     def _arrays(self) -> dict[str, np.ndarray]:
@@ -137,7 +136,9 @@ class Prepared:
                 from nmtree.stored import upgrade_prepared
 
                 evidence = upgrade_prepared(version, arrays, about)
-            prepared = cls(**arrays, **about, store=_store_of(path, file), evidence=evidence)
+            prepared = cls(**arrays, **about, evidence=evidence)
+            if cache := file.attrs["cache"]:
+                prepared.store = Store(path.parent.parent / "cache" / cache)
             prepared.hash = file.attrs["hash"]
         return prepared
 
@@ -248,19 +249,6 @@ class Prepared:
             ancestor = np.where(ancestor < 0, -1, self._above[ancestor])
         return depth
 
-    @cached_property
-    def spelling(self) -> np.ndarray:
-        return self.spelt("word")
-
-    @cached_property
-    def label(self) -> np.ndarray:
-        return self.spelt("dependency")
-
-    @cached_property
-    def kind(self) -> np.ndarray:
-        """Of each question; "" if a person asked it."""
-        return np.array(self.kinds or [""] * len(self.image), object)
-
     @property
     def symbol(self) -> np.ndarray:
         """Each node's row of `word_looks`, which has words outside the vocabulary too."""
@@ -314,17 +302,10 @@ class Prepared:
         return table
 
 
-def _store_of(path: Path, file: Any) -> Store | None:
-    cache = file.attrs["cache"]
-    return Store(path.parent.parent / "cache" / cache) if cache else None
-
-
 def is_usable(path: Path) -> bool:
     """Whether a prepared file is there and whole, with the cached features that it refers to."""
     try:
-        with read_hdf5(path) as file:
-            store = _store_of(path, file)
-            keys = unpack(file["about"][()])["feature_keys"] if store else []
+        own = Prepared.load(path)
     except InputError:
         return False
-    return not (store and store.missing(filter(None, keys)))
+    return not (own.store and own.store.missing(filter(None, own.feature_keys)))

@@ -1,7 +1,6 @@
 """This process among others: its device, its threads, and its share of a list of jobs."""
 
 import os
-import platform
 import subprocess
 import sys
 import threading
@@ -97,7 +96,7 @@ def machine() -> str:
     device = default_device()
     if device.type == "cuda":
         return torch.cuda.get_device_name(device)
-    name = torch.cpu.get_capabilities().get("cpu_name") or platform.machine()
+    name = torch.cpu.get_capabilities().get("cpu_name", "unnamed")
     return f"the CPU ({name}), {torch.get_num_threads()} thread(s)"
 
 

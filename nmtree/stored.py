@@ -22,6 +22,7 @@ from nmtree.models.nmtree import Comp, NMTree
 from nmtree.models.output import COMP, SUM, Output
 from nmtree.models.ragged import offsets
 from nmtree.models.trace import Trace
+from nmtree.plus.baselines import sum_over_nodes
 from nmtree.plus.geometry import pair_geometry
 from nmtree.plus.method import PHRASES, finds
 from nmtree.preprocessing import Fitted, Preprocessing
@@ -223,7 +224,7 @@ class ChainWithAppearance(Chain):
 
     def forward(self, batch: Batch, trace: bool = False) -> Output:
         output = super().forward(batch, trace)
-        structure = output.scores + batch.sum_over_nodes(self.appearance.at_nodes(batch))
+        structure = output.scores + sum_over_nodes(batch, self.appearance.at_nodes(batch))
         output.scores = self.appearance.structure * structure + self.appearance.at_root(batch)
         return output
 

@@ -47,12 +47,12 @@ class Stepper:
         is_fast = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
         self.half = is_fast if config.precision == "auto" else config.precision == "bfloat16"
         self.half &= not getattr(model, "needs_float32", False)
-        if part := config.trained_part:
+        if config.only_appearance:
             for name, parameter in model.named_parameters():
-                parameter.requires_grad_(name.startswith(part))
+                parameter.requires_grad_(name.startswith("appearance"))
         self.trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
         if not self.trained:
-            raise InputError(f"This model has no {part or 'trainable'} weights, so none can learn.")
+            raise InputError("No weight of this model can learn. Is only_appearance set?")
         # Weight decay is for weight matrices, and not for word vectors or biases.
         tables = {m.weight for m in model.modules() if isinstance(m, nn.Embedding)}
         matrices = [p for p in self.trained if p.ndim > 1 and p not in tables]
@@ -187,7 +187,7 @@ def train(
     epochs = math.ceil(total / per_epoch)
 
     def merit(entry: dict[str, float]) -> tuple[float, float]:
-        return 0 if config.trained_part else entry["val_accuracy"], -entry["val_loss"]
+        return 0 if config.only_appearance else entry["val_accuracy"], -entry["val_loss"]
 
     history: list[dict[str, float]] = []
     if fresh:
@@ -205,7 +205,7 @@ def train(
     for epoch in range(int(history[-1]["epoch"]) if history else 0, epochs):
         began, rng = time.perf_counter(), np.random.default_rng([seed, epoch])
         torch.manual_seed(int(rng.integers(2**62)))
-        model.train(not config.trained_part)
+        model.train(not config.only_appearance)
         numbers = range(epoch * per_epoch, min(total, (epoch + 1) * per_epoch))
         steps = zip(numbers, batches(data, rows, config.images_per_step, device, rng), strict=False)
         loss = torch.zeros((), device=device)

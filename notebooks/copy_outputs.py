@@ -18,7 +18,7 @@ from nmtree.experiment.reproduce import execute
 from nmtree.files import work_dir
 
 _PROFILE = re.compile(r"The committed outputs are from the `(\w+)` profile")
-_PROGRESS = re.compile(r"Running \S+ on |  \S+ epoch \d+ of |\d+ of \d+ runs are done")
+_PROGRESS = re.compile(r"Running \S+ on |  \S+ epoch \d+ of |\d+ of \d+ runs done")
 _WIDGET = "application/vnd.jupyter.widget-view+json"  # such as the bar of a download
 _LEFT_OUT = "This shows a dataset's photos and sentences, which are not copied here. Run it to see."
 

@@ -13,13 +13,12 @@ import torch
 from torch import Tensor
 from torch.nn.functional import linear, logsigmoid, softplus
 
-from nmtree.data.names import KINDS_OF_SMALL
 from nmtree.models.batch import Batch
 from nmtree.models.nmtree import gumbel_noise
 from nmtree.plus import geometry, modules
 from nmtree.plus import model as batched
 from nmtree.plus import reader as role
-from nmtree.plus.evidence import CLOSE_UP, FOUND, SIMILARITY, SOURCES
+from nmtree.plus.evidence import CLOSE_UP, FOUND, KINDS_OF_SMALL, SIMILARITY, SOURCES
 from nmtree.plus.geometry import pair_geometry
 from nmtree.plus.grammar import COPULAS, LINK_HEADS, NEGATION, NOUN_HEADS
 from nmtree.plus.nouns import ordinal
@@ -274,10 +273,11 @@ def ground_batch(model: Any, batch: Batch, sample: bool = False) -> Iterator[Ten
         alone = Batch(data, np.array([row]), batch.device)
         nodes, x = slice(data.node_start[row], data.node_start[row + 1]), model.regions(alone)
         ids, words, labels = (
-            each[nodes].tolist() for each in (data.word, data.spelling, data.label)
+            each[nodes].tolist()
+            for each in (data.word, data.spelt("word"), data.spelt("dependency"))
         )
         sentence = Sentence(ids, words, labels, data.parent[nodes].tolist(), {}, {})
-        sentence.is_drawn_evenly = data.kind[row] in KINDS_OF_SMALL
+        sentence.is_drawn_evenly = bool(data.kinds) and data.kinds[row] in KINDS_OF_SMALL
         for name, source in data.evidence.items():
             values = alone.evidence(name).to(x).unflatten(0, (-1, len(x)))[alone.place]
             looked_for = np.flatnonzero(source.of_nodes[nodes] >= 0).tolist()

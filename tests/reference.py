@@ -51,7 +51,7 @@ def ground(model: Any, alone: Batch, noise: dict[int, Tensor]) -> Tensor:
 
     def is_comp(t: int) -> Any:
         if policy != "learned":
-            return policy == "comp" or data.label[t] in RULE_DEPENDENCIES
+            return policy == "comp" or data.spelt("dependency", t) in RULE_DEPENDENCIES
         logits = model.assembler.fc(torch.cat([e[t], h[t]]))
         if not model.training:
             return logits.argmax()  # Eq. 6

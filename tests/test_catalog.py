@@ -39,7 +39,7 @@ def test_edited_wording_is_not_served_old_expressions(own_root, monkeypatch):
     edited = own_root / "wording.toml"
     edited.write_text(names.WORDING.read_text().replace("{n}", "fine {n}"))
     monkeypatch.setattr(names, "WORDING", edited)
-    monkeypatch.setattr(wording, "WORDS", tomllib.loads(edited.read_text()))
+    monkeypatch.setitem(wording.WORDS, "phrasings", tomllib.loads(edited.read_text())["phrasings"])
     again = seen()
     assert again[0] != said and again[1] != of_relations and again[2] == of_refcoco
 

@@ -11,6 +11,7 @@ from nmtree import InputError
 from nmtree.data import names
 from nmtree.data.catalog import Dataset
 from nmtree.plus import coco_small
+from nmtree.plus.evidence import KINDS_OF_SMALL
 
 IMAGES = {101: "train", 102: "val", 103: "test"}
 
@@ -66,7 +67,7 @@ def test_other_annotations_are_refused(instances, tmp_path):
 def test_no_photo_is_in_two_splits():
     table = pd.read_csv(coco_small.EXPRESSIONS)
     assert table.groupby("image").split.nunique().max() == 1
-    assert set(table.kind) == set(names.KINDS_OF_SMALL)
+    assert set(table.kind) == set(KINDS_OF_SMALL)
 
 
 def test_it_learns_from_no_photo_that_ground_is_measured_on(real_root):

@@ -9,6 +9,7 @@ import nmtree
 from nmtree import InputError, methods, report
 from nmtree.experiment import Study
 from nmtree.models import CMN, Chain, Output, Trace, Tree
+from nmtree.plus.baselines import sum_over_nodes
 from test_study import small
 
 STORED = Path(__file__).with_name("stored")
@@ -114,7 +115,7 @@ def is_the_target(scene, tree):
 class Told(Chain):
     def forward(self, batch, trace=False):
         told = (
-            batch.sum_over_nodes(batch.evidence("hint")[:, 0]) + batch.whole_evidence("hint")[:, 0]
+            sum_over_nodes(batch, batch.evidence("hint")[:, 0]) + batch.whole_evidence("hint")[:, 0]
         )
         return Output(super().forward(batch).scores + 100 * told)
 

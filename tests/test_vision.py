@@ -202,7 +202,7 @@ def test_one_pass_gives_each_box_its_own_vectors_whatever_the_others(hub):
     for tiles in (1, 2):
         grids = one_pass.patch_grids(name, tiny_data.photo(1), tiles)
         both, alone = one_pass.pool(name, grids, boxes), one_pass.pool(name, grids, boxes[1:])
-        assert both.shape == (2, one_pass.VIEWS, 16) and not np.allclose(both[0], both[1])
+        assert both.shape == (2, 6, 16) and not np.allclose(both[0], both[1])
         np.testing.assert_allclose(alone[0], both[1], atol=2e-3)
 
 

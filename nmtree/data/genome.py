@@ -60,9 +60,8 @@ def read(dataset: Dataset) -> Source:
     notes.append(
         "Candidates are the boxes in an image's relationships; the paper had every entity."
     )
-    if file.path.name.startswith("relationships_v1_2.json"):
-        notes.append("The relationships are those of Visual Genome 1.2.")
-    elif not all("name" in each[end] for own in said.values() for each in own for end in _ENDS):
+    is_named = all("name" in each[end] for own in said.values() for each in own for end in _ENDS)
+    if not (is_named or "v1_2" in file.path.name):
         notes.append(
             "Some entities have no `name`, so this is Visual Genome 1.4, later than the paper's."
         )

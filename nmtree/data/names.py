@@ -14,7 +14,6 @@ WORDING = Path(__file__).parent / "relations/wording.toml"
 REFER = ("refcoco", "refcoco+", "refcocog", "refcocog_google")
 GENERATED = ("nested_shapes", "shapes")
 RELATIONS, SMALL = "coco_relations", "coco_small"
-KINDS_OF_SMALL = ("looks", "relation", "puzzle")  # of its expressions
 NAMES = (*REFER, RELATIONS, SMALL, *GENERATED, "visual_genome", "visual7w")
 JOINED = REFER[:3]  # without the split by Google
 # Those three as one training set: people's expressions alone; with coco_relations; and with

@@ -1,44 +1,22 @@
-"""What people call COCO's categories."""
+"""What people call COCO's categories. The words are in `relations/wording.toml`."""
 
-# The other names that fit every object of a category.
-_SYNONYMS = {
-    "bicycle": "bike",
-    "motorcycle": "motorbike",
-    "airplane": "plane|aeroplane",
-    "traffic light": "stoplight",
-    "fire hydrant": "hydrant",
-    "parking meter": "meter",
-    "tie": "necktie",
-    "sports ball": "ball",
-    "baseball bat": "bat",
-    "baseball glove": "mitt",
-    "tennis racket": "racket|racquet",
-    "wine glass": "wineglass",
-    "hot dog": "hotdog",
-    "donut": "doughnut",
-    "couch": "sofa",
-    "potted plant": "plant|houseplant",
-    "dining table": "table",
-    "tv": "television",
-    "remote": "remote control",
-    "cell phone": "phone|cellphone",
-    "refrigerator": "fridge",
-    "teddy bear": "teddy",
-    "hair drier": "hair dryer",
-}
-_IRREGULAR = {"person": "people", "child": "children", "knife": "knives", "mouse": "mice"}
-_IRREGULAR |= {"human": "humans", "wife": "wives", "goose": "geese", "passerby": "passersby"}
-UNCHANGED = ("sheep", "skis", "scissors", "broccoli", "luggage", "people")
+import tomllib
+
+from nmtree.data.names import WORDING
+
+WORDS = tomllib.loads(WORDING.read_text())
 
 
 def synonyms(category: str) -> list[str]:
     """With the category's own name first."""
-    return [category, *filter(None, _SYNONYMS.get(category, "").split("|"))]
+    return [category, *WORDS["synonyms"].get(category, ())]
 
 
 def plural(noun: str) -> str:
-    if noun in _IRREGULAR or noun in UNCHANGED:
-        return _IRREGULAR.get(noun, noun)
+    if noun in WORDS["unchanged_plurals"]:
+        return noun
+    if irregular := WORDS["irregular_plurals"].get(noun):
+        return irregular
     if noun.endswith("man"):
         return noun.removesuffix("man") + "men"
     if noun.endswith(("s", "sh", "ch")):

@@ -124,28 +124,20 @@ def is_empty(boxes: np.ndarray) -> np.ndarray:
     return (boxes[:, 2:] <= boxes[:, :2]).any(1)
 
 
-def _shared_area(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+def shared_area(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     sides = np.minimum(first, second)[..., 2:] - np.maximum(first, second)[..., :2]
     return sides.clip(0).prod(-1)
 
 
 def paired_iou(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """Intersection over union of each box with its counterpart. An empty box overlaps nothing."""
-    both = _shared_area(first, second)
-    return both / np.maximum(
-        _shared_area(first, first) + _shared_area(second, second) - both, 1e-12
-    )
+    both = shared_area(first, second)
+    return both / np.maximum(shared_area(first, first) + shared_area(second, second) - both, 1e-12)
 
 
 def box_iou(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """(M, 4) and (K, 4) to (M, K)."""
     return paired_iou(first[:, None].astype(float), second.astype(float))
-
-
-def share_inside(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """(M, K): how much of each of the first boxes lies in each of the second."""
-    first = first[:, None].astype(float)
-    return _shared_area(first, second) / np.maximum(_shared_area(first, first), 1e-12)
 
 
 def clipped(boxes: np.ndarray, width: int, height: int) -> np.ndarray:

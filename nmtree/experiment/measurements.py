@@ -15,11 +15,10 @@ import pandas as pd
 
 from nmtree import metrics
 from nmtree.errors import InputError, check_format
-from nmtree.experiment.run import Run
+from nmtree.experiment.run import RUN, Run
 from nmtree.files import expecting, read_csv, read_json, write_csv, write_text
 
 FORMAT = 2
-_RUN = ["method", "variant", "features", "seed", "run"]
 _IMAGE = ["dataset", "split", "regions", "image"]
 _FILES = {  # and their columns
     "predictions": [
@@ -28,12 +27,12 @@ _FILES = {  # and their columns
         "words",
         "depth",
         "kind",
-        *_RUN,
+        *RUN,
         "correct",
         *metrics.COUNTED,
     ],
-    "perturbed": [*_IMAGE, "n", "perturbation", *_RUN, "correct"],
-    "assembly": ["dataset", "split", "image", "tag", *_RUN, "module", "n"],
+    "perturbed": [*_IMAGE, "n", "perturbation", *RUN, "correct"],
+    "assembly": ["dataset", "split", "image", "tag", *RUN, "module", "n"],
 }
 _OF_THE_RECORD = ["method", "variant", "dataset", "seed", "backbone", "n_train", "n_train_official"]
 _OF_THE_RECORD += [
@@ -72,7 +71,7 @@ def _answers(run: Run) -> pd.DataFrame:
 
 def _perturbed_answers(run: Run) -> pd.DataFrame:
     rows = run.predictions(perturbed=True).query("perturbation != ''")
-    groups = rows.groupby([*_IMAGE, "perturbation", *_RUN], as_index=False)
+    groups = rows.groupby([*_IMAGE, "perturbation", *RUN], as_index=False)
     return groups.correct.agg(correct="sum", n="size")
 
 

@@ -1,14 +1,12 @@
 """What a study asks of any model, and how another model's answers become rows like ours."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 
 from nmtree import metrics
 from nmtree.data import names
 from nmtree.errors import InputError
-from nmtree.evaluate import BOX, TRUE_BOX
+from nmtree.evaluate import BOX, TRUE_BOX, expressions
 from nmtree.experiment.plan import Job
 from nmtree.experiment.run import with_numeric_ids
 from nmtree.prepare.spec import Spec
@@ -23,20 +21,12 @@ def questions(job: Job, spec: Spec) -> tuple[pd.DataFrame, pd.DataFrame]:
     """
     if names.is_prepared(spec.dataset):
         data = spec.load()
-        dataset, regions, images = data.dataset, data.regions, np.array(data.images)
+        dataset, regions = data.dataset, data.regions
         if np.isnan(data.true_box).all():
             raise InputError(f"This prepared file of {dataset} lacks the true boxes.")
-        rows: Any = zip(
-            np.take(data.splits, data.split),
-            images[data.image],
-            data.expression_ids,
-            data.texts,
-            *data.true_box.T,
-            data.true_categories,
-            *data.image_size[data.image].T.tolist(),
-            strict=True,
-        )
-        listed = images.repeat(data.region_count), *data.boxes.T, data.spelt("category")
+        asked = expressions(data)
+        asked[["width", "height"]] = data.image_size[data.image].astype(int)
+        listed = np.repeat(data.images, data.region_count), *data.boxes.T, data.spelt("category")
         region_rows = [*dict.fromkeys(zip(*listed, strict=True))]  # an image may have copies
     else:
         from nmtree.prepare.selection import annotated  # a prepared file does without it
@@ -52,9 +42,9 @@ def questions(job: Job, spec: Spec) -> tuple[pd.DataFrame, pd.DataFrame]:
             for s in scenes
             for box, category in zip(s.regions.boxes, s.regions.categories, strict=True)
         ]
-    asked = pd.DataFrame(rows, columns=[*_ASKED, "width", "height"]).assign(regions=regions)
-    asked["expression_id"] = [n if own == "" else own for n, own in asked.expression_id.items()]
-    asked = with_numeric_ids(asked[~asked.split.isin(job.unreported)])
+        asked = pd.DataFrame(rows, columns=[*_ASKED, "width", "height"])
+        asked["expression_id"] = [n if own == "" else own for n, own in asked.expression_id.items()]
+    asked = with_numeric_ids(asked[~asked.split.isin(job.unreported)]).assign(regions=regions)
     candidates = pd.DataFrame(region_rows, columns=["image", *BOX, "category"])
     candidates = candidates[candidates.image.isin(asked.image)]
     for frame, box in (asked, TRUE_BOX), (candidates, BOX):

@@ -27,13 +27,13 @@ if TYPE_CHECKING:
     from nmtree.experiment.gallery import Example, Gallery, Scene
 
 FORMAT = 3
-_OF_THE_RUN = ["method", "variant", "features", "seed", "run"]
+RUN = ["method", "variant", "features", "seed", "run"]
 PREDICTIONS = [
-    *(*_OF_THE_RUN, "dataset", "split", "regions", "example", "image", "expression_id"),
+    *(*RUN, "dataset", "split", "regions", "example", "image", "expression_id"),
     *("expression", "correct", "probability", *BOX, "category", *TRUE_BOX, "true_category"),
     *("words", "depth", "target", "prediction"),
 ]
-ASSEMBLY = [*_OF_THE_RUN, "dataset", "split", "image", "word", "tag", "module"]
+ASSEMBLY = [*RUN, "dataset", "split", "image", "word", "tag", "module"]
 
 
 def write_record(path: Path, *files: Path, **fields: object) -> None:
@@ -94,7 +94,7 @@ class Run:
                 each.regions = each.metrics[0]["regions"] if each.metrics else each.kind
                 each.perturbation = "" if each.kind == each.regions else each.kind
         values = self.method, self.variant, self.features, self.seed, self.folder.name
-        self._columns = dict(zip(_OF_THE_RUN, values, strict=True))
+        self._columns = dict(zip(RUN, values, strict=True))
 
     def __repr__(self) -> str:
         return f"Run of {self.label} on {self.dataset}, seed {self.seed}"

@@ -20,7 +20,7 @@ from nmtree.files import write_csv
 from nmtree.metrics import measure
 from nmtree.prepare.spec import Spec
 from nmtree.prepared import Prepared
-from nmtree.runtime import default_device, machine, rank, require_gpu, share, threads
+from nmtree.runtime import machine, rank, require_gpu, share, threads
 
 
 def missing_data(jobs: list[Job]) -> InputError | None:
@@ -84,9 +84,8 @@ def train(jobs: list[Job], force: bool = False) -> None:
                 if not is_whole(record):
                     _evaluate(job, spec, record)
         done = sum((each.folder / "run.json").exists() for each in waiting)
-        if done < len(waiting):
-            minutes = (time.time() - began) / done * (len(waiting) - done) / 60
-            print(f"{done} of {len(waiting)} runs done; about {minutes:.0f} min left", flush=True)
+        minutes = (time.time() - began) / 60 * (len(waiting) / done - 1)
+        print(f"{done} of {len(waiting)} runs done; about {minutes:.0f} min left", flush=True)
 
 
 def starting_point(job: Job, prepared: Prepared) -> Checkpoint:
@@ -148,7 +147,6 @@ def _fit(job: Job, folder: Path) -> None:
         n_train_official=prepared.official.get("train"),
         start=job.start and str(job.start),
         history=history,
-        device=default_device().type,
         machine=machine(),
         cpu_seconds=time.process_time() - began,
         code=declared.code(),

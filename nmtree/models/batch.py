@@ -87,7 +87,7 @@ class Batch:
     @property
     def spelling(self) -> np.ndarray:
         """(N,): each node's word, as text."""
-        return self.data.spelling[self.nodes]
+        return self.data.spelt("word", self.nodes)
 
     # Regions
 
@@ -99,11 +99,6 @@ class Batch:
     def node_regions(self) -> Ragged:
         """(N, K): the pattern of every node's scores."""
         return self.candidates.select(self.owner)
-
-    def sum_over_nodes(self, values: Tensor) -> Tensor:
-        """From `node_regions` to `candidates`."""
-        entries = self.send(self.candidates.entries(self.owner))
-        return values.new_zeros(len(self.candidates.columns)).index_add(0, entries, values)
 
     @cached_property
     def is_choice(self) -> np.ndarray:

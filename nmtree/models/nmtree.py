@@ -136,7 +136,7 @@ class Assembler(nn.Module):
     def forward(self, e: Tensor, h: Tensor, batch: Batch) -> Tensor:
         """From e (N, E) and h (N, 2H) to 1 for Comp and 0 for Sum, for each of `batch.inner`."""
         if self.policy == "rule":
-            labels = batch.data.label[batch.nodes[batch.inner]]
+            labels = batch.data.spelt("dependency", batch.nodes[batch.inner])
             return batch.send(np.isin(labels, RULE_DEPENDENCIES)).to(e)
         if self.policy != "learned":
             return e.new_full((len(batch.inner),), float(self.policy == "comp"))
@@ -264,9 +264,7 @@ class Comp(nn.Module):
         self, batch: Batch, x: Tensor, e: Tensor, h: Tensor, counts: list[int]
     ) -> list[PairTerms]:
         """All that does not depend on the children, for `batch.inner` in runs of `counts` nodes."""
-        roots = len(batch)  # no root is under a Comp, so none needs this attention
-        logits = pad(self.attend(h[roots:])[:, 0], (roots, 0))
-        y = attend(logits, e, batch.subtrees.select(batch.inner))  # Eq. 7's y_p
+        y = attend(self.attend(h)[:, 0], e, batch.subtrees.select(batch.inner))  # Eq. 7's y_p
         return self.pair.terms(x, y, batch.node_regions.select(batch.inner), counts)
 
     def context(self, scores: Tensor, regions: Ragged) -> Tensor:

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from nmtree.config import ModelConfig
 from nmtree.methods import Builder
@@ -14,6 +14,12 @@ from nmtree.plus.evidence import SIMILARITY
 from nmtree.plus.modules import EvidenceScore, without_photo_features
 
 _WORD_UNIT = 4.0  # embeddings start at order one, and the trust should move slowly
+
+
+def sum_over_nodes(batch: Batch, values: Tensor) -> Tensor:
+    """From `batch.node_regions` to `batch.candidates`."""
+    entries = batch.send(batch.candidates.entries(batch.owner))
+    return values.new_zeros(len(batch.candidates.columns)).index_add(0, entries, values)
 
 
 class WithEvidence(nn.Module):
@@ -39,7 +45,8 @@ class WithEvidence(nn.Module):
         z = torch.cat([words, sentences[batch.send(batch.owner)]], dim=1) / _WORD_UNIT
         terms = self.appearance.terms(z, batch, batch.evidence, batch.node_regions)
         whole = self.appearance_of_whole(sentences / _WORD_UNIT, batch)
-        output.scores = output.scores + sum(map(batch.sum_over_nodes, terms.values())) + whole
+        of_nodes = sum(sum_over_nodes(batch, each) for each in terms.values())
+        output.scores = output.scores + of_nodes + whole
         return output
 
 

@@ -10,7 +10,8 @@ import numpy as np
 import torch
 from scipy.special import expit
 
-from nmtree.data.records import Scene, box_iou, share_inside
+from nmtree.data.records import Scene, box_iou
+from nmtree.plus.evidence import share_inside
 from nmtree.plus.queries import PhraseTree
 from nmtree.plus.tagging import is_english
 

@@ -6,10 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from nmtree.data.nouns import caption, plural
-from nmtree.data.records import Scene, share_inside
+from nmtree.data.records import Scene
 from nmtree.language import normalise
 from nmtree.plus import candidates
 from nmtree.plus.encoders import MemoryStore
+from nmtree.plus.evidence import share_inside
 from nmtree.plus.grammar import parse_phrases
 from nmtree.plus.queries import PhraseTree
 from nmtree.plus.words import COLOURS, DETERMINERS, OF_A_BODY, VAGUE, listed_kind

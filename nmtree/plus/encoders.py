@@ -11,8 +11,9 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from nmtree.data.records import Regions, Scene, paired_iou, share_inside
+from nmtree.data.records import Regions, Scene, paired_iou
 from nmtree.files import digest
+from nmtree.plus.evidence import share_inside
 from nmtree.store import Store
 from nmtree.vision import detectors, one_pass
 from nmtree.vision.encoders import Encoders

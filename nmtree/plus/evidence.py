@@ -11,8 +11,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from nmtree.config import DataConfig
-from nmtree.data.names import KINDS_OF_SMALL
-from nmtree.data.records import Scene, box_iou, share_inside
+from nmtree.data.records import Scene, box_iou, shared_area
 from nmtree.language import Tree
 from nmtree.models.batch import Evidence
 from nmtree.models.ragged import offsets
@@ -30,6 +29,7 @@ SIMILARITY, IS_IT, HOLDS_IT, CLOSE_UP = "similarity", "is_it", "holds_it", "clos
 # score until the phrases learn theirs. Stored weights follow this order.
 SOURCES = {SIMILARITY: (6, 0.5), IS_IT: (1, 0.1), HOLDS_IT: (1, 0.1), CLOSE_UP: (2, 1.0)}
 FOUND = "found"  # only `nmtree.ground` adds it: for a noun, how far it can mean each region
+KINDS_OF_SMALL = ("looks", "relation", "puzzle")  # of coco_small's expressions
 COSINE_UNIT = 30.0  # cosines differ by hundredths
 # Some regions score high for any text. So we subtract part of a region's soft maximum over the
 # phrases that are common in training; or, for a model that has none, of its mean over these.
@@ -38,6 +38,12 @@ of something, blurry thing, closest one, dark thing, object""".replace("\n", " "
 _COMMON_PHRASES, _BASELINE_SHARE, _TEMPERATURE = 512, 0.7, 0.01
 _OVERLAP_POWER = 6.0  # so that a detector's box counts for a region only if it nearly fits
 _LEAST_LOGIT = -10.0  # of a region that no box fits
+
+
+def share_inside(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """(M, K): how much of each of the first boxes lies in each of the second."""
+    first = first[:, None].astype(float)
+    return shared_area(first, second) / np.maximum(shared_area(first, first), 1e-12)
 
 
 def likeness(regions: np.ndarray, texts: Vectors, common: np.ndarray) -> np.ndarray:

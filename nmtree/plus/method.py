@@ -12,13 +12,14 @@ import numpy as np
 
 from nmtree import language
 from nmtree.config import ModelConfig
-from nmtree.data.records import Regions, Scene, box_iou, share_inside
+from nmtree.data.records import Regions, Scene, box_iou
 from nmtree.errors import InputError
 from nmtree.language import Tree
 from nmtree.methods import Method
 from nmtree.models.trace import Node, Trace
 from nmtree.plus import close_up, evidence, grammar
 from nmtree.plus.baselines import LikenessAlone, WithEvidence
+from nmtree.plus.evidence import share_inside
 from nmtree.plus.grammar import LINK_HEADS, NOUN_HEADS
 from nmtree.plus.model import NMTreePlus
 from nmtree.plus.queries import PhraseTree

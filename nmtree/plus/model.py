@@ -20,13 +20,12 @@ from torch import Tensor, nn
 from torch.nn.functional import pad
 
 from nmtree.config import ModelConfig
-from nmtree.data.names import KINDS_OF_SMALL
 from nmtree.models.batch import Batch
 from nmtree.models.inputs import RegionEncoder, Sizes
 from nmtree.models.nmtree import choose
 from nmtree.models.output import SUM, Internals, Output
 from nmtree.plus import modules, side_loss
-from nmtree.plus.evidence import CLOSE_UP, FOUND
+from nmtree.plus.evidence import CLOSE_UP, FOUND, KINDS_OF_SMALL
 from nmtree.plus.geometry import Geometry
 from nmtree.plus.phrases import Phrases
 from nmtree.plus.reader import Reader
@@ -199,7 +198,7 @@ class NMTreePlus(nn.Module):
         batch, enough = phrases.batch, self.config.prior_phrases
         share = phrases.is_root.astype(np.float32)
         if enough and self.training:
-            share[: len(batch)] = ~np.isin(batch.data.kind[batch.expressions], KINDS_OF_SMALL)
+            share[: len(batch)] = ~np.isin(phrases.kinds, KINDS_OF_SMALL)
         elif enough:
             share[: len(batch)] = np.minimum(enough / np.bincount(batch.owner[phrases.heads]), 1)
         return phrases.each(share)

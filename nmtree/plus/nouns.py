@@ -3,7 +3,7 @@
 import functools
 import re
 
-from nmtree.data.nouns import UNCHANGED, plural, synonyms
+from nmtree.data.nouns import WORDS, plural, synonyms
 
 _PAIRS = {"glasses", "sunglasses", "pants", "jeans", "shorts"}
 # Names that only some objects of a category go by. Those that name other things too, as "fan",
@@ -72,7 +72,7 @@ def is_plural(noun: str, tag: str) -> bool:
 
 
 def may_be_plural(noun: str, tag: str) -> bool:
-    return noun in UNCHANGED or is_plural(noun, tag)
+    return noun in WORDS["unchanged_plurals"] or is_plural(noun, tag)
 
 
 # Numbers, in words or in figures

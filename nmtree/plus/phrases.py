@@ -18,12 +18,16 @@ class Phrases:
 
     def __init__(self, batch: Batch) -> None:
         self.batch = batch
-        labels = batch.data.label[batch.nodes].astype(str)
+        labels = batch.data.spelt("dependency", batch.nodes).astype(str)
         is_head, is_noun = np.isin(labels, NOUN_HEADS + LINK_HEADS), np.isin(labels, NOUN_HEADS)
         self.heads = heads = np.flatnonzero(is_head)
         self.nodes = batch.nodes[heads]  # their numbers in the dataset
         self.regions = batch.node_regions.select(heads)
         number, own = is_head.cumsum() - 1, np.arange(len(heads))
+
+        # By expression: the kind of question, or "" if a person asked it
+        kinds = batch.data.kinds
+        self.kinds = np.array([kinds[row] if kinds else "" for row in batch.expressions])
 
         # By node
         self.of_node = np.where(is_head, number, number[batch.parent])

@@ -4,7 +4,7 @@ import numpy as np
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from nmtree.data.names import KINDS_OF_SMALL
+from nmtree.plus.evidence import KINDS_OF_SMALL
 from nmtree.plus.phrases import Phrases
 
 # The weight of `unevenness` beside the other terms. Few expressions have a photo, and only those
@@ -43,11 +43,12 @@ def unevenness(phrases: Phrases, own: Tensor, category: Tensor) -> Tensor:
     it would then overrule the relation. The term is the variance of the noun's own score.
     """
     batch, regions = phrases.batch, phrases.regions
-    expression = batch.expressions[batch.owner[phrases.heads]]
+    owner = batch.owner[phrases.heads]
+    expression = batch.expressions[owner]
     importance = np.full(len(expression), _EVENNESS, np.float32)
     for source in batch.data.evidence.values():
         importance[source.of_expressions[expression] >= 0] = _EVENNESS_ON_A_PHOTO
-    importance *= ~np.isin(batch.data.kind[expression], ("", *KINDS_OF_SMALL))  # generated
+    importance *= ~np.isin(phrases.kinds[owner], ("", *KINDS_OF_SMALL))  # generated
     importance *= np.bincount(phrases.noun, phrases.object_count, len(expression)) > 0
     weights = regions.softmax(category.detach())
     deviation = own - regions.by_row(regions.sum(weights * own))

@@ -1,12 +1,11 @@
 """Candidate regions other than the true ones: detected boxes, their masks, and proposals."""
 
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 
 from nmtree.config import BY_SENTENCE
-from nmtree.data import detections
+from nmtree.data import detections, names
 from nmtree.data.coco import Listing
 from nmtree.data.photos import pixels
 from nmtree.data.records import RIGHT_IOU, Regions, Scene, Source, box_iou
@@ -15,10 +14,6 @@ from nmtree.files import expecting
 from nmtree.prepare import sources
 from nmtree.prepare.spec import Spec
 from nmtree.vision import detectors, masks
-
-
-def _short(model: str) -> str:
-    return Path(model).name if Path(model).is_absolute() else model
 
 
 def detect(source: Source, spec: Spec) -> None:
@@ -40,7 +35,7 @@ def detect(source: Source, spec: Spec) -> None:
         found = steps.encoders().detections(
             config.detector, config.detector_side, scenes, steps.most_overlap
         )
-        origin = f"the detector {_short(config.detector)}"
+        origin = f"the detector {names.short(config.detector)}"
     bare = {
         number: replace(scene, regions=found[number])
         for number, scene in enumerate(scenes)
@@ -51,7 +46,7 @@ def detect(source: Source, spec: Spec) -> None:
         segmented = steps.encoders().masks(config.segmenter, [*bare.values()])
         for number, own in zip(bare, segmented, strict=True):
             found[number] = replace(found[number], masks=own)
-        origin += f", with masks from {_short(config.segmenter)}"
+        origin += f", with masks from {names.short(config.segmenter)}"
     if source.regions == "det":
         if config.features not in BY_SENTENCE:  # which have a row for every detection
             found = [*map(steps.candidates, found)]

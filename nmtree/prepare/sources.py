@@ -18,7 +18,7 @@ from nmtree.vision.hub import revision
 VERSION = 5  # of preparation, readers and generators included
 
 
-def _existing(path: str | Path, setting: str) -> Path:
+def _existing(path: str, setting: str) -> Path:
     if not Path(path).is_file():
         raise InputError(f"The setting {setting} names {path}, which does not exist.")
     return Path(path)

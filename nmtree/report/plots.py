@@ -17,7 +17,12 @@ from nmtree.explain.style import GREY, MODULE_COLOURS, RED, styled
 from nmtree.metrics import of_test
 
 _MEASURES = {"train_loss": "training loss", "val_accuracy": "validation accuracy (%)"}
-_REGIONS = {"gt_boxes": "predicted categories", "det": "detected boxes", "choices": "four choices"}
+REGIONS = {
+    "gt_boxes": "true boxes with predicted categories",
+    "gt": "true boxes",
+    "det": "detected boxes",
+    "choices": "the four choices",
+}
 
 
 def _figure(grid: seaborn.FacetGrid, title: str = "{col_name}") -> Figure:
@@ -60,8 +65,8 @@ def plot_table(cells: pd.DataFrame) -> Figure:
     """A panel for each test split of a table's frame, with each row's seeds and its interval."""
     cells = cells[cells.n.notna()]
     cells = _titled(cells if of_test(cells).empty else of_test(cells))
-    regions = cells.regions.map(_REGIONS).fillna("true boxes")
-    cells["panel"] = cells.dataset + " " + cells.split + "\n" + cells.metric + ", " + regions
+    place = cells.dataset + " " + cells.split + ", " + cells.metric
+    cells["panel"] = place + "\n" + cells.regions.map(REGIONS)
     cells["label"] += " (" + cells.features + ")"
     cells["seed"] = cells.by_seed.fillna(cells.value).astype(str).str.split()
     rows, panels = cells.label.nunique(), cells.panel.nunique()

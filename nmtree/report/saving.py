@@ -173,15 +173,14 @@ def gather(results: str | Path, title: str, description: str = "") -> Section:
             f"**This is not the profile's full run.** It has {escape('; '.join(saved.changes))}."
         )
     absent = []
-    for name in dict.fromkeys(
-        [*tables.TITLES, *sorted(p.stem for p in folder.glob("tables/*.md"))]
-    ):
+    others = {path.stem for path in folder.glob("tables/*.md")} - {"claims", *tables.TITLES}
+    for name in *tables.TITLES, *sorted(others):
         path = folder / "tables" / f"{name}.md"
         if not path.exists():
             save_table(_table(name, replace(saved, read_from=None)), name, folder)
         if name in tables.TITLES and read_csv(path.with_suffix(".csv")).n.isna().all():
             absent.append(f"[{tables.TITLES[name]}](tables/{name}.md)")
-        elif name != "claims":
+        else:
             text = re.sub(r"\]\((?!\w+:)", "](tables/", path.read_text("utf-8").strip())
             parts.append(text.replace("tables/../", ""))
     if absent:

@@ -12,6 +12,7 @@ from nmtree.data import names
 from nmtree.errors import InputError, unknown
 from nmtree.experiment.measurements import Measurements
 from nmtree.metrics import LEAST_IMAGES
+from nmtree.report.plots import REGIONS
 from nmtree.report.section import Section, escape, markdown, tabulated
 
 TITLES = {
@@ -36,12 +37,6 @@ _CELL = ["method", "variant", "features", *_PLACE]
 _COUNTS = ["n", "n_images", "n_official"]
 _FRAME = ["label", "source", *_CELL, "value", "sd", "seeds", "by_seed", "ci_low", "ci_high"]
 _FRAME += [*_COUNTS, "note", "command"]
-_REGIONS = {
-    "gt_boxes": "true boxes with predicted categories",
-    "gt": "true boxes",
-    "det": "detected boxes",
-    "choices": "the four choices",
-}
 _MASKS = {"pr@0.5": "Pr@0.5 of masks", "overall_iou": "Overall IoU of masks"}
 _PAIRS = {"p@1_subj": "P@1-subj", "p@1_pair": "P@1-pair"}
 _COVERAGE = {
@@ -203,13 +198,9 @@ def _remarks(runs: list[dict[str, Any]]) -> Iterator[tuple[str, str, str]]:
         for dataset, notes in run["notes"].items():
             yield from ((dataset, run["label"], text) for text in notes)
         own = run["dataset"], run["label"]
-        if 0 < run.get("n_train", 0) < (run.get("n_train_official") or 0):
-            yield (
-                *own,
-                "Trained on only {n_train:,} of its {n_train_official:,} expressions.".format(
-                    **run
-                ),
-            )
+        used, official = run.get("n_train", 0), run.get("n_train_official") or 0
+        if 0 < used < official:
+            yield *own, f"Trained on only {used:,} of its {official:,} expressions."
         if run.get("departures"):
             yield *own, f"Departures from the paper's settings: {', '.join(run['departures'])}."
 
@@ -223,7 +214,7 @@ def _settings(splits: pd.DataFrame, metrics: pd.DataFrame, remarks: pd.DataFrame
     place = ["dataset", "split", "regions"]
     recall = metrics.query("metric == 'candidate_recall'").groupby(place).value.mean().round(1)
     sizes = splits.drop_duplicates(place)[[*place, *_COUNTS]].join(recall, place)
-    sizes = sizes.replace({"regions": _REGIONS}).astype(object).fillna("")
+    sizes = sizes.replace({"regions": REGIONS}).astype(object).fillna("")
     lines = ["## Settings and coverage", "", markdown(sizes.rename(columns=_COVERAGE)), ""]
     for text, own in remarks.groupby("text", sort=False):
         rows = "" if set(own.label) >= set(splits.label) else f" ({'; '.join(own.label.unique())})"
@@ -266,7 +257,7 @@ def lay_out(name: str, values: pd.DataFrame, measurements: Measurements) -> Sect
     `measurements` add the runs' labels and notes, the counts, and the mean of the seeds' intervals.
     """
     measurements = of_table(name, measurements)
-    frame, regions = _cells(name, values, measurements), dict(_REGIONS)
+    frame, regions = _cells(name, values, measurements), dict(REGIONS)
     ours = frame.query("n.notna() and split != 'pooled'")
     rows = _remarks(measurements.runs)
     remarks = pd.DataFrame(rows, columns=["dataset", "label", "text"], dtype=str)
@@ -277,7 +268,7 @@ def lay_out(name: str, values: pd.DataFrame, measurements: Measurements) -> Sect
     notes = list(_notes(name, ours, remarks)) if len(ours) else []
     absent = [
         f"{_joined(own.method.map(methods.label))} on {_joined(own.dataset.map(names.title))}, "
-        f"with {_joined(own.regions.map(_REGIONS))}: `{command}`"
+        f"with {_joined(own.regions.map(REGIONS))}: `{command}`"
         for command, own in frame.query("note == 'not run'").groupby("command", sort=False)
     ]
     if absent:

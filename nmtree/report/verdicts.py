@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from nmtree import methods
@@ -26,11 +25,7 @@ _PERTURBED = {
     "random_trees": "The parse matters",
     "no_expression": "The expression matters",
 }
-_SUBSETS = {
-    "words": {"1\u20132": 2, "3\u20135": 5, "6\u20139": 9, "10+": np.inf},
-    "depth": {"1\u20132": 2, "3\u20134": 4, "5\u20138": 8, "9+": np.inf},
-}
-_DEFAULTS: dict[str, Any] = {"n": 1, "seed": 0, "correct": 0, "words": 0, "depth": 0, "contexts": 0}
+_DEFAULTS: dict[str, Any] = {"n": 1, "seed": 0, "correct": 0, "contexts": 0}
 _DEFAULTS |= dict.fromkeys(["run", "regions", "features", "perturbation", "tag"], "")
 _NOTES = [
     "A claim compares a value with a rival's, or with a threshold, on the same test expressions "
@@ -57,7 +52,7 @@ _CONTEXTS = (  # a claim, its method, and the column that counts the contexts th
     (_EXPLAINED, "cmn", "object_correct"),
 )
 
-type _Test = tuple[str, str, pd.DataFrame, pd.DataFrame]  # the claim, the subset, and both sides
+type _Test = tuple[str, pd.DataFrame, pd.DataFrame]  # the claim, and both sides
 
 
 def _completed(rows: pd.DataFrame) -> pd.DataFrame:
@@ -96,28 +91,23 @@ def _tests(rows: pd.DataFrame, nodes: pd.DataFrame) -> Iterator[_Test]:
     for claim, (method, rival) in RIVALS.items():
         both = intact[intact.method.isin([method, rival])]
         both = both[both.groupby("seed").method.transform("nunique") == 2]
-        subsets = {"all": both}
-        for column, ends in _SUBSETS.items() if rival in ("chain", "nmtree_rule") else ():
-            spans = pd.cut(both[column], [0, *ends.values()], labels=list(ends))
-            subsets |= {f"{column} {span}": own for span, own in both.groupby(spans)}
-        for subset, own in subsets.items():
-            yield claim, subset, own[own.method == method], own[own.method == rival]
+        yield claim, both[both.method == method], both[both.method == rival]
 
     # Figure 3 is a contrast: an assembler that always picks Comp does not bear it out.
     nodes = nodes.assign(correct=nodes.n * (nodes.get("module") == "Comp"))
     links, things = nodes.tag.str.match("VB|IN|TO"), nodes.tag.str.match("NN|JJ")
-    yield ASSEMBLY, "all", nodes[links], nodes[things]
+    yield ASSEMBLY, nodes[links], nodes[things]
 
     for (perturbation, method), own in rows.groupby(["perturbation", "method"]):
         if perturbation and (perturbation != "random_trees" or method.startswith("nmtree")):
-            yield _PERTURBED[perturbation], "all", intact[intact.method == method], own
+            yield _PERTURBED[perturbation], intact[intact.method == method], own
 
     generated = intact[intact.dataset.isin(["nested_shapes", names.RELATIONS])]
     for claim, method, column in _CONTEXTS:
         own = generated[generated.method == method]
         own = own.assign(correct=own.get(column), n=1 if method == "cmn" else own.contexts)
         own = own[own.correct.notna() & (own.n > 0)]
-        yield claim, "all", own, own.assign(correct=0.9 * own.n)
+        yield claim, own, own.assign(correct=0.9 * own.n)
 
 
 def _tested(rows: pd.DataFrame) -> pd.DataFrame:
@@ -137,7 +127,7 @@ def _published_effects() -> pd.DataFrame:
     cells = figures.pivot_table("value", ["dataset", "split", "features"], "method")
     effects = pd.DataFrame({claim: cells[a] - cells[b] for claim, (a, b) in RIVALS.items()})
     effects = effects.groupby("dataset").mean().round(2).reset_index()
-    return effects.melt("dataset", var_name="claim", value_name="published").assign(subset="all")
+    return effects.melt("dataset", var_name="claim", value_name="published")
 
 
 def judge_claims(predictions: pd.DataFrame, assembly: pd.DataFrame) -> pd.DataFrame:
@@ -149,11 +139,11 @@ def judge_claims(predictions: pd.DataFrame, assembly: pd.DataFrame) -> pd.DataFr
     answers = _tested(predictions.reset_index(drop=True))
     for (dataset, features), own in answers.groupby(["dataset", "features"]):
         own_nodes = nodes.query("dataset == @dataset and features == @features")
-        for claim, subset, ours, theirs in _tests(own, own_nodes):
+        for claim, ours, theirs in _tests(own, own_nodes):
             if len(ours) and len(theirs):
                 found = vars(compare(ours, theirs)).values()
-                rows.append([claim, ours.method.iloc[0], dataset, features, subset, *found])
-    columns = ["claim", "method", "dataset", "features", "subset", *Comparison.__annotations__]
+                rows.append([claim, ours.method.iloc[0], dataset, features, *found])
+    columns = ["claim", "method", "dataset", "features", *Comparison.__annotations__]
     frame = pd.DataFrame(rows, columns=columns).round(2).merge(_published_effects(), "left")
     # An interval that has zero in it may still rule out the published effect.
     frame["is_smaller"] = frame[["ci_high", "seed_high"]].max(axis=1) < frame.published
@@ -170,7 +160,7 @@ def _row(test: Any) -> dict[str, str]:
     size = ", but smaller than published" * (test.is_smaller and test.verdict == "holds")
     return {
         "Dataset": names.title(test.dataset),
-        "Method or subset": methods.label(test.method) if test.subset == "all" else test.subset,
+        "Method": methods.label(test.method),
         "Features": test.features,
         "Value": f"{test.value:.1f}",
         "Against": f"{test.against:.1f}",
@@ -183,13 +173,7 @@ def _row(test: Any) -> dict[str, str]:
 
 def lay_out_claims(verdicts: pd.DataFrame) -> Section:
     """The table of what `judge_claims` found: a block for each claim."""
-    is_part = verdicts.subset != "all"
-    blocks = {
-        "By expression length and tree depth: " * part + claim: pd.DataFrame(
-            map(_row, own.itertuples())
-        )
-        for part in (False, True)
-        for claim, own in verdicts[is_part == part].groupby("claim", sort=False)
-    }
+    groups = verdicts.groupby("claim", sort=False)
+    blocks = {str(claim): pd.DataFrame(map(_row, own.itertuples())) for claim, own in groups}
     notes = _NOTES if blocks else ["This study has no runs that could test one."]
     return tabulated("The papers' claims", blocks, notes, verdicts)

@@ -4,6 +4,9 @@ The model reads the whole photo and, if asked, tiles of it for the small things.
 is the model's own pooling head, with its attention held to the patches that the box covers, so it
 lies in the space of the model's texts.
 
+A region has six views. It is pooled with the head's own attention, evenly, and evenly without the
+patches that smaller boxes cover; each on the whole photo, and again on its tiles.
+
 Letters: K regions, P patches, V views, D features.
 """
 
@@ -19,9 +22,6 @@ from torch.nn.functional import linear, normalize, pad
 from nmtree.errors import InputError
 from nmtree.vision import image_text
 
-# Three ways to pool: with the head's own attention, evenly, and evenly without the patches that
-# smaller boxes cover. Each is done on the whole photo, and again on its tiles.
-VIEWS = 6
 # A patch counts by a power of its share inside the box. Without tiles, the second three views are
 # of the whole photo too, and hold to the box less tightly.
 _TIGHT, _LOOSE = 2.0, 1.0

@@ -8,32 +8,14 @@ from collections import defaultdict
 from dataclasses import astuple, replace
 from random import Random
 
+from nmtree.data.nouns import WORDS
 from nmtree.data.records import VERSION, Expression, Scene, Source
 from nmtree.data.relations import wording
 from nmtree.data.relations.descriptions import Describer, Description
 from nmtree.files import digest
 from nmtree.store import Store, pack, unpack
 
-__all__: list[str] = []
-
-# How often each kind of question is tried. Few images allow the rarer ones, so they get more tries.
-KINDS = {
-    "extreme": 2,
-    "size": 1,
-    "ordinal": 4,
-    "side": 3,
-    "closest": 2,
-    "farthest": 2,
-    "between": 4,
-    "next": 2,
-    "adjacent": 4,  # the nearest of several on a side
-    "with": 2,
-    "on": 1,
-    "negation": 3,
-    "among": 4,  # an extreme, size or ordinal among those in a relation
-    "described_anchor": 4,
-    "two_hops": 6,
-}
+KINDS = WORDS["tries"]
 _AN_IMAGE = {"train": 4, "test": 3}  # expressions; two in the other splits
 
 
@@ -87,7 +69,7 @@ def generate(sources: list[Source], kept_out: set[str], plain: bool = False) -> 
             for scene, splits in part
         ]
 
-    store = Store.named("coco_relations", VERSION, wording.WORDS)
+    store = Store.named("coco_relations", VERSION, WORDS)
     store.fill(tasks, compute, chunk=2048)
     generated = []
     for key, row in store.read_by_key([*tasks]).items():

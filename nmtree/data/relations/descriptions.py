@@ -4,12 +4,10 @@ from collections import defaultdict
 from random import Random
 from typing import NamedTuple
 
+from nmtree.data.nouns import WORDS
 from nmtree.data.records import Scene
 from nmtree.data.relations.geometry import SIDES, Box, holds, ranked
 
-_CARRIED = {"umbrella", "tie", "backpack", "handbag", "cell phone", "remote", "tennis racket"}
-_CARRIED |= {"frisbee", "baseball bat", "baseball glove", "wine glass", "cup", "bottle", "book"}
-_SUPPORTS = {"dining table", "couch", "bed", "bench", "chair"}
 # What is drawn from. A name stands twice to be drawn twice as often.
 _SIDES = *SIDES, "left", "right"
 _SIZES = "largest", "smallest"
@@ -60,11 +58,11 @@ def _mentioned(relation: Relation | None) -> list[Box]:
 def _may_be_subject(name: str, relation: Relation) -> bool:
     anchor = relation.anchors[0].box.category
     if relation.name == "with":
-        return name == "person" and anchor in _CARRIED
+        return name == "person" and anchor in WORDS["carried"]
     if relation.name == "on" and anchor == "person":
-        return name in _CARRIED
+        return name in WORDS["carried"]
     if relation.name == "on":
-        return name not in _SUPPORTS and anchor in _SUPPORTS
+        return name not in WORDS["supports"] and anchor in WORDS["supports"]
     return name != anchor or not relation.anchors[0].indefinite
 
 

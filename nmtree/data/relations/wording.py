@@ -1,13 +1,10 @@
 """Putting a description into words, in one of the many ways that `wording.toml` has."""
 
-import tomllib
 from random import Random
 
-from nmtree.data import nouns
-from nmtree.data.names import WORDING
+from nmtree.data.nouns import WORDS, plural, synonyms
 from nmtree.data.relations.descriptions import Description, Relation
 
-WORDS = tomllib.loads(WORDING.read_text())
 _MARK = "\0"  # stands before the last word of each noun, to find it again
 
 
@@ -23,9 +20,9 @@ def worded(
     def ordinal(rank: int) -> str:
         return WORDS["ordinals"][rank][rng.random() < 0.2]
 
-    def noun(category: str, plural: bool) -> str:
-        name = rng.choice([category, *nouns.synonyms(category)])
-        first, space, last = (nouns.plural(name) if plural else name).rpartition(" ")
+    def noun(category: str, several: bool) -> str:
+        name = rng.choice([category, *synonyms(category)])
+        first, space, last = (plural(name) if several else name).rpartition(" ")
         return first + space + _MARK + last
 
     def link_of(relation: Relation) -> str:
@@ -57,14 +54,14 @@ def worded(
             if len({(each.box.category, each.selection) for each in anchors}) < len(anchors):
                 first = anchors[0].box  # "the two chairs" has one noun, which stands for it
                 regions.append(first.region)
-                objects = rng.choice(["the two ", "the "]) + noun(first.category, plural=True)
+                objects = rng.choice(["the two ", "the "]) + noun(first.category, several=True)
             else:
                 objects = " and ".join(map(say, anchors))
             if link in WORDS["superlatives"] and rng.random() < 0.5:
                 superlative, link = link.split()  # "the closest cup to"
                 text = f"{superlative} {text}"
             text += f" {link} {objects}"
-        name = noun(box.category, plural="{p}" in text)
+        name = noun(box.category, several="{p}" in text)
         verb = rng.choice(["that is", "who is" if box.category == "person" else "which is"])
         text = text.format(n=name, p=name, be=verb, **words)
         if indefinite:
