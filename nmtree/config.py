@@ -125,9 +125,11 @@ OF_THE_INPUTS = (
 # The settings that may name a file, by its suffix.
 PATHS = {"vectors": (".txt", ".zip"), "detector": (".json",), "candidates": (".json",)}
 # Settings that a table states in other words, or that change no figure.
-NO_DEPARTURE = {"features", "threads", "all_photos", "scenes", "exact_comp", "appearance"}
-NO_DEPARTURE |= {"supervision", "candidates", "detector", "segmenter", "image_text"}
-NO_DEPARTURE |= {"region_encoder", "open_detector", "phrases", "disjoint_images"}
+NO_DEPARTURE = {
+    "features", "threads", "all_photos", "scenes", "exact_comp", "appearance", "supervision",
+    "candidates", "detector", "segmenter", "image_text", "region_encoder", "open_detector",
+    "phrases", "disjoint_images",
+}  # fmt: skip
 ONE_PASS = "siglip2"  # the features that come from one pass over a photo
 BY_SENTENCE = "matt_res", "matt_vgg"  # the authors' features, which differ for each expression
 FROM_FILES = "mattnet", *BY_SENTENCE

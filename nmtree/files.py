@@ -177,9 +177,9 @@ def expecting(kind: str, path: object) -> Iterator[None]:
 # On predictions, whose rows repeat much, this packs a third smaller than the default, as fast.
 _XZ = {"id": lzma.FILTER_LZMA2, "mf": lzma.MF_HC4, "depth": 8, "nice_len": 273, "pb": 0}
 _TEXTS = (
-    *("image", "expression", "expression_id", "word", "tag", "category", "true_category"),
-    *("dataset", "method", "variant", "features", "run", "kind"),
-)
+    "image", "expression", "expression_id", "word", "tag", "category", "true_category", "dataset",
+    "method", "variant", "features", "run", "kind",
+)  # fmt: skip
 
 
 def csv_text(frame: "pd.DataFrame") -> str:

@@ -10,11 +10,15 @@ import pandas as pd
 from nmtree.prepared import Prepared
 
 LEAST_IMAGES = 20  # below this, a figure is a pipeline check and gets no interval
-COLUMNS = ["method", "variant", "dataset", "split", "regions", "features", "metric", "value"]
-COLUMNS += ["ci_low", "ci_high", "n", "n_images", "seed", "run", "n_official"]
+COLUMNS = [
+    "method", "variant", "dataset", "split", "regions", "features", "metric", "value", "ci_low",
+    "ci_high", "n", "n_images", "seed", "run", "n_official",
+]  # fmt: skip
 # Beside `correct`, the columns of predictions that some metric counts.
-COUNTED = ["reachable", "mask_both", "mask_either", "object_correct"]
-COUNTED += ["contexts", "contexts_found", "contexts_bottom_up"]
+COUNTED = [
+    "reachable", "mask_both", "mask_either", "object_correct", "contexts", "contexts_found",
+    "contexts_bottom_up",
+]  # fmt: skip
 
 
 @functools.lru_cache(maxsize=200)

@@ -21,9 +21,9 @@ _AS_IMPORTED = {path: path.read_bytes() for path in _PACKAGE.rglob("*.py")}
 _TRAINING = ("nmtree.train", "nmtree.evaluate", "nmtree.checkpoint", "nmtree.prepared")
 _MODELS = ("nmtree.models", "nmtree.plus", "nmtree.stored")
 _LIBRARIES = (
-    *("torch", "numpy", "h5py", "pandas", "timm", "transformers"),
-    *("spacy", "en_core_web_md", "en_core_web_lg"),
-)
+    "torch", "numpy", "h5py", "pandas", "timm", "transformers", "spacy", "en_core_web_md",
+    "en_core_web_lg",
+)  # fmt: skip
 
 
 @functools.cache

@@ -12,6 +12,7 @@ from nmtree.data import names
 from nmtree.data.archives import DataFile, find_photos, locate
 from nmtree.data.photos import PhotoFile
 from nmtree.data.records import VERSION, Source
+from nmtree.errors import InputError
 from nmtree.files import digest, file_digest, remembered, stamp
 
 
@@ -61,8 +62,10 @@ class Dataset(NamedTuple):
             }
             paths = [names.WORDING] if self.name == names.RELATIONS else []
             return Entry(**own | {"reader": readers[own["reader"]]}, paths=paths)
-        from nmtree.plus.datasets import REGISTRY
-
+        try:
+            from nmtree.plus.datasets import REGISTRY
+        except ModuleNotFoundError as error:
+            raise InputError(f"{self.name} needs the folder plus/.") from error
         return REGISTRY[self.name]
 
     def files(self) -> list[DataFile]:

@@ -22,28 +22,15 @@ FORMAT = 2
 _IMAGE = ["dataset", "split", "regions", "image"]
 _FILES = {  # and their columns
     "predictions": [
-        *_IMAGE,
-        "expression_id",
-        "words",
-        "depth",
-        "kind",
-        *RUN,
-        "correct",
-        *metrics.COUNTED,
+        *_IMAGE, "expression_id", "words", "depth", "kind", *RUN, "correct", *metrics.COUNTED,
     ],
     "perturbed": [*_IMAGE, "n", "perturbation", *RUN, "correct"],
     "assembly": ["dataset", "split", "image", "tag", *RUN, "module", "n"],
-}
-_OF_THE_RECORD = ["method", "variant", "dataset", "seed", "backbone", "n_train", "n_train_official"]
-_OF_THE_RECORD += [
-    "departures",
-    "command",
-    "commit",
-    "versions",
-    "machine",
-    "cpu_seconds",
-    "finished",
-]
+}  # fmt: skip
+_OF_THE_RECORD = [
+    "method", "variant", "dataset", "seed", "backbone", "n_train", "n_train_official", "departures",
+    "command", "commit", "versions", "machine", "cpu_seconds", "finished",
+]  # fmt: skip
 
 
 def _described(run: Run) -> dict[str, Any]:

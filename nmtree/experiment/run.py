@@ -29,10 +29,10 @@ if TYPE_CHECKING:
 FORMAT = 3
 RUN = ["method", "variant", "features", "seed", "run"]
 PREDICTIONS = [
-    *(*RUN, "dataset", "split", "regions", "example", "image", "expression_id"),
-    *("expression", "correct", "probability", *BOX, "category", *TRUE_BOX, "true_category"),
-    *("words", "depth", "target", "prediction"),
-]
+    *RUN, "dataset", "split", "regions", "example", "image", "expression_id", "expression",
+    "correct", "probability", *BOX, "category", *TRUE_BOX, "true_category", "words", "depth",
+    "target", "prediction",
+]  # fmt: skip
 ASSEMBLY = [*RUN, "dataset", "split", "image", "word", "tag", "module"]
 
 

@@ -84,8 +84,8 @@ def train(jobs: list[Job], force: bool = False) -> None:
                 if not is_whole(record):
                     _evaluate(job, spec, record)
         done = sum((each.folder / "run.json").exists() for each in waiting)
-        minutes = (time.time() - began) / 60 * (len(waiting) / done - 1)
-        print(f"{done} of {len(waiting)} runs done; about {minutes:.0f} min left", flush=True)
+        if minutes := (time.time() - began) / 60 * (len(waiting) / done - 1):
+            print(f"{done} of {len(waiting)} runs done; about {minutes:.0f} min left", flush=True)
 
 
 def starting_point(job: Job, prepared: Prepared) -> Checkpoint:

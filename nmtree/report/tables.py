@@ -35,8 +35,10 @@ _FURTHER_ROWS = {
 _PLACE = ["regions", "metric", "dataset", "split"]
 _CELL = ["method", "variant", "features", *_PLACE]
 _COUNTS = ["n", "n_images", "n_official"]
-_FRAME = ["label", "source", *_CELL, "value", "sd", "seeds", "by_seed", "ci_low", "ci_high"]
-_FRAME += [*_COUNTS, "note", "command"]
+_FRAME = [
+    "label", "source", *_CELL, "value", "sd", "seeds", "by_seed", "ci_low", "ci_high", *_COUNTS,
+    "note", "command",
+]  # fmt: skip
 _MASKS = {"pr@0.5": "Pr@0.5 of masks", "overall_iou": "Overall IoU of masks"}
 _PAIRS = {"p@1_subj": "P@1-subj", "p@1_pair": "P@1-pair"}
 _COVERAGE = {
