@@ -39,7 +39,7 @@ def confident(boxes: np.ndarray, logits: np.ndarray, least: float) -> np.ndarray
 def with_proposals(
     scene: Scene, tree: PhraseTree, given: bool, search: Search
 ) -> tuple[Scene, Allowed]:
-    """With `given` boxes, what is added can only be a context, so the root adds nothing.
+    """For the head noun and its landmarks. With `given` boxes, the head noun adds none.
 
     An article makes a name exact: "the red tie" is a tie, where RefCOCO's "red tie" is its wearer.
     Any other noun may also mean a region that was not proposed for it, the less so the surer the
@@ -52,11 +52,13 @@ def with_proposals(
     for node, text in tree.things.items():
         category = tree.named[node]
         # The detector's own categories are looked for only where no box has or may have them.
-        if category and labels & {category, ""}:
+        is_detected = category and labels & {category, ""}
+        is_wanted = is_english(tree.words[root]) if node == root else tree.is_landmark(node)
+        if is_detected or not is_wanted:
             continue
         found, logits = search(scene, text)
-        is_answer, matches = node == root and not (given or category), []
-        for box in confident(found, logits, -np.inf if is_answer else _LEAST_LOGIT):
+        is_exact, matches = node == root and has_article and not category, []
+        for box in confident(found, logits, -np.inf if is_exact and not given else _LEAST_LOGIT):
             overlap = box_iou(box[None], boxes)[0]
             if overlap.max(initial=0) >= _SAME_OBJECT:
                 matches.append(overlap.argmax())
@@ -66,10 +68,9 @@ def with_proposals(
                 names.append(category or text)
                 boxes = np.vstack([boxes, box])
         if matches and not category:
-            is_exact = node == root and has_article and is_english(tree.words[root])
             own[node] = matches, 0 if is_exact else expit(_LEAST_LOGIT - logits.max())
     allowed = {n: np.isin(range(len(boxes)), its).clip(rest) for n, (its, rest) in own.items()}
-    if (has_article or tree.category == "person") and tree.category in labels and all(labels):
+    if has_article and tree.category in labels and all(labels):
         allowed[root] = np.equal(names, tree.category)
     regions = replace(regions, boxes=boxes, categories=tuple(names), proposed=tuple(added))
     return replace(scene, regions=regions), allowed

@@ -44,4 +44,4 @@ def add_commands(command: Commands) -> None:
     add = command("calibrate", _calibrate, "Fit the confidence of `ground`.")
     add("--data", help="the data root (default: NMTREE_DATA)")
     add("--export", required=True, help="where the .json file goes")
-    add("--photos", type=positive, help="use only so many photos of each dataset")
+    add("--photos", type=positive, help="use only so many of RefCOCO's photos")

@@ -110,13 +110,12 @@ def _is_needed(question: Question, noun: int) -> bool:
     What the answer has, is, or is on is often too small or too wide for a detector.
     """
     tree, category = question.tree, question.tree.named[noun]
-    links = [node for node in tree.ancestors(noun) if node not in tree.named]
+    links = tree.links_above(noun)
     is_owned = any(tree.words[n] in ("of", "'s") for n in tree.children(noun, "prep"))
     if tree.dependencies[noun] != "pobj" or (is_owned and not category):
         return noun == tree.root
-    is_placed = all(map(tree.is_spatial, links))
     is_related = bool(category) and all(question.trace.nodes[n].module == "Comp" for n in links)
-    return (is_placed or is_related) and not any(map(tree.is_negated, links))
+    return (tree.is_landmark(noun) or is_related) and not any(map(tree.is_negated, links))
 
 
 def _length(tree: PhraseTree) -> float:
@@ -145,6 +144,8 @@ def _noun(question: Question, node: int, text: str) -> Claim:
         "is_category": bool(category),
         "predicted": log_odds(predicted.max()) if category else 0,
         "phrases": _length(tree),
+        "given": question.given > 0,
+        "is_no_landmark": node != tree.root and not tree.is_landmark(node),
     }
     return Claim("head" if node == tree.root else "context", node, denial, values)
 

@@ -60,6 +60,14 @@ class PhraseTree(Tree):
         has_a_place = "PLACE" in kinds or own & grammar.SPATIAL
         return bool(has_a_place and (self.children(link, "pobj") or None not in kinds))
 
+    def links_above(self, noun: int) -> list[int]:
+        return [node for node in self.ancestors(noun) if node not in self.named]
+
+    def is_landmark(self, noun: int) -> bool:
+        """Whether only spatial links lead to it: "the cup next to the piano" has one."""
+        is_placed = all(map(self.is_spatial, self.links_above(noun)))
+        return self.dependencies[noun] == "pobj" and is_placed
+
     @cached_property
     def queries(self) -> list[str]:
         """A text for each node that heads a phrase about looks, or ""; and last, the whole's.
