@@ -53,11 +53,11 @@ def with_proposals(
         category = tree.named[node]
         # The detector's own categories are looked for only where no box has or may have them.
         is_detected = category and labels & {category, ""}
-        is_wanted = is_english(tree.words[root]) if node == root else tree.is_landmark(node)
-        if is_detected or not is_wanted:
+        if is_detected or not (node == root or tree.is_landmark(node)):
             continue
         found, logits = search(scene, text)
-        is_exact, matches = node == root and has_article and not category, []
+        is_exact = node == root and has_article and not category and is_english(tree.words[root])
+        matches = []
         for box in confident(found, logits, -np.inf if is_exact and not given else _LEAST_LOGIT):
             overlap = box_iou(box[None], boxes)[0]
             if overlap.max(initial=0) >= _SAME_OBJECT:
