@@ -2,8 +2,9 @@
 
 It makes up a data root in FOLDER, with RefCOCO, MAttNet's files and train2014 at their true sizes,
 a tenth of Visual Genome and Visual7W, and a fiftieth of RefCOCO+ and RefCOCOg. SCALE shrinks them
-all. VGG-16 is a stand-in, which gives random arrays of its shapes. The accuracies mean nothing:
-what counts is the time, the memory and the disk that it prints.
+all. VGG-16 is a stand-in, which gives random arrays of its shapes. The LSTMs are small, since a CPU
+would otherwise spend an hour in them, and `nmtree benchmark` times those. The accuracies mean
+nothing: what counts is the time, the memory and the disk that it prints.
 """
 
 import io
@@ -197,6 +198,8 @@ seeds = 1
 
 [settings]
 max_steps = 3
+hidden_size = 64
+attention_size = 64
 scenes = {scenes}
 
 [[overrides]]

@@ -21,7 +21,7 @@ from nmtree import InputError, files, profiles, provenance
 from nmtree.checkpoint import Checkpoint
 from nmtree.cli import main
 from nmtree.config import DEFAULTS
-from nmtree.experiment import Study, reproduce
+from nmtree.experiment import Study, reproduce, runner
 from nmtree.experiment.plan import keyed
 from nmtree.experiment.run import read_record
 from nmtree.prepared import Prepared
@@ -273,7 +273,7 @@ def test_other_weights_in_the_features_folder_give_another_key(root, hub, tmp_pa
     (before,) = keyed(asked.jobs())
     with (folder / "model.safetensors").open("ab") as file:
         file.write(b" ")
-    assert keyed(asked.jobs())[0].folder != before.folder
+    assert next(keyed(asked.jobs())).folder != before.folder
 
 
 def test_a_further_rank_trains_and_only_the_first_runs_notebooks(work, tmp_path, monkeypatch):
@@ -287,3 +287,12 @@ def test_a_further_rank_trains_and_only_the_first_runs_notebooks(work, tmp_path,
     assert main(command) == 0
     assert executed[:2] == ["01_prepare", "02_train"] and executed[-1] == "14_report"
     assert "03_table1" in executed
+
+
+def test_training_on_prepared_data_looks_at_the_data_root_once(root, work, monkeypatch):
+    study = Study("layout", "refcoco", "nmtree", root, 1, settings=SMALL)
+    study.prepare()
+    jobs = runner.ready(study.jobs())
+    monkeypatch.setattr("nmtree.data.catalog.Dataset.fingerprint", None)
+    runner.train(jobs)
+    assert len(jobs[0].evaluations) > 1 and runner.is_finished(jobs[0])

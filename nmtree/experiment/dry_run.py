@@ -42,7 +42,7 @@ def _disk(jobs: list[Job]) -> str:
 
 
 def dry_run(study: Study) -> None:
-    jobs = keyed(study.jobs())
+    jobs = [*keyed(study.jobs())]
     absent = [name for name in study.profile.optional if name not in study.datasets]
     skipped = [] if study.is_named else study.select(datasets=absent).jobs()
     print(study)

@@ -42,7 +42,6 @@ class Job(NamedTuple):
     backbone: bool  # it repeats another job with other features, for Table 2
     notes: list[str]
     seed: int = 0
-    fingerprints: dict[Spec, str] = {}  # of its data, where that is there; set by `keyed`
 
     @property
     def specs(self) -> list[Spec]:
@@ -68,7 +67,7 @@ class Job(NamedTuple):
         key = digest(
             vars(self.settings.model),
             vars(self.settings.train) | {"first_seed": self.seed},
-            self.fingerprints[self.training],  # which covers the settings of the data
+            self.training.key,  # which covers the settings of the data
             self.start and file_digest(self.start),
             methods.configured(self.method, self.settings.model).code(),
         )
@@ -78,7 +77,7 @@ class Job(NamedTuple):
     def evaluation_records(self) -> list[Path]:
         folder = self.folder
         return [
-            folder / f"{spec.label}-{digest(self.fingerprints[spec], __version__)[:8]}.json"
+            folder / f"{spec.label}-{digest(spec.key, __version__)[:8]}.json"
             for spec in self.evaluations
         ]
 
@@ -88,15 +87,16 @@ def unprepared(jobs: list[Job]) -> set[Spec]:
     return {spec for job in jobs for spec in job.specs if not names.is_prepared(spec.dataset)}
 
 
-def keyed(jobs: list[Job]) -> list[Job]:
+def keyed(jobs: list[Job]) -> Iterator[Job]:
     """With the fingerprints of their data, which name their folders. A file is looked at once."""
-    files = [job.training for job in jobs if names.is_prepared(job.dataset)]
-    found = {spec: file_digest(spec.path()) for spec in files}
+    found = {j.training: file_digest(Path(j.dataset)) for j in jobs if names.is_prepared(j.dataset)}
     if specs := unprepared(jobs):
         from nmtree.prepare import sources  # a prepared file trains without its libraries
 
         found |= sources.fingerprints(specs)
-    return [job._replace(fingerprints=found) for job in jobs]
+    for job in jobs:
+        training, *evaluations = (replace(spec, key=found.get(spec, "")) for spec in job.specs)
+        yield job._replace(training=training, evaluations=evaluations)
 
 
 def default_profile(dataset: str) -> str:

@@ -35,16 +35,14 @@ def missing_data(jobs: list[Job]) -> InputError | None:
 
 
 def is_finished(job: Job) -> bool:
-    return all(spec in job.fingerprints for spec in job.specs) and all(
-        map(is_whole, [job.folder / "run.json", *job.evaluation_records])
-    )
+    return all(map(is_whole, [job.folder / "run.json", *job.evaluation_records]))
 
 
 def ready(jobs: list[Job], needs_gpu: bool = False) -> list[Job]:
     """The jobs with their keys, once it is sure that their data and their device are there."""
     if error := missing_data(jobs):
         raise error
-    jobs = keyed(jobs)
+    jobs = [*keyed(jobs)]
     if needs_gpu and not all(map(is_finished, jobs)):
         require_gpu()
     return jobs
@@ -52,7 +50,7 @@ def ready(jobs: list[Job], needs_gpu: bool = False) -> list[Job]:
 
 def prepare(jobs: list[Job]) -> pd.DataFrame:
     """Returns the size of each split of each file, with the notes on them in `attrs`."""
-    specs = [*{job.fingerprints[spec]: spec for job in jobs for spec in job.specs}.values()]
+    specs = [*{spec.key: spec for job in jobs for spec in job.specs}.values()]
     turn = rank() * len(specs) // int(os.environ.get("WORLD_SIZE", "1"))
     summary, notes = [], [note for job in jobs for note in job.notes]
     for spec in specs[turn:] + specs[:turn]:  # ranks start on different files

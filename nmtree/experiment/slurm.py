@@ -73,7 +73,6 @@ def run_on_slurm(jobs: list, options: str, needs_gpu: bool) -> None:
     missing = [job for job in jobs if not runner.is_finished(job)]
     if not missing:
         return
-    keys = missing[0].fingerprints
-    if not all(spec.file(keys[spec]).exists() for spec in unprepared(missing)):
+    if not all(spec.file.exists() for spec in unprepared(missing)):
         submit(runner.prepare, {"the data's preparation": missing})
     submit(runner.train, {job.folder.name: [job] for job in missing})

@@ -179,7 +179,7 @@ def prepare(spec: Spec) -> Path:
     key = sources.fingerprints([spec]).get(spec)
     if not key:
         raise names.missing_data(*sources.missing([spec]))
-    path = spec.file(key)
+    path = replace(spec, key=key).file
     if not is_usable(path):
         build(spec).save(path)
     return path

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from nmtree.config import ONE_PASS, DataConfig
 from nmtree.data import names
 from nmtree.files import work_dir
-from nmtree.prepared import Prepared
+from nmtree.prepared import Prepared, is_usable
 from nmtree.preprocessing import Preprocessing
 from nmtree.vision.region_head import RegionHead
 
@@ -32,14 +32,16 @@ class Spec:
     predictor: "Predictor | None" = None
     training: bool = True  # with the training split
     perturbation: str = ""  # one of PERTURBATIONS
+    key: str = ""  # its fingerprint, once its files have been looked at and were there
 
     @property
     def label(self) -> str:
         return f"{Path(self.dataset).stem}-{self.perturbation or self.regions}"
 
-    def file(self, fingerprint: str) -> Path:
+    @property
+    def file(self) -> Path:
         """Where it is prepared, or will be."""
-        return work_dir() / "prepared" / f"{self.label}-{fingerprint[:10]}.h5"
+        return work_dir() / "prepared" / f"{self.label}-{self.key[:10]}.h5"
 
     @property
     def photos_are_optional(self) -> bool:
@@ -53,7 +55,7 @@ class Spec:
             return Path(self.dataset)
         from nmtree.prepare.build import prepare  # a prepared file trains without its libraries
 
-        return prepare(self)
+        return self.file if is_usable(self.file) else prepare(self)
 
     def load(self) -> Prepared:
         return Prepared.load(self.path())
