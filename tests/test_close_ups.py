@@ -89,10 +89,26 @@ def test_the_nearer_of_two_things_stands_lower():
 
 @pytest.mark.parametrize(
     ("text", "logit", "share"),
-    [("the piano", -6, 0), ("piano", -6, 0.92), ("piano", 0, 0.03), ("the pinao", -6, 0.92)],
+    [("the piano", -6, 0), ("piano", -3, 0.38), ("piano", 0, 0.03), ("the pinao", -3, 0.38)],
 )
 def test_a_noun_may_mean_a_detected_box_unless_it_is_exact_or_its_proposal_sure(text, logit, share):
     scene = Scene("", 96, 64, Regions(np.array(LARGE[:1], np.float32), ("person",)))
     proposals = np.array(LARGE[1:], np.float32), np.array([logit], np.float32)
     scene, allowed = candidates.with_proposals(scene, tree_of(text), False, lambda *_: proposals)
     assert scene.regions.proposed == (1,) and allowed[0] == pytest.approx([share, 1], abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("text", "logit", "names"),
+    [
+        ("piano", -6, ()),
+        ("the pinao", -6, ()),
+        ("the man next to the piano", 0, ("piano",)),
+        ("the man carrying a piano", 0, ()),
+    ],
+)
+def test_boxes_are_proposed_for_a_head_noun_or_a_landmark_that_is_seen(text, logit, names):
+    scene = Scene("", 96, 64, Regions(np.array(LARGE[:1], np.float32), ("person",)))
+    proposals = np.array(LARGE[1:], np.float32), np.array([logit], np.float32)
+    scene, _ = candidates.with_proposals(scene, tree_of(text), False, lambda *_: proposals)
+    assert scene.regions.categories[1:] == names
