@@ -65,7 +65,8 @@ def test_so_it_is_in_all_of_refcoco(real_root):
         if lost := {
             t.text for t in tokens if t.idx not in tree.starts and t.is_alpha and not t.is_stop
         }:
-            silent |= lost - set(unused_words(text, tree))
+            # A noun that is named again is in the tree once.
+            silent |= lost - {*unused_words(text, tree), *tree.words}
     asking = """hey hi ok okay find locate select pick identify highlight mark segment detect choose
     bring hand pass look looking point click tell help know want need like thanks thank located
     image photo picture m d s"""
