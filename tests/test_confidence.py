@@ -19,7 +19,7 @@ from nmtree.language import normalise, pipeline
 from nmtree.plus import candidates, compound, decision, exam
 from nmtree.plus.compound import tree_of
 from nmtree.plus.decision import Claim, Features
-from nmtree.plus.grammar import parse_phrases
+from nmtree.plus.grammar import NOUN_HEADS, parse_phrases
 from nmtree.plus.nouns import ordinal
 from nmtree.plus.tagging import unused_words
 from nmtree.plus.words import listed_kind
@@ -65,8 +65,11 @@ def test_so_it_is_in_all_of_refcoco(real_root):
         if lost := {
             t.text for t in tokens if t.idx not in tree.starts and t.is_alpha and not t.is_stop
         }:
-            # A noun that is named again is in the tree once.
-            silent |= lost - {*unused_words(text, tree), *tree.words}
+            lost -= set(unused_words(text, tree))
+            labelled = zip(tree.words, tree.dependencies, strict=True)
+            if lost & {word for word, label in labelled if label in NOUN_HEADS}:
+                lost -= set(tree.words)  # a noun that is named again is there once, with its words
+            silent |= lost
     asking = """hey hi ok okay find locate select pick identify highlight mark segment detect choose
     bring hand pass look looking point click tell help know want need like thanks thank located
     image photo picture m d s"""
