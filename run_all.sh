@@ -104,6 +104,9 @@ absolute() { case $1 in /* | "~"*) echo "$1" ;; *) echo "$PWD/$1" ;; esac; }
 NMTREE_WORK=$(absolute "${NMTREE_WORK:-$root/work}") && export NMTREE_WORK
 if [ -n "${NMTREE_DATA:-}" ]; then NMTREE_DATA=$(absolute "$NMTREE_DATA") && export NMTREE_DATA; fi
 
+# Otherwise glibc asks the system anew for each large gradient, which can take a third of a step.
+export MALLOC_MMAP_THRESHOLD_=128000000 MALLOC_TRIM_THRESHOLD_=512000000
+
 case ${1:-} in
 redraw)
     NMTREE_RESULTS=$root/results exec nmtree "$@"

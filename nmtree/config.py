@@ -80,6 +80,7 @@ class ModelConfig:
 class TrainConfig:
     epochs: int = 40
     max_steps: int = 0  # if set, it replaces `epochs`
+    steps_per_epoch: int = 0  # if set, an epoch ends there, and so validation comes sooner
     images_per_step: int = 128
     optimizer: str = "adam"
     momentum: float = 0.9  # Adam's first beta, or SGD's momentum

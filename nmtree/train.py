@@ -183,6 +183,7 @@ def train(
         raise InputError(f"Strong supervision needs objects; {prepared.dataset} has none.")
     step = Stepper(model, config, device, strong)
     per_epoch = math.ceil(len(np.unique(data.photo[rows])) / config.images_per_step)
+    per_epoch = min(per_epoch, config.steps_per_epoch or per_epoch)
     total = config.max_steps or config.epochs * per_epoch
     epochs = math.ceil(total / per_epoch)
 
