@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from nmtree.config import BY_SENTENCE
-from nmtree.data import names
+from nmtree.data import family, names
 from nmtree.data.records import Expression, Scene, Source
 from nmtree.errors import InputError
 from nmtree.prepare import candidates, sources
@@ -42,10 +42,16 @@ def _mix_categories(chosen: Source, most_copies: int) -> None:
 
 def annotated(spec: Spec) -> Source:
     """The scenes with their true regions, for which no network is needed."""
-    source = sources.dataset(spec).read()
+    source, *others = (each.read() for each in sources.learned_from(spec))
     scenes, notes = source.scenes, list(source.notes)
     if not spec.training:
         scenes = [replace(s, expressions=_evaluated(s)) for s in scenes if _evaluated(s)]
+    elif others:
+        scenes = family.training_scenes([source, *others]) + [*filter(_evaluated, scenes)]
+        notes.append(
+            "Also trained on the expressions of RefCOCO and RefCOCO+, without any image "
+            "that one of the three evaluates on."
+        )
     elif spec.dataset == "refcocog_google":  # which splits objects, and not images
         count = sum(len(s.expressions) - len(_evaluated(s) or s.expressions) for s in scenes)
         fate = "kept, as in the paper"

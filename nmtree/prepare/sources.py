@@ -44,6 +44,16 @@ def dataset(spec: Spec) -> Dataset:
     return Dataset(name, spec.root, scenes, listed)
 
 
+def learned_from(spec: Spec) -> list[Dataset]:
+    """Its own dataset, and under `joint_training` the others that it borrows expressions from.
+
+    Google's split borrows none, since most of its val lies on the others' training images.
+    """
+    borrows = spec.config.joint_training and spec.training and spec.dataset == "refcocog"
+    others = (Dataset(name, spec.root) for name in ("refcoco", "refcoco+") if borrows)
+    return [dataset(spec), *filter(Dataset.present, others)]
+
+
 def feature_file(spec: Spec) -> Path | None:
     """That of its kind of regions, if its features come from a file and that is there."""
     name, folder = spec.config.features, names.CATALOG["mattnet"].get(spec.dataset)
@@ -178,7 +188,7 @@ def fingerprints(specs: Iterable[Spec]) -> dict[Spec, str]:
             [names.short(spec.dataset), spec.regions, spec.training, spec.perturbation],
             asdict(config) | {name: names.short(getattr(config, name)) for name in file_settings},
             [steps.parser, steps.evidence, steps.version],
-            of_files(dataset(spec), uses_photos(spec) or bool(steps.evidence)),
+            *(of_files(d, uses_photos(spec) or bool(steps.evidence)) for d in learned_from(spec)),
             [file_digest(path) for path in files if path],
             [revision(name) for name in pretrained_models(spec)],
             head_fingerprint(spec, of_files) if fits_head else None,
