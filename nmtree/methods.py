@@ -92,6 +92,7 @@ VARIANTS = {
     "": "",
 }
 MAIN_VARIANTS = ("", "weak", "given", "tuned")
+ASIDE = "authors_recipe"  # a variant for the claims' notebook, which no table or selection has
 
 
 def is_available(name: str) -> bool:

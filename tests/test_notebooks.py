@@ -55,7 +55,7 @@ def test_a_misspelt_parameter_stops_the_notebook(tmp_path):
 
 
 def test_without_its_data_a_table_says_what_to_get(tmp_path):
-    notebook, parameters = NOTEBOOKS / "09_cmn_visual_genome.ipynb", {"results": str(tmp_path)}
+    notebook, parameters = NOTEBOOKS / "09_cmn_photos.ipynb", {"results": str(tmp_path)}
     reproduce.execute(notebook, tmp_path / "out.ipynb", parameters)
     text = next(tmp_path.rglob("cmn_table2.md")).read_text()
     assert "not run" in text and "nmtree download visual_genome" in text
@@ -88,13 +88,8 @@ def test_the_form_of_a_notebook(path):
     [
         ("00_tour", {}, "CMN picks"),
         ("training", {"settings": "scenes=300", "epochs": 1}, "validation accuracy"),
-        (
-            "baseline",
-            {"profile": "demo", "dataset": "nested_shapes", "settings": "scenes=300"},
-            "ci_low",
-        ),
         ("nmtree_plus", {}, "rank from the left"),
-        ("extend", {"seeds": 2, "settings": "scenes=300; epochs=1"}, "verdict"),
+        ("extend", {"seeds": 2, "settings": "scenes=300; epochs=1"}, "largest box"),
         ("benchmark", {"settings": "hidden_size=8", "steps": 1}, "expressions_per_second"),
     ],
 )
@@ -119,5 +114,5 @@ def test_claims_are_tested_where_categories_are_both_true_and_predicted(photos_s
     plan = photos_study.plan
     parameters = {"profile": str(plan.profile.path), "data": str(plan.root)}
     parameters |= {"settings": plan.settings, "results": str(tmp_path)}
-    reproduce.execute(NOTEBOOKS / "13_claims.ipynb", tmp_path / "out.ipynb", parameters)
+    reproduce.execute(NOTEBOOKS / "10_claims.ipynb", tmp_path / "out.ipynb", parameters)
     assert "The tree beats the chain" in next(tmp_path.rglob("claims.md")).read_text()

@@ -22,8 +22,7 @@ temperature neighbours supervision exact_comp appearance standardize region_mlp 
 score_scale label_noise epochs max_steps images_per_step optimizer momentum learning_rate schedule
 decay decay_epochs decay_steps weight_decay clip_norm xavier only_appearance precision threads"""
 NOTEBOOKS = """01_prepare 02_train 03_table1 04_table2 05_table3 06_wordclouds 07_qualitative
-08_cmn_shapes 09_cmn_visual_genome 10_cmn_google_ref 11_cmn_visual7w 12_nmtree_plus 13_claims
-14_report explore"""
+08_cmn_shapes 09_cmn_photos 10_claims 11_report 12_nmtree_plus explore"""
 STUDY_FLAGS = "--dataset d --profile p --method m --data d --set a=1"
 RUN_FLAGS = f"{STUDY_FLAGS} --weights w --split s --export f --seeds 2 --jobs 2"
 

@@ -382,12 +382,12 @@ def test_every_table_compiles_as_latex(written, tmp_path):
 
 
 @pytest.mark.parametrize("dataset", ["", "refcocog_google"])
-def test_notebook_10_without_googles_split_leaves_its_table_alone(tmp_path, work, root, dataset):
+def test_notebook_09_without_googles_split_leaves_its_table_alone(tmp_path, work, root, dataset):
     shutil.copytree(CHECKOUT / "results" / "layout", tmp_path / "layout")
     shutil.copytree(root, tmp_path / "data", ignore=shutil.ignore_patterns("*google*"))
     before = files(tmp_path / "layout")
     parameters = {"profile": "layout", "dataset": dataset, "data": str(tmp_path / "data")}
-    run_notebook("10_cmn_google_ref", parameters | {"results": str(tmp_path)})
+    run_notebook("09_cmn_photos", parameters | {"results": str(tmp_path)})
     assert before.items() <= files(tmp_path / "layout").items()
 
 

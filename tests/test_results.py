@@ -83,6 +83,6 @@ def test_all_answers_are_under_10_mb():
 
 def test_without_data_a_notebook_shows_its_steps_on_the_committed_files(tmp_path, work):
     shutil.copytree(RESULTS / "layout", tmp_path / "layout")
-    executed = run_notebook("10_cmn_google_ref", {"results": str(tmp_path)}).read_text()
+    executed = run_notebook("09_cmn_photos", {"results": str(tmp_path)}).read_text()
     assert "saved files in results/layout" in executed and "accuracy (%)</th>" in executed
     assert not (work / "runs").exists()

@@ -285,7 +285,7 @@ def test_a_further_rank_trains_and_only_the_first_runs_notebooks(work, tmp_path,
     assert not executed and not (tmp_path / "results").exists()
     os.environ["RANK"] = "0"
     assert main(command) == 0
-    assert executed[:2] == ["01_prepare", "02_train"] and executed[-1] == "14_report"
+    assert executed[:2] == ["01_prepare", "02_train"] and executed[-1] == "11_report"
     assert "03_table1" in executed
 
 

@@ -124,7 +124,8 @@ class Measurements:
 
     def assembly(self) -> pd.DataFrame:
         """NMTree's `n` inner nodes by run, test image, module, and a tag's first two letters."""
-        return self.only(self.metrics.method == "nmtree")._rows("assembly", _nodes)
+        is_tree = self.metrics.method.isin(["nmtree", "nmtree_released"])
+        return self.only(is_tree)._rows("assembly", _nodes)
 
     def save(self, folder: Path, profile: str, description: str) -> None:
         """Rows are sorted by expression and then by run, which packs far smaller."""

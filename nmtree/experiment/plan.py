@@ -165,7 +165,9 @@ def _rows(study: "Study", profile: Profile, dataset: str) -> Iterator[Row]:
             yield from (Row(name, backbone=features) for features in profile.backbones)
         yield from (Row(name, *further) for further in method.runs.items())
     if known_as not in _CMN_ROWS:
-        yield from study.further_runs
+        for row in study.further_runs:
+            if dataset in row.datasets or not row.datasets:
+                yield row._replace(datasets=[])
 
 
 def _job(study: "Study", profile: Profile, dataset: str, row: Row) -> Job:

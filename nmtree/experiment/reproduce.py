@@ -10,7 +10,7 @@ from typing import Any
 from nmtree.errors import InputError, unknown
 from nmtree.files import work_dir
 
-_LAST = "14_report"
+_LAST = "11_report"
 _MOST_REPORTS = 4  # at a time, since each may hold a profile's predictions in memory
 _PAPERMILLS_OWN = ["PAPERMILL_INPUT_PATH", "PAPERMILL_OUTPUT_PATH"]  # under --inject-paths
 

@@ -194,7 +194,11 @@ class Study:
     def further_runs(self) -> list[profiles.Row]:
         """The profile's ablations and the like, unless the study is of one named method."""
         runs = [] if self._is_one_method else self.profile.runs
-        return [run for run in runs if self._methods is None or run.method in self._methods]
+        if self._methods is None:
+            return runs
+        return [
+            run for run in runs if run.method in self._methods and run.variant != registry.ASIDE
+        ]
 
     def select(
         self,

@@ -13,7 +13,8 @@ _HERE = Path(__file__).parent
 BUILT_IN = sorted(path.stem for path in _HERE.glob("*.toml"))
 # The keys of an override and of a run that are no settings, each with a value of its type.
 _OF_AN_OVERRIDE = {"methods": [], "datasets": [], "tuning": False}
-_OF_A_RUN = {"method": "", "variant": "", "trained_on": "", "weights": "", "prepared_with": {}}
+_OF_A_RUN = {"method": "", "variant": "", "datasets": [], "trained_on": "", "weights": ""}
+_OF_A_RUN["prepared_with"] = {}
 
 
 class Row(NamedTuple):
@@ -22,6 +23,7 @@ class Row(NamedTuple):
     method: str
     variant: str = ""
     settings: dict[str, Any] = {}
+    datasets: list[str] = []  # the only ones that it is run on; empty for all
     trained_on: str = ""  # a joint dataset, in place of each one
     weights: str | Path = ""  # to start from
     prepared_with: dict[str, Any] = {}  # the settings of a fuller model, whose files it reads

@@ -20,11 +20,10 @@ _FIGURES = {
     "wordclouds": "NMTree's Figure 3: the words that became Sum, and Comp",
     "comp_shares": "How often each frequent word became Comp",
     "cmn_shapes": "CMN's Figure 3: the baseline's scores, and CMN's for subject and object",
-    "training_photos": "NMTree on RefCOCO+, by the number of training photos",
     "reliability": "nmtree.ground: how often it is right, by its confidence",
     "learning_curves": "Learning curves",
 }
-_DRAWN = "word_counts.csv.xz", "photos.csv", "training_photos.csv", "tables/**/*.*", "figures/*.*"
+_DRAWN = "word_counts.csv.xz", "training_photos.csv", "tables/**/*.*", "figures/*.*"
 
 
 def _own_or_saved(study: Study, name: str = "", folder: Path | None = None) -> Measurements:
@@ -196,6 +195,6 @@ def gather(results: str | Path, title: str, description: str = "") -> Section:
 def scorecard(results: str | Path) -> Section:
     """Write `README.md` and its plot in the folder that holds each profile's results."""
     folder = Path(results).expanduser().absolute()
-    run_notebook("scorecard", {"results": str(folder)})
+    run_notebook("11_report", {"results": str(folder), "only_scorecard": True})
     text = re.sub(r"!\[.*", "", (folder / "README.md").read_text("utf-8"))
     return Section(text, list(folder.glob("scorecard.png")), read_csv(folder / "scorecard.csv"))

@@ -96,6 +96,8 @@ def of_table(name: str, measurements: Measurements) -> Measurements:
     def belongs(run: dict[str, Any]) -> bool:
         if run.get("backbone"):
             return name == "table2"
+        if run["variant"] == methods.ASIDE:
+            return False
         dataset, is_plus = run["dataset"], run["method"] == "nmtree_plus"
         if name == "nmtree_plus":
             return is_plus or (dataset not in names.REFER and name in rows.method.values)
