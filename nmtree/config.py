@@ -16,7 +16,7 @@ class DataConfig:
     photo_side: int = 600  # the shorter side of a photo entering the CNN
     vectors: str = "glove"  # glove, spacy, or the path of a GloVe file
     detector: str = "facebook/detr-resnet-50"  # a Hugging Face model, or a .json of detections
-    detector_side: int = 800
+    detector_side: int = 800  # the same, for the detector
     segmenter: str = "facebook/sam-vit-base"  # empty for no masks
     image_text: str = "google/siglip-base-patch16-224"  # behind the features siglip
     region_encoder: str = "google/siglip2-base-patch16-224"  # behind the features siglip2
@@ -38,7 +38,7 @@ class DataConfig:
 class ModelConfig:
     word_size: int = 300
     tag_size: int = 50  # of the part-of-speech tag, and of the dependency label
-    hidden_size: int = 1024
+    hidden_size: int = 1024  # of an LSTM, in each direction
     attention_size: int = 1024
     dropout: float = 0.0
     temperature: float = 1.0  # of the Gumbel-Softmax
@@ -54,15 +54,16 @@ class ModelConfig:
     bounded_attention: bool = False  # one BiLSTM layer, and the logits fc(L2norm(fc(e) * h))
     frozen_words: bool = False  # the word vectors are not trained
     exact_comp: bool = False  # only in the files of older releases
-    # NMTree+'s, which docs/nmtree_plus.md explains. The papers' models read none of these eight.
-    phrases: bool = False
-    counting: bool = True
-    context_loss: float = 0.0
-    pair_size: int = 32
-    appearance: str = "none"
+    # NMTree+'s: see docs/nmtree_plus.md. The papers' models read none of these eight.
+    phrases: bool = False  # parse as noun phrases; under it, Chain and CMN are NMTree+'s baselines
+    counting: bool = True  # the Count module
+    context_loss: float = 0.0  # the weight of the side loss
+    pair_size: int = 32  # the width at which Comp reads two boxes
+    appearance: str = "none"  # evidence: none; whole, at the root; phrases, for each phrase too
+    # Crops, and corrected categories. DETR reads 640 pixels, and its boxes may overlap by IoU 0.5.
     closer_look: bool = False
-    depth: bool = False
-    prior_phrases: float = 0.0
+    depth: bool = False  # Comp also reads which box stands lower, and whether the two are in line
+    prior_phrases: float = 0.0  # after training, n phrases get this / n of the prior; 0 for all
     # As in `DataConfig`: the first dimensions of each word and each region, which are frozen.
     shared_size: int = 0
 
@@ -83,18 +84,18 @@ class TrainConfig:
     max_steps: int = 0  # if set, it replaces `epochs`
     steps_per_epoch: int = 0  # if set, an epoch ends there, and so validation comes sooner
     images_per_step: int = 128
-    optimizer: str = "adam"
+    optimizer: str = "adam"  # or sgd
     momentum: float = 0.9  # Adam's first beta, or SGD's momentum
     weight_decay: float = 0.0  # of weight matrices; not of word vectors or biases
     learning_rate: float = 1e-3
-    schedule: str = "step"
+    schedule: str = "step"  # times `decay` every `decay_epochs`; or one_cycle
     decay: float = 0.9
     decay_epochs: int = 10
     decay_steps: int = 0  # if set, it replaces `decay_epochs`
-    clip_norm: float = 0.0
+    clip_norm: float = 0.0  # of the whole gradient; 0 for no clipping
     clip_value: float = 0.0  # each number of the gradient is kept within plus or minus this
     loss_per_image: bool = False  # the sum of each image's mean loss, not the mean of all
-    xavier: bool = False
+    xavier: bool = False  # initialise by Glorot and Bengio's rule, as CMN does
     only_appearance: bool = False  # freeze everything else, and select by validation loss
     first_seed: int = 0  # of a study; its further seeds count on from it
     precision: str = "auto"  # bfloat16 on a GPU that has it, float32 elsewhere

@@ -98,6 +98,15 @@ def test_a_noun_may_mean_a_detected_box_unless_it_is_exact_or_its_proposal_sure(
     assert scene.regions.proposed == (1,) and allowed[0] == pytest.approx([share, 1], abs=0.01)
 
 
+@pytest.mark.parametrize(("text", "shares"), [("red hat", [0, 1]), ("the red hat", [0, 0, 1])])
+def test_without_an_article_a_worn_thing_means_its_wearer(text, shares):
+    people = Regions(np.array([[0, 0, 40, 64], [50, 0, 90, 64]], np.float32), ("person",) * 2)
+    hat = np.array([[60, 0, 80, 10]], np.float32), np.array([3], np.float32)
+    tree, scene = tree_of(text), Scene("", 96, 64, people)
+    _, allowed = candidates.with_proposals(scene, tree, False, lambda *_: hat)
+    assert allowed[tree.root] == pytest.approx(shares, abs=0.01)
+
+
 @pytest.mark.parametrize(
     ("text", "logit", "names"),
     [

@@ -154,6 +154,14 @@ def test_numbers_past_ten(ground):
     assert not beyond.found and "counts to 14" in beyond.warning
 
 
+@pytest.mark.parametrize(
+    ("text", "count"), [("bare legs", 1), ("the legs", 1), ("the girls head", 1), ("people", 3)]
+)
+def test_a_plural_of_parts_points_at_one_person(ground, monkeypatch, text, count):
+    refuting(monkeypatch)
+    assert len(ground(text, boxes=BOXES, labels=["person"] * 3).indices) == count
+
+
 def test_all_of_one_colour_is_one_thing(ground):
     assert len(ground("all black dog", boxes=BOXES, labels=["dog"] * 3).indices) == 1
 

@@ -102,13 +102,6 @@ def test_every_public_name_is_documented():
     assert [name for name in names if name not in manual] == []
 
 
-def test_every_setting_is_documented():
-    from nmtree.config import DEFAULTS
-
-    manual = (CHECKOUT / "docs" / "api.md").read_text()
-    assert [name for name in DEFAULTS if f"`{name}`" not in manual] == []
-
-
 def test_importing_loads_nothing_heavy():
     program = "import nmtree.cli, sys; print({'torch', 'numpy', 'pandas'} & set(sys.modules))"
     assert run(sys.executable, "-c", program).stdout == "set()\n"

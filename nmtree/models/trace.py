@@ -40,7 +40,9 @@ class Trace:
     scores: list[float]  # a probability for each region
     index: int  # the chosen region
     object: int | None = None  # CMN's object for it
-    maps: dict[str, list[float]] = field(default_factory=dict)  # whole; CMN's subject and object
+    # Scores of the `whole` expression's appearance. CMN's `subject` and `object` by each region's
+    # own features, and its `paired object` by the best pair.
+    maps: dict[str, list[float]] = field(default_factory=dict)
     model: str = ""  # the class of the torch module that made it
     structure: str = TREE  # or SEQUENCE, for a model whose words have no modules
 

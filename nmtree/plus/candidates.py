@@ -16,8 +16,9 @@ from nmtree.plus.queries import PhraseTree
 from nmtree.plus.tagging import is_english
 
 # In the open detector's log-odds. A box must be this sure, and nearly as sure as the noun's best.
-_LEAST_LOGIT, _WITHIN_OF_BEST = -3.5, 1.2
+LEAST_LOGIT, _WITHIN_OF_BEST = -3.5, 1.2
 _MOST_BOXES, _SAME_OBJECT, _DUPLICATE = 10, 0.6, 0.3
+_INSIDE = 0.8  # of the inner box
 
 # From a text to the open detector's boxes (Q, 4), and the log-odds (Q,) that each is its thing
 type Search = Callable[[Scene, str], tuple[np.ndarray, np.ndarray]]
@@ -32,7 +33,7 @@ def confident(boxes: np.ndarray, logits: np.ndarray, least: float) -> np.ndarray
     order = nms(torch.from_numpy(boxes[passing]), torch.from_numpy(logits[passing]), _DUPLICATE)
     found = boxes[passing[order.numpy()]]
     inside = share_inside(found, found)
-    is_nested = np.tril(np.maximum(inside, inside.T) > 0.8, -1).any(1)
+    is_nested = np.tril(np.maximum(inside, inside.T) > _INSIDE, -1).any(1)
     return found[~is_nested][:_MOST_BOXES]
 
 
@@ -58,17 +59,20 @@ def with_proposals(
         found, logits = search(scene, text)
         is_exact = node == root and has_article and not category and is_english(tree.words[root])
         matches = []
-        for box in confident(found, logits, -np.inf if is_exact and not given else _LEAST_LOGIT):
+        for box in confident(found, logits, -np.inf if is_exact and not given else LEAST_LOGIT):
             overlap = box_iou(box[None], boxes)[0]
+            wearers = np.equal(names, "person") & (share_inside(box[None], boxes)[0] > _INSIDE)
             if overlap.max(initial=0) >= _SAME_OBJECT:
                 matches.append(overlap.argmax())
+            elif node == root and not (has_article or category) and wearers.any():
+                matches += [*np.flatnonzero(wearers)]
             elif not (given and node == root):
                 matches.append(len(boxes))
                 added.append(len(boxes))
                 names.append(category or text)
                 boxes = np.vstack([boxes, box])
         if matches and not category:
-            own[node] = matches, 0 if is_exact else expit(_LEAST_LOGIT - logits.max())
+            own[node] = matches, 0 if is_exact else expit(LEAST_LOGIT - logits.max())
     allowed = {n: np.isin(range(len(boxes)), its).clip(rest) for n, (its, rest) in own.items()}
     if has_article and tree.category in labels and all(labels):
         allowed[root] = np.equal(names, tree.category)

@@ -20,13 +20,14 @@ from nmtree.data.records import RIGHT_IOU, box_iou
 from nmtree.errors import check_format
 from nmtree.files import read_json
 from nmtree.plus import open_vocabulary
+from nmtree.plus.candidates import LEAST_LOGIT
 from nmtree.plus.evidence import COSINE_UNIT, FOUND, IS_IT, SIMILARITY
 from nmtree.plus.grammar import LINK_HEADS, NOUN_HEADS
 from nmtree.plus.nouns import EVERYONE, ordinal
 from nmtree.plus.queries import PhraseTree
 from nmtree.plus.question import Question
 from nmtree.plus.tagging import is_english
-from nmtree.plus.words import ALL, COLOURS
+from nmtree.plus.words import ALL, COLOURS, OF_A_BODY
 
 type Values = dict[str, float]
 
@@ -144,7 +145,7 @@ def _noun(question: Question, node: int, text: str) -> Claim:
         "is_category": bool(category),
         "predicted": log_odds(predicted.max()) if category else 0,
         "phrases": _length(tree),
-        "given": question.given > 0,
+        "given": question.given > 0 and node == tree.root,
         "is_no_landmark": node != tree.root and not tree.is_landmark(node),
     }
     return Claim("head" if node == tree.root else "context", node, denial, values)
@@ -205,6 +206,16 @@ def _kinds(question: Question) -> np.ndarray:
     return found
 
 
+def _means_a_set(question: Question) -> bool:
+    """A plural may point at the one person who has those things: "the bare legs", "brown boots"."""
+    tree, best = question.tree, question.trace.index
+    is_a_person = question.scene.regions.categories[best] == "person" != tree.category
+    is_one_of_them = tree.has_article or question.evidence(IS_IT, tree.root)[best] > LEAST_LOGIT
+    is_a_wearer = is_a_person and (tree.words[tree.root] in OF_A_BODY or not is_one_of_them)
+    is_a_possessive = not OF_A_BODY.isdisjoint(tree.words[tree.root + 1 :][:1])  # "the girls head"
+    return tree.is_several and not (is_a_wearer or is_a_possessive)
+
+
 def _members(question: Question, shares: np.ndarray) -> dict[int, Values]:
     tree, kinds = question.tree, _kinds(question)
     said, names = " ".join(word for word in tree.words if word not in ALL), synonyms(tree.category)
@@ -254,7 +265,7 @@ def features_of(question: Question) -> Features:
         if (rank := _rank(tree)) >= max(rivals, 1):
             denial = f"it counts to {rank + 1}, but there seem to be only {rivals} to count"
             claims.append(Claim("rank", tree.root, denial, {}))
-        if tree.is_several:
+        if _means_a_set(question):
             members = _members(question, np.array(shares))
         if question.can_see and (covered := PERSON_TYPES.get(tree.words[tree.root])):
             is_in_doubt = _lead(question, question.views[trace.index], covered) < 0
