@@ -1,7 +1,9 @@
 """Plots of many runs, NMTree's Figure 3, and a model's diagram."""
 
+import tomllib
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -17,12 +19,8 @@ from nmtree.explain.style import GREY, MODULE_COLOURS, RED, styled
 from nmtree.metrics import of_test
 
 _MEASURES = {"train_loss": "training loss", "val_accuracy": "validation accuracy (%)"}
-REGIONS = {
-    "gt_boxes": "true boxes with predicted categories",
-    "gt": "true boxes",
-    "det": "detected boxes",
-    "choices": "the four choices",
-}
+WORDING = tomllib.loads(Path(__file__).with_name("wording.toml").read_text())
+REGIONS = WORDING["regions"]
 
 
 def _figure(grid: seaborn.FacetGrid, title: str = "{col_name}") -> Figure:

@@ -11,18 +11,9 @@ from nmtree.errors import InputError
 from nmtree.experiment import Measurements, Study, run_notebook
 from nmtree.files import read_csv, read_json, write_csv, write_text
 from nmtree.report import tables, verdicts
-from nmtree.report.plots import plot_comp_shares, plot_wordclouds
+from nmtree.report.plots import WORDING, plot_comp_shares, plot_wordclouds
 from nmtree.report.section import NOT_SAVED, Section, escape, has_less, save_figure, save_table
 
-_FIGURES = {
-    "qualitative_tree_1": "NMTree's Figure 5: each node's scores, from the leaves to the root",
-    "qualitative_comp": "NMTree's Figure 6: inside Comp",
-    "wordclouds": "NMTree's Figure 3: the words that became Sum, and Comp",
-    "comp_shares": "How often each frequent word became Comp",
-    "cmn_shapes": "CMN's Figure 3: the baseline's scores, and CMN's for subject and object",
-    "reliability": "nmtree.ground: how often it is right, by its confidence",
-    "learning_curves": "Learning curves",
-}
 _DRAWN = "word_counts.csv.xz", "training_photos.csv", "tables/**/*.*", "figures/*.*"
 
 
@@ -185,7 +176,7 @@ def gather(results: str | Path, title: str, description: str = "") -> Section:
     if absent:
         parts.append(f"Not run here: {'; '.join(absent)}.")
     text = "\n\n".join(parts)
-    for name, caption in _FIGURES.items():
+    for name, caption in WORDING["figures"].items():
         if (folder / "figures" / f"{name}.png").exists():
             parts += [f"## {caption}", f"![{caption}](figures/{name}.png)"]
     write_text(folder / "README.md", "\n\n".join(parts) + "\n")

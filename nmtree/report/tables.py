@@ -12,26 +12,10 @@ from nmtree.data import names
 from nmtree.errors import InputError, unknown
 from nmtree.experiment.measurements import Measurements
 from nmtree.metrics import LEAST_IMAGES
-from nmtree.report.plots import REGIONS
+from nmtree.report.plots import REGIONS, WORDING
 from nmtree.report.section import Section, escape, markdown, tabulated
 
-TITLES = {
-    "table1": "NMTree's Table 1: ablations",
-    "table2": "NMTree's Table 2: against other methods",
-    "table3": "NMTree's Table 3: segmentation",
-    "cmn_table1": "CMN's Table 1: shapes",
-    "cmn_table2": "CMN's Table 2: Visual Genome",
-    "cmn_table3": "CMN's Table 3: Google-Ref",
-    "cmn_table4": "CMN's Table 4: Visual7W pointing",
-    "nmtree_plus": "NMTree+: what each part adds",
-}
-# Rows of ours for which the paper has none. A registered method is in every table.
-_FURTHER_ROWS = {
-    "table1": ["nmtree_released"],
-    "table2": ["cmn_loc", "nmtree_released", "nmtree_plus"],
-    "table3": ["nmtree_released", "nmtree_plus"],
-    "nmtree_plus": ["siglip", "chain", "cmn", "nmtree", "nmtree_plus"],
-}
+TITLES = WORDING["titles"]
 _PLACE = ["regions", "metric", "dataset", "split"]
 _CELL = ["method", "variant", "features", *_PLACE]
 _COUNTS = ["n", "n_images", "n_official"]
@@ -39,33 +23,6 @@ _FRAME = [
     "label", "source", *_CELL, "value", "sd", "seeds", "by_seed", "ci_low", "ci_high", *_COUNTS,
     "note", "command",
 ]  # fmt: skip
-_MASKS = {"pr@0.5": "Pr@0.5 of masks", "overall_iou": "Overall IoU of masks"}
-_PAIRS = {"p@1_subj": "P@1-subj", "p@1_pair": "P@1-pair"}
-_COVERAGE = {
-    "dataset": "Dataset",
-    "split": "Split",
-    "regions": "Candidates",
-    "n": "Expressions",
-    "n_images": "Images",
-    "n_official": "Expressions of the official split",
-    "value": "Candidates' recall (%)",
-}
-_FEATURES = {
-    "layout": ", a region's true category and its geometry, without pixels",
-    "pixels": ", a region's crop at 10 x 10 pixels, and its geometry",
-    "siglip2": ", a region's vector from SigLIP 2 (not fine-tuned), its category and its geometry",
-    "owlvit": ", the scores of SigLIP 2 and OWL-ViT for each region and phrase",
-    "mattnet": ", MAttNet's feature files",
-    **dict.fromkeys(("matt_res", "matt_vgg"), ", the authors' own, which depend on the sentence"),
-    **dict.fromkeys(("res18", "res50", "res101", "vgg16"), ", as trained on ImageNet"),
-}
-_COMMANDS = {
-    "shapes": "./run_all.sh demo",
-    "visual_genome": "nmtree download visual_genome glove --data DIR --photos && ./run_all.sh paper --dataset visual_genome --data DIR",  # noqa: E501
-    "visual7w": "nmtree download visual7w glove --data DIR --photos && ./run_all.sh paper --dataset visual7w --data DIR",  # noqa: E501
-    "nmtree_plus": "./run_all.sh plus --data DIR",
-    "det": "./run_all.sh photos --data DIR",
-}
 
 
 def published(name: str) -> pd.DataFrame:
@@ -79,7 +36,7 @@ def published(name: str) -> pd.DataFrame:
 
 
 def _methods(name: str) -> list[str]:
-    return [*published(name).method, *_FURTHER_ROWS.get(name, [])]
+    return [*published(name).method, *WORDING["further_rows"].get(name, [])]
 
 
 def left_out(name: str, datasets: Iterable[str]) -> set[str]:
@@ -153,7 +110,7 @@ def _cells(name: str, values: pd.DataFrame, measurements: Measurements) -> pd.Da
 
 
 def _command(*names: str) -> str:
-    return next(filter(None, map(_COMMANDS.get, names)), "./run_all.sh layout --data DIR")
+    return next(filter(None, map(WORDING["commands"].get, names)), "./run_all.sh layout --data DIR")
 
 
 def _in_print(cell: Any) -> dict[str, str]:
@@ -163,9 +120,9 @@ def _in_print(cell: Any) -> dict[str, str]:
     return {
         "Method": cell.label + " (published)" * is_published,
         "Features": cell.features,
-        "column": _PAIRS.get(cell.metric, column),
+        "column": WORDING["pair_metrics"].get(cell.metric, column),
         "figure": f"{cell.value:.{digits}f}" + " \u2020" * bool(cell.note),
-        "measure": _MASKS.get(cell.metric, "Accuracy"),
+        "measure": WORDING["mask_metrics"].get(cell.metric, "Accuracy"),
     }
 
 
@@ -219,7 +176,12 @@ def _settings(splits: pd.DataFrame, metrics: pd.DataFrame, remarks: pd.DataFrame
     recall = metrics.query("metric == 'candidate_recall'").groupby(place).value.mean().round(1)
     sizes = splits.drop_duplicates(place)[[*place, *_COUNTS]].join(recall, place)
     sizes = sizes.replace({"regions": REGIONS}).astype(object).fillna("")
-    lines = ["## Settings and coverage", "", markdown(sizes.rename(columns=_COVERAGE)), ""]
+    lines = [
+        "## Settings and coverage",
+        "",
+        markdown(sizes.rename(columns=WORDING["coverage"])),
+        "",
+    ]
     for text, own in remarks.groupby("text", sort=False):
         rows = "" if set(own.label) >= set(splits.label) else f" ({'; '.join(own.label.unique())})"
         lines.append("- " + escape(f"{_joined(own.dataset.map(names.title))}{rows}: {text}"))
@@ -236,7 +198,8 @@ def _notes(name: str, ours: pd.DataFrame, remarks: pd.DataFrame) -> Iterator[str
         f"95% intervals.{check}"
     )
     parts = dict.fromkeys("+".join(ours.features).split("+"))
-    yield f"Our features: {escape('; '.join(part + _FEATURES.get(part, '') for part in parts))}."
+    meanings = (f"{part}, {WORDING['features'].get(part, '')}".strip(", ") for part in parts)
+    yield f"Our features: {escape('; '.join(meanings))}."
     n, official = ours.groupby(["dataset", "split"])[["n", "n_official"]].first().dropna().sum()
     share = f"Scored on {n:,} of the official splits' {official:,} expressions. " * bool(n)
     yield f"{share}[Settings and coverage](settings/{name}.md) has all that departs from the paper."

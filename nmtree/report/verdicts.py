@@ -8,41 +8,15 @@ import pandas as pd
 from nmtree import methods
 from nmtree.data import names
 from nmtree.errors import InputError
-from nmtree.metrics import LEAST_IMAGES, Comparison, compare, of_test
+from nmtree.metrics import Comparison, compare, of_test
+from nmtree.report.plots import WORDING
 from nmtree.report.section import Section, tabulated
 from nmtree.report.tables import published
 
-RIVALS = {  # a claim: its method, and the rival that it beats
-    "The tree beats the chain": ("nmtree", "chain"),
-    "Learned assembly beats the rule": ("nmtree", "nmtree_rule"),
-    "NMTree beats CMN": ("nmtree", "cmn"),
-    "CMN's relation beats localization alone": ("cmn", "cmn_loc"),
-    "CMN's attention beats the parser": ("cmn", "cmn_parser"),
-}
+RIVALS = WORDING["rivals"]
 ASSEMBLY = "Verbs and prepositions go to Comp more than nouns and adjectives"
-_PERTURBED = {
-    "shuffled_words": "Word order matters",
-    "random_trees": "The parse matters",
-    "no_expression": "The expression matters",
-}
 _DEFAULTS: dict[str, Any] = {"n": 1, "seed": 0, "correct": 0, "contexts": 0}
 _DEFAULTS |= dict.fromkeys(["run", "regions", "features", "perturbation", "tag"], "")
-_NOTES = [
-    "A claim compares a value with a rival's, or with a threshold, on the same test expressions "
-    "(val where there are none), true boxes and features.",
-    "It **holds** if the 95% interval of the difference lies above zero, and **fails** if it lies "
-    "below. If the interval has zero in it but lies below the paper's difference, the effect is "
-    f"**smaller than published**. Otherwise, or under {LEAST_IMAGES} images, we **cannot tell**.",
-    "One interval comes from a bootstrap over images. With several seeds, a second comes from a "
-    "paired t-test over them, and both must agree. Neither is corrected for the number of claims.",
-    "Perturbed expressions are given to the model that was trained on intact ones.",
-    "For NMTree's Figure 3, each inner node counts alone, with spaCy's tag, so the \"left\" of "
-    '"to the left of" is a noun.',
-    "An explanation is true where the node of a context's noun gives its top score to the object "
-    "that the generator meant; for CMN, where its one object is the first context. The threshold "
-    'is 90%. NMTree has no top-down pass, and bottom-up "a triangle" fits several objects, so read '
-    "it against NMTree+ without that pass.",
-]
 
 _EXPLAINED = "Explanations are true"
 _CONTEXTS = (  # a claim, its method, and the column that counts the contexts that it found
@@ -100,7 +74,7 @@ def _tests(rows: pd.DataFrame, nodes: pd.DataFrame) -> Iterator[_Test]:
 
     for (perturbation, method), own in rows.groupby(["perturbation", "method"]):
         if perturbation and (perturbation != "random_trees" or method.startswith("nmtree")):
-            yield _PERTURBED[perturbation], intact[intact.method == method], own
+            yield WORDING["perturbed"][perturbation], intact[intact.method == method], own
 
     generated = intact[intact.dataset.isin(["nested_shapes", names.RELATIONS])]
     for claim, method, column in _CONTEXTS:
@@ -175,5 +149,5 @@ def lay_out_claims(verdicts: pd.DataFrame) -> Section:
     """The table of what `judge_claims` found: a block for each claim."""
     groups = verdicts.groupby("claim", sort=False)
     blocks = {str(claim): pd.DataFrame(map(_row, own.itertuples())) for claim, own in groups}
-    notes = _NOTES if blocks else ["This study has no runs that could test one."]
+    notes = WORDING["claim_notes"] if blocks else ["This study has no runs that could test one."]
     return tabulated("The papers' claims", blocks, notes, verdicts)
