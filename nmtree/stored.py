@@ -22,7 +22,7 @@ from nmtree.models.nmtree import Comp, NMTree
 from nmtree.models.output import COMP, SUM, Output
 from nmtree.models.ragged import offsets
 from nmtree.models.trace import Trace
-from nmtree.plus.baselines import sum_over_nodes
+from nmtree.plus.baselines import LikenessAlone, sum_over_nodes
 from nmtree.plus.geometry import pair_geometry
 from nmtree.plus.method import PHRASES, finds
 from nmtree.preprocessing import Fitted, Preprocessing
@@ -54,10 +54,8 @@ class CropPredictor:
         completed = []
         for scene, key in zip(scenes, keys, strict=True):
             if key:
-                best = (store.read([key])[0] @ self.weights[:, :-1].T + self.weights[:, -1]).argmax(
-                    1
-                )
-                pairs = zip(scene.regions.categories, best, strict=True)
+                logits = store.read([key])[0] @ self.weights[:, :-1].T + self.weights[:, -1]
+                pairs = zip(scene.regions.categories, logits.argmax(1), strict=True)
                 names = tuple(own if own in self.names else self.names[n] for own, n in pairs)
                 scene = replace(scene, regions=replace(scene.regions, categories=names))
             completed.append(scene)
@@ -229,11 +227,8 @@ class ChainWithAppearance(Chain):
         return output
 
 
-class SimilarityAlone(nn.Module):
+class SimilarityAlone(LikenessAlone):
     """The image-text model by itself: the crop most like the whole expression."""
-
-    def __init__(self, sizes: Sizes, config: ModelConfig) -> None:
-        super().__init__()
 
     def forward(self, batch: Batch, trace: bool = False) -> Output:
         return Output(batch.whole_evidence(CROPS)[:, 0])

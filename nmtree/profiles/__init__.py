@@ -13,8 +13,10 @@ _HERE = Path(__file__).parent
 BUILT_IN = sorted(path.stem for path in _HERE.glob("*.toml"))
 # The keys of an override and of a run that are no settings, each with a value of its type.
 _OF_AN_OVERRIDE = {"methods": [], "datasets": [], "tuning": False}
-_OF_A_RUN = {"method": "", "variant": "", "datasets": [], "trained_on": "", "weights": ""}
-_OF_A_RUN["prepared_with"] = {}
+_OF_A_RUN = {
+    "method": "", "variant": "", "datasets": [], "trained_on": "", "weights": "",
+    "prepared_with": {},
+}  # fmt: skip
 
 
 class Row(NamedTuple):
