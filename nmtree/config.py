@@ -24,7 +24,7 @@ class DataConfig:
     open_detector: str = "google/owlvit-base-patch32"  # a detector for any words
     searched_photos: int = 0  # training photos that get a method's evidence; 0 for all of them
     disjoint_images: bool = False  # train on no image that has an evaluation expression
-    joint_training: bool = False  # RefCOCOg also learns from RefCOCO and RefCOCO+, if at hand
+    joint_training: bool = False  # RefCOCOg also learns from RefCOCO's and RefCOCO+'s photos
     all_photos: bool = True  # refuse to go on if some are missing
     scenes: int = 30_000  # of a generated dataset
     held_out_photos: int = 120  # training photos that a joint run validates on

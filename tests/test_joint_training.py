@@ -38,7 +38,7 @@ def test_refcocog_borrows_expressions_and_keeps_its_evaluation(root):
         for each in ("", JOINT)
     )
     training = [[row for row in each if row[1] == "train"] for each in (own, joint)]
-    assert len(training[1]) > len(training[0])
+    assert len(training[1]) > len(training[0]) and set(training[1]) == set(training[0])
     assert [row for row in own if row[1] != "train"] == [row for row in joint if row[1] != "train"]
 
 

@@ -47,10 +47,12 @@ def annotated(spec: Spec) -> Source:
     if not spec.training:
         scenes = [replace(s, expressions=_evaluated(s)) for s in scenes if _evaluated(s)]
     elif others:
-        scenes = family.training_scenes([source, *others]) + [*filter(_evaluated, scenes)]
+        pooled = [scene for scene in family.training_scenes([source, *others]) if scene.picture]
+        images = {scene.id for scene in pooled}
+        scenes = pooled + [scene for scene in scenes if scene.id not in images]
         notes.append(
-            "Also trained on the expressions of RefCOCO and RefCOCO+, without any image "
-            "that one of the three evaluates on."
+            "Also trained on RefCOCO's and RefCOCO+'s expressions, on the images that have a photo "
+            "and that none of the three evaluates on."
         )
     elif spec.dataset == "refcocog_google":  # which splits objects, and not images
         count = sum(len(s.expressions) - len(_evaluated(s) or s.expressions) for s in scenes)

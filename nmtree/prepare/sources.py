@@ -182,13 +182,14 @@ def fingerprints(specs: Iterable[Spec]) -> dict[Spec, str]:
         if config.features == "mattnet":
             files += mattnet.locate(spec.root, spec.dataset).values()
         file_settings = [name for name in PATHS if names.is_file(getattr(config, name))]
+        with_photos = uses_photos(spec) or bool(steps.evidence) or config.joint_training
         fits_head = config.features == ONE_PASS and spec.predictor is None
         found[spec] = digest(
             [VERSION, language.version(), language.spacy_vector_source()],
             [names.short(spec.dataset), spec.regions, spec.training, spec.perturbation],
             asdict(config) | {name: names.short(getattr(config, name)) for name in file_settings},
             [steps.parser, steps.evidence, steps.version],
-            *(of_files(d, uses_photos(spec) or bool(steps.evidence)) for d in learned_from(spec)),
+            *(of_files(each, with_photos) for each in learned_from(spec)),
             [file_digest(path) for path in files if path],
             [revision(name) for name in pretrained_models(spec)],
             head_fingerprint(spec, of_files) if fits_head else None,

@@ -53,7 +53,7 @@ def of_table(name: str, measurements: Measurements) -> Measurements:
     def belongs(run: dict[str, Any]) -> bool:
         if run.get("backbone"):
             return name == "table2"
-        if run["variant"] == methods.ASIDE:
+        if run.get("variant") == methods.ASIDE:
             return False
         dataset, is_plus = run["dataset"], run["method"] == "nmtree_plus"
         if name == "nmtree_plus":
