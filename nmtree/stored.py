@@ -68,9 +68,9 @@ _MODIFIERS = {"amod", "compound", "nmod", "nummod", "advmod", "npadvmod"}
 # Some regions score high for any text. We subtract part of their soft maximum similarity to a few
 # generic phrases. The phrases, the share and the temperature were chosen on held-out photos.
 _GENERIC = (
-    *("left one", "right one", "middle one", "the one in front", "the one in the back"),
-    *("part of something", "blurry thing", "closest one"),
-)
+    "left one", "right one", "middle one", "the one in front", "the one in the back",
+    "part of something", "blurry thing", "closest one",
+)  # fmt: skip
 _SHARE, _TEMPERATURE = 0.6, 0.02
 
 

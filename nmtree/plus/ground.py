@@ -14,6 +14,7 @@ from PIL import Image
 
 from nmtree.checkpoint import Checkpoint, locate
 from nmtree.config import DataConfig
+from nmtree.data.names import CATALOG
 from nmtree.data.records import Regions, Scene, check_expression, checked_boxes, on_percent
 from nmtree.errors import InputError
 from nmtree.files import stamp
@@ -27,13 +28,6 @@ from nmtree.vision.masks import decode
 
 # The models and the latest photos are shared, so calls from several threads take turns.
 _TURN = threading.RLock()
-_GIGABYTES = {
-    DataConfig.region_encoder: 1.5,
-    DataConfig.image_text: 0.8,
-    DataConfig.open_detector: 0.6,
-    DataConfig.detector: 0.2,
-    DataConfig.segmenter: 0.4,
-}
 
 
 @functools.lru_cache(maxsize=4)
@@ -78,7 +72,9 @@ def networks(weights: str | Path, *others: str | None) -> list[str]:
 
 def _announce_downloads(*names: str) -> None:
     """Say how much the first use of these models will fetch."""
-    if sizes := {n: _GIGABYTES[n] for n in names if n in _GIGABYTES and not snapshot(n)}:
+    if sizes := {
+        n: size for n, size in CATALOG["gigabytes"].items() if n in names and not snapshot(n)
+    }:
         each = ", ".join(f"{name} ({size} GB)" for name, size in sizes.items())
         print(f"Downloading {sum(sizes.values()):.1f} GB, once: {each}.", file=sys.stderr)
 

@@ -8,19 +8,12 @@ from nmtree.explain.style import styled
 from nmtree.metrics import percentage
 from nmtree.plus.exam import COLUMNS, WITH_ONE_ANSWER
 from nmtree.plus.questions import PLURALS
+from nmtree.report.plots import WORDING
 from nmtree.report.section import Section, tabulated
 
 _SURE = 0.9
 _BINS, _LEAST_IN_A_BIN = (0, 0.2, 0.4, 0.6, 0.75, _SURE, 1), 10
-_REGIONS = {"det": "From pixels", "gt": "Boxes and labels given", "gt_boxes": "Boxes given"}
 _WITH_INTERVAL = "{value:.1f} ({ci_low:.0f}\u2013{ci_high:.0f})"
-_NOTES = (
-    "Percentages, with the 95% interval of a bootstrap over photos. A box is right at an IoU of "
-    '0.5, a plural only as the exact set, and "not found" is a miss where the thing is there.',
-    "DETR has seen the RefCOCO photos. RefCOCOS and V-COCO were read while building the model, so "
-    "theirs are development figures. All questions but people's expressions are generated or "
-    "model-written.",
-)
 
 
 def lay_out_probes(answers: pd.DataFrame) -> Section:
@@ -50,8 +43,13 @@ def lay_out_probes(answers: pd.DataFrame) -> Section:
         block = own.pivot(index=["kind", "data"], columns="metric", values="text")
         block = block.reindex(columns=list(measures)).fillna("")
         block["Questions"] = own.groupby(["kind", "data"]).n.max()
-        blocks[_REGIONS[str(regions)]] = block.reset_index(names=["Kind", "Photos"])
-    return tabulated("How far to trust nmtree.ground", blocks, _NOTES, frame.drop(columns="text"))
+        blocks[WORDING["grounding_regions"][regions]] = block.reset_index(names=["Kind", "Photos"])
+    return tabulated(
+        "How far to trust nmtree.ground",
+        blocks,
+        WORDING["grounding_notes"],
+        frame.drop(columns="text"),
+    )
 
 
 @styled

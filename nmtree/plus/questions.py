@@ -10,14 +10,13 @@ from nmtree.data.records import Scene
 from nmtree.data.relations.geometry import Box, holds, ranked
 from nmtree.language import pipeline
 from nmtree.plus.nouns import CATEGORY_OF
-from nmtree.plus.words import COLOURS, OF_A_BODY, VAGUE, listed_kind
+from nmtree.plus.words import COLOURS, NEVER_PURPLE, OF_A_BODY, VAGUE, listed_kind
 
 # For each colour, one that nobody would take it for.
-_OTHER_COLOUR = {"red": "green", "orange": "blue", "yellow": "purple", "green": "pink"}
-_OTHER_COLOUR |= {"blue": "orange", "pink": "green", "black": "yellow", "white": "purple"}
-_OTHER_COLOUR |= {"brown": "blue", "purple": "yellow"}
-_NEVER_PURPLE = {"cat", "dog", "horse", "sheep", "cow", "elephant", "bear", "zebra", "giraffe"}
-_NEVER_PURPLE |= {"banana", "orange", "broccoli", "carrot", "pizza", "hot dog", "sandwich"}
+_OTHER_COLOUR = {
+    "red": "green", "orange": "blue", "yellow": "purple", "green": "pink", "blue": "orange",
+    "pink": "green", "black": "yellow", "white": "purple", "brown": "blue", "purple": "yellow",
+}  # fmt: skip
 PLURALS = ("all of a kind", "both", "two at a side", "all in a relation", "fewer than asked")
 _VISIBLE = 0.002  # of the picture
 
@@ -55,7 +54,7 @@ def _coloured(said: Sequence[str]) -> Iterator[tuple[str, str]]:
 
 def _wrong_colour(scene: Scene, said: Sequence[str]) -> Iterator[Probe]:
     """One that a kind of thing never has, or another than a person gave to the only one here."""
-    if natural := sorted(_NEVER_PURPLE.intersection(scene.regions.categories)):
+    if natural := sorted(NEVER_PURPLE.intersection(scene.regions.categories)):
         colour = Random(f"colour/{scene.id}").choice(["purple", "blue"])
         yield Probe("absent attribute", f"the {colour} {natural[0]}", ())
         return

@@ -75,6 +75,8 @@ them him her he she they someone somebody anyone anybody kind sort type view gro
 OF_A_BODY = _words("""shirt tshirt jacket coat sweater hoodie dress suit jersey vest uniform pants
 jeans shorts trousers skirt sleeve sleeves clothes hair head face arm arms leg legs body butt
 top hand""")
+NEVER_PURPLE = {"hot dog"} | _words("""cat dog horse sheep cow elephant bear zebra giraffe banana
+orange broccoli carrot pizza sandwich""")
 
 # Places that are things too: "facing the camera", but "holding a camera".
 _PICTURES = _words("picture photo photograph frame camera")

@@ -18,14 +18,6 @@ ASSEMBLY = "Verbs and prepositions go to Comp more than nouns and adjectives"
 _DEFAULTS: dict[str, Any] = {"n": 1, "seed": 0, "correct": 0, "contexts": 0}
 _DEFAULTS |= dict.fromkeys(["run", "regions", "features", "perturbation", "tag"], "")
 
-_EXPLAINED = "Explanations are true"
-_CONTEXTS = (  # a claim, its method, and the column that counts the contexts that it found
-    (_EXPLAINED, "nmtree", "contexts_found"),
-    (_EXPLAINED, "nmtree_plus", "contexts_found"),
-    (f"{_EXPLAINED} without the top-down pass", "nmtree_plus", "contexts_bottom_up"),
-    (_EXPLAINED, "cmn", "object_correct"),
-)
-
 type _Test = tuple[str, pd.DataFrame, pd.DataFrame]  # the claim, and both sides
 
 
@@ -77,7 +69,7 @@ def _tests(rows: pd.DataFrame, nodes: pd.DataFrame) -> Iterator[_Test]:
             yield WORDING["perturbed"][perturbation], intact[intact.method == method], own
 
     generated = intact[intact.dataset.isin(["nested_shapes", names.RELATIONS])]
-    for claim, method, column in _CONTEXTS:
+    for claim, method, column in WORDING["context_claims"]:
         own = generated[generated.method == method]
         own = own.assign(correct=own.get(column), n=1 if method == "cmn" else own.contexts)
         own = own[own.correct.notna() & (own.n > 0)]

@@ -13,18 +13,12 @@ from typing import Any
 import torch
 
 from nmtree.config import DataConfig
+from nmtree.data.names import CATALOG
 from nmtree.errors import InputError
 from nmtree.files import digest, file_digest
 from nmtree.runtime import default_device
 
-# The commits of the models that the shipped weights and the results were made with.
-PINNED = {
-    "google/siglip2-base-patch16-224": "75de2d55ec2d0b4efc50b3e9ad70dba96a7b2fa2",
-    "google/siglip-base-patch16-224": "7fd15f0689c79d79e38b1c2e2e2370a7bf2761ed",
-    "google/owlvit-base-patch32": "cbc355fb364588351c5d51c7f74465e8e7ec6f72",
-    "facebook/detr-resnet-50": "1d5f47bd3bdd2c4bbfa585418ffe6da5028b4c0b",
-    "facebook/sam-vit-base": "70c1a07f894ebb5b307fd9eaaee97b9dfc16068f",
-}
+PINNED = CATALOG["commits"]
 _WEIGHTS = "model.safetensors", "model.safetensors.index.json", "pytorch_model.bin"
 _LARGE_TABLE = 10_000  # rows; no table of positions has as many
 
