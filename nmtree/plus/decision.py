@@ -212,7 +212,7 @@ def _means_a_set(question: Question) -> bool:
     is_a_person = question.scene.regions.categories[best] == "person" != tree.category
     is_one_of_them = tree.has_article or question.evidence(IS_IT, tree.root)[best] > LEAST_LOGIT
     is_a_wearer = is_a_person and (tree.words[tree.root] in OF_A_BODY or not is_one_of_them)
-    is_a_possessive = not OF_A_BODY.isdisjoint(tree.words[tree.root + 1 :][:1])  # "the girls head"
+    is_a_possessive = OF_A_BODY & {*tree.words[tree.root + 1 :][:1]}  # "the girls head"
     return tree.is_several and not (is_a_wearer or is_a_possessive)
 
 
@@ -271,9 +271,9 @@ def features_of(question: Question) -> Features:
             is_in_doubt = _lead(question, question.views[trace.index], covered) < 0
             for region in list(members)[:_MOST_CROPS] or [trace.index] * is_in_doubt:
                 types[region] = person_type(question, region, covered)
-    model, count = "box" if question.can_see else "box_without_evidence", tree.number
+    model = "box" if question.can_see else "box_without_evidence"
     values = _of_the_choice(question)
-    return Features(trace.index, model, values, unknown, claims, members, types, count)
+    return Features(trace.index, model, values, unknown, claims, members, types, tree.number)
 
 
 @functools.cache
