@@ -36,11 +36,11 @@ class DataConfig:
 
 @dataclass(frozen=True)
 class ModelConfig:
-    word_size: int = 300
+    word_size: int = 300  # of a word's learned embedding
     tag_size: int = 50  # of the part-of-speech tag, and of the dependency label
     hidden_size: int = 1024  # of an LSTM, in each direction
-    attention_size: int = 1024
-    dropout: float = 0.0
+    attention_size: int = 1024  # the hidden layer of Eq. 7's fc
+    dropout: float = 0.0  # the share of units that are zeroed in training
     temperature: float = 1.0  # of the Gumbel-Softmax
     neighbours: bool = True  # the 25 numbers about the nearest boxes of the same category
     standardize: bool = False  # visual features, by the training set's mean and deviation
@@ -80,17 +80,17 @@ class ModelConfig:
 
 @dataclass(frozen=True)
 class TrainConfig:
-    epochs: int = 40
+    epochs: int = 40  # passes over the training images
     max_steps: int = 0  # if set, it replaces `epochs`
     steps_per_epoch: int = 0  # if set, an epoch ends there, and so validation comes sooner
-    images_per_step: int = 128
+    images_per_step: int = 128  # each with all its expressions
     optimizer: str = "adam"  # or sgd
     momentum: float = 0.9  # Adam's first beta, or SGD's momentum
     weight_decay: float = 0.0  # of weight matrices; not of word vectors or biases
-    learning_rate: float = 1e-3
+    learning_rate: float = 1e-3  # at the start, or at one_cycle's peak
     schedule: str = "step"  # times `decay` every `decay_epochs`; or one_cycle
-    decay: float = 0.9
-    decay_epochs: int = 10
+    decay: float = 0.9  # the factor by which the rate falls
+    decay_epochs: int = 10  # between two falls
     decay_steps: int = 0  # if set, it replaces `decay_epochs`
     clip_norm: float = 0.0  # of the whole gradient; 0 for no clipping
     clip_value: float = 0.0  # each number of the gradient is kept within plus or minus this

@@ -102,6 +102,16 @@ def test_every_public_name_is_documented():
     assert [name for name in names if name not in manual] == []
 
 
+def test_every_setting_is_documented():
+    """The manual sends its reader to config.py, where each has a comment beside or above it."""
+    from nmtree.config import DEFAULTS
+
+    assert "nmtree/config.py" in (CHECKOUT / "docs" / "api.md").read_text()
+    source = (CHECKOUT / "nmtree" / "config.py").read_text()
+    explained = re.findall(r"(?m)^    (?:#.*\n    (\w+):|(\w+):.*  # )", source)
+    assert set(DEFAULTS) - {above or beside for above, beside in explained} == set()
+
+
 def test_importing_loads_nothing_heavy():
     program = "import nmtree.cli, sys; print({'torch', 'numpy', 'pandas'} & set(sys.modules))"
     assert run(sys.executable, "-c", program).stdout == "set()\n"
