@@ -9,7 +9,7 @@ from typing import Any
 from nmtree import provenance as provenance  # it reads the source as it is now
 from nmtree.errors import InputError
 
-__version__ = "2.0.0.dev0"
+__version__ = "2.0.0"
 __all__ = ["Grounding", "InputError", "__version__", "examine", "ground", "register_method"]
 
 

@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 from copy import deepcopy
+from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
 
@@ -113,6 +114,26 @@ def batches(
     for part in np.split(rows[order], np.cumsum(np.bincount(number))[:-1]):
         if len(part):
             yield Batch(data, part, device)
+
+
+@dataclass(eq=False)
+class Loader:
+    """Going through it is one epoch. Torch's seed decides the order of the training split."""
+
+    data: Prepared
+    rows: np.ndarray
+    images_per_step: int
+    shuffles: bool
+
+    def __len__(self) -> int:
+        return math.ceil(len({*self.data.photo[self.rows]}) / self.images_per_step)
+
+    def __iter__(self) -> Iterator[Batch]:
+        rng = np.random.default_rng(int(torch.randint(2**62, ()))) if self.shuffles else None
+        return batches(self.data, self.rows, self.images_per_step, default_device(), rng)
+
+    def __repr__(self) -> str:
+        return f"{len(self.rows):,} expressions in {len(self):,} batches"
 
 
 def evaluation_batches(data: Prepared, rows: np.ndarray) -> Iterator[Batch]:

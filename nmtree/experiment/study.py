@@ -2,16 +2,14 @@
 
 import copy
 import glob
-import math
 import os
 import re
 import warnings
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import pandas as pd
 import torch
 from torch import nn
@@ -32,7 +30,7 @@ from nmtree.experiment.run import ASSEMBLY, PREDICTIONS, Run, joined, with_numer
 from nmtree.files import digest, results_dir, work_dir
 from nmtree.prepared import Prepared
 from nmtree.runtime import default_device
-from nmtree.train import Batch, batches, standardize
+from nmtree.train import Loader, standardize
 
 if TYPE_CHECKING:
     from nmtree.explain.example import Example
@@ -49,26 +47,6 @@ def _seed_count(seeds: object) -> int:
 def _distinct(spell: Any, given: Any) -> list[str]:
     """One name or several, each as `spell` has it."""
     return [*dict.fromkeys(map(spell, [given] if isinstance(given, str | Path) else given))]
-
-
-@dataclass(eq=False)
-class Loader:
-    """Going through it is one epoch. Torch's seed decides the order of the training split."""
-
-    data: Prepared
-    rows: np.ndarray
-    images_per_step: int
-    shuffles: bool
-
-    def __len__(self) -> int:
-        return math.ceil(len({*self.data.photo[self.rows]}) / self.images_per_step)
-
-    def __iter__(self) -> Iterator[Batch]:
-        rng = np.random.default_rng(int(torch.randint(2**62, ()))) if self.shuffles else None
-        return batches(self.data, self.rows, self.images_per_step, default_device(), rng)
-
-    def __repr__(self) -> str:
-        return f"{len(self.rows):,} expressions in {len(self):,} batches"
 
 
 class Study:
