@@ -50,7 +50,7 @@ def _notes(view: View) -> list[str]:
     if len(view.steps) > _MOST_NODES:
         notes.append(f"Only the first {_MOST_NODES} nodes are drawn.")
     if view.steps:
-        notes.append("Black: Single. Blue: Sum. Red: Comp. Faded regions score low.")
+        notes.append("Black words: Single. Blue: Sum. Red: Comp. Faded regions score low.")
     if view.true_box is not None:
         notes.append("In the corner, the truth is green.")
     return notes
