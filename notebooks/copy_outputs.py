@@ -24,9 +24,9 @@ _LEFT_OUT = "This shows a dataset's photos and sentences, which are not copied h
 
 
 def _with_palette(png: str) -> str:
-    """A third of the size, which a plot does not show."""
-    buffer = io.BytesIO()
-    Image.open(io.BytesIO(base64.b64decode(png))).convert("RGB").quantize().save(buffer, "PNG")
+    """A third of the size, which a plot does not show. A very large one gets fewer colours."""
+    image, buffer = Image.open(io.BytesIO(base64.b64decode(png))), io.BytesIO()
+    image.convert("RGB").quantize(32 if len(png) > 1_000_000 else 256).save(buffer, "PNG")
     return base64.b64encode(buffer.getvalue()).decode()
 
 

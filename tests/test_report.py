@@ -102,7 +102,8 @@ def test_tables_have_the_form_of_the_papers(profile):
     assert len(blocks(texts["table1"])) <= 4
     if profile in ("layout", "photos"):
         header, *rows = blocks(texts["table1"])[0]
-        assert [row[0] for row in rows] == [*FIVE, *(f"{label} (published)" for label in FIVE)]
+        ours = [*FIVE, "NMTree (released code)"] if profile == "photos" else FIVE
+        assert [row[0] for row in rows] == [*ours, *(f"{label} (published)" for label in FIVE)]
         assert [name.split()[1] for name in header[2:]] == "val testA testB".split() * 2 + [
             "val",
             "test",
