@@ -12,7 +12,7 @@ from pycocotools import mask as coco
 
 import tiny_data
 from nmtree import InputError, prepared
-from nmtree.config import DataConfig
+from nmtree.config import NETWORKS, DataConfig
 from nmtree.data import photos
 from nmtree.data.catalog import Dataset
 from nmtree.data.records import Expression, Regions, Scene, Source, box_iou
@@ -27,6 +27,8 @@ from nmtree.prepare.spec import Spec
 from nmtree.prepared import Prepared
 from nmtree.vision import cnn, masks, one_pass
 from nmtree.vision import image_text as crops
+from nmtree.vision.features import repository
+from nmtree.vision.hub import timm_repository
 from nmtree.vision.region_head import fit_head
 
 CONFIG = DataConfig(features="random:resnet10t", photo_side=64, vectors="spacy", segmenter="")
@@ -190,6 +192,11 @@ def test_bad_detections(root, tmp_path):
     with pytest.raises(InputError, match="image 1.*normalised"):
         spec = Spec("refcoco", root, replace(CONFIG, detector=str(file)), "det")
         candidates.detect(Source(scenes), spec)
+
+
+def test_the_usual_networks_lie_where_timm_says():
+    for name, network in NETWORKS.items():
+        assert repository(name, DataConfig()) == timm_repository(network)
 
 
 def test_features_fall_back_where_their_network_is_unknown():

@@ -56,23 +56,18 @@ class Shape(NamedTuple):
 
 
 @functools.cache
-def _mask(shape: Shape) -> np.ndarray:
+def _mask(shape: Shape) -> Image.Image:
     """Within its cell."""
     y, x = (np.indices((CELL, CELL)) + 0.5 - CELL / 2) / _RADII[shape.size]
     square = (abs(x) < 1) & (abs(y) < 1)
     forms = {"circle": x**2 + y**2 < 1, "square": square, "triangle": 2 * abs(x) < y + 1.1}
-    return forms[shape.kind] & square
-
-
-@functools.cache
-def _tile(shape: Shape) -> np.ndarray:
-    return np.where(_mask(shape)[..., None], COLOURS[shape.colour], 255).astype(np.uint8)
+    return Image.fromarray(forms[shape.kind] & square)
 
 
 @functools.cache
 def _outline(cell: _Cell, shape: Shape) -> tuple[object, Mask]:
     """Its tight box, and its run lengths down the columns."""
-    mask = np.pad(_mask(shape), [(CELL * n, CELL * (GRID - 1 - n)) for n in cell])
+    mask = np.array(Drawing({cell: shape}).open()).min(2) < 255
     counts = np.diff(np.flatnonzero(np.diff(mask.ravel("F"))) + 1, prepend=0, append=mask.size)
     return Image.fromarray(mask).getbbox(), {"size": [SIDE, SIDE], "counts": counts.tolist()}
 
@@ -81,10 +76,10 @@ class Drawing(NamedTuple):
     shapes: dict[_Cell, Shape]
 
     def open(self) -> Image.Image:
-        pixels = np.full((GRID, CELL, GRID, CELL, 3), 255, np.uint8)
+        image = Image.new("RGB", (SIDE, SIDE), "white")
         for (row, column), shape in self.shapes.items():
-            pixels[row, :, column] = _tile(shape)
-        return Image.fromarray(pixels.reshape(SIDE, SIDE, 3))
+            image.paste(COLOURS[shape.colour], (CELL * column, CELL * row), _mask(shape))
+        return image
 
     def digest(self) -> str:
         return digest([*map(self.shapes.get, _CELLS)])

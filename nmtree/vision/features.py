@@ -77,9 +77,9 @@ def repository(name: str, config: DataConfig) -> str:
     """Where the hub has these features' network; empty if they have none there."""
     if name in ("layout", "pixels", *FROM_FILES):
         return ""
-    if name in NETWORKS:  # timm would say so too, but takes seconds to load
-        return f"timm/{NETWORKS[name]}"
     network = _network(name, config)
+    if name in NETWORKS:  # timm would say so too, but takes seconds to load
+        return f"timm/{network}"
     return hub.timm_repository(network) if is_cnn(name) else network
 
 
