@@ -12,6 +12,7 @@ import tiny_data
 import tiny_models
 from nmtree.checkpoint import Checkpoint, locate
 from nmtree.cli import main
+from nmtree.experiment import Study
 from nmtree.plus import batch, candidates, close_up, question
 from nmtree.vision import one_pass
 
@@ -96,6 +97,21 @@ def test_a_photo_without_regions_is_said_to_have_none(ground, tmp_path):
     assert nothing.box is None and not nothing.found and "found nothing" in nothing.warning
     assert nothing._repr_png_() and json.loads(nothing.to_json())["index"] is None
     assert "found nothing" in nothing.explain() and "found nothing" in nothing.to_html()
+
+
+@pytest.mark.parametrize("text", ["the helmet", "the lamp next to the woman", "a lamp and a hat"])
+def test_a_noun_is_looked_for_where_the_detector_finds_nothing(ground, tmp_path, text):
+    blind = tiny_models.save(tiny_models.detr(sure=False), tmp_path / "blind")
+    answer = ground(PHOTO, text, detector=blind, masks=True)
+    assert 0 < len(answer.boxes) == len(answer.proposed) and text in answer.to_json()
+
+
+def test_weights_that_know_no_category_can_be_asked(ground, hub, tmp_path):
+    table = tiny_data.write_table(tmp_path)
+    pd.read_csv(table).drop(columns="label").to_csv(table, index=False)
+    study = Study("photos", table, "nmtree_plus", seeds=1, settings=tiny_data.SMALL | hub)
+    study.train()
+    assert list(ground(PHOTO, TEXT, boxes=BOXES, weights=study.checkpoints()[0]).box) in BOXES
 
 
 def test_a_thing_that_no_label_names_is_not_found(ground, plus_weights, tmp_path, capsys):

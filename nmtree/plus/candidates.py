@@ -61,7 +61,7 @@ def with_proposals(
         matches = []
         for box in confident(found, logits, -np.inf if is_exact and not given else LEAST_LOGIT):
             overlap = box_iou(box[None], boxes)[0]
-            wearers = np.equal(names, "person") & (share_inside(box[None], boxes)[0] > _INSIDE)
+            wearers = np.isin(names, "person") & (share_inside(box[None], boxes)[0] > _INSIDE)
             if overlap.max(initial=0) >= _SAME_OBJECT:
                 matches.append(overlap.argmax())
             elif node == root and not (has_article or category) and wearers.any():
@@ -75,6 +75,6 @@ def with_proposals(
             own[node] = matches, 0 if is_exact else expit(LEAST_LOGIT - logits.max())
     allowed = {n: np.isin(range(len(boxes)), its).clip(rest) for n, (its, rest) in own.items()}
     if has_article and tree.category in labels and all(labels):
-        allowed[root] = np.equal(names, tree.category)
+        allowed[root] = np.isin(names, tree.category)
     regions = replace(regions, boxes=boxes, categories=tuple(names), proposed=tuple(added))
     return replace(scene, regions=regions), allowed

@@ -136,7 +136,7 @@ def _noun(question: Question, node: int, text: str) -> Claim:
             return Claim("label", node, denial, {})
     among = slice(question.choices if node == tree.root else None)
     probabilities = question.head.describe(question.views, question.scene.relative_boxes)[1]
-    predicted = probabilities[among] @ np.equal(question.head.names, category)  # by looks alone
+    predicted = probabilities[among] @ np.isin(question.head.names, category)  # by looks alone
     values = {
         "is_it": question.evidence(IS_IT, node)[among].max(),
         "likeness": question.evidence(SIMILARITY, node)[among].max(),
@@ -184,7 +184,7 @@ def _claims(question: Question, unknown: list[str]) -> Iterator[Claim]:
         if tree.words[link] in COLOURS and not tree.is_negated(link):
             yield _colour(question, link)
     names = question.scene.regions.categories[: question.choices]
-    people = np.flatnonzero(np.equal(names, "person"))
+    people = np.flatnonzero(np.isin(names, "person"))
     if (types := PERSON_TYPES.get(head)) and len(people):
         leads = [_lead(question, views, types) for views in question.views[people]]
         if max(leads) < 0:
@@ -198,7 +198,7 @@ def _kinds(question: Question) -> np.ndarray:
     if not category:
         own = question.evidence(FOUND, question.tree.root)
         return own if own.any() else own + _PROPOSED
-    found = np.equal(regions.categories, category).astype(float)
+    found = np.isin(regions.categories, category).astype(float)
     found[list(regions.proposed)] *= _PROPOSED
     if category in prepared.predicted_categories:
         rows, column = prepared.probability_row, prepared.predicted_categories.index(category)
