@@ -234,6 +234,16 @@ def test_nothing_stale_outlives_new_runs(tmp_path, work):
     assert f" {value:.1f} " in report.gather(study.results, "as after a kill").text
 
 
+@pytest.mark.parametrize("label", ["CMN", "Chain with NMTree+'s evidence and the same data as it"])
+def test_long_row_labels_leave_room_for_the_titles_of_the_panels(label):
+    cells = read_csv(CHECKOUT / "results/photos/tables/table1.csv")
+    cells = cells[cells.method == "chain"].assign(label=label)
+    figure = plot_table(cells)
+    titles = [axes.title.get_window_extent() for axes in figure.axes]
+    assert len(titles) > 3
+    assert all(title.count_overlaps(titles) == 1 for title in titles)
+
+
 def test_a_further_method_is_in_the_tables_and_says_its_supervision(tmp_path, work):
     nmtree.register_method("odd", NMTree, "_odd $\\x$")
     study = Study("demo", "nested_shapes", seeds=1, settings=TINY, results=tmp_path)

@@ -61,34 +61,33 @@ def plot_curves(curves: pd.DataFrame) -> Figure:
 @styled
 def plot_table(cells: pd.DataFrame) -> Figure:
     """A panel for each test split of a table's frame, with each row's seeds and its interval."""
-    cells = cells[cells.n.notna()]
+    cells = cells.dropna(subset="n")
     cells = _titled(cells if of_test(cells).empty else of_test(cells))
     place = cells.dataset + " " + cells.split + ", " + cells.metric
     cells["panel"] = place + "\n" + cells.regions.map(REGIONS)
     cells["label"] += " (" + cells.features + ")"
     cells["seed"] = cells.by_seed.fillna(cells.value).astype(str).str.split()
-    rows, panels = cells.label.nunique(), cells.panel.nunique()
+    rows, columns = cells.label.nunique(), min(3, cells.panel.nunique())
     height = 0.2 * rows + 1.1
     grid = seaborn.catplot(
         cells.explode("seed", ignore_index=True).astype({"seed": float}),
         x="seed",
         y="label",
         col="panel",
-        col_wrap=min(3, panels),
+        col_wrap=columns,
         sharex=False,
         jitter=False,
         height=height,
-        aspect=max(3.3, 6 / panels) / height,
+        aspect=(3 + max(map(len, cells.label)) / 12 / columns) / height,
     )
     grid.map(pyplot.hlines, "label", "ci_low", "ci_high", color="silver", linewidth=5)
     return _figure(grid.set_axis_labels("seeds, and 95% interval (%)", "").set(ylim=(rows, -1)))
 
 
 def _cloud(data: pd.DataFrame, **_: Any) -> None:
-    colour = MODULE_COLOURS[data.module.iloc[0]]
     cloud = WordCloud(None, 380, 170, max_words=50, prefer_horizontal=1, random_state=0)
     cloud.background_color, cloud.max_font_size = "white", 60
-    cloud.color_func = lambda *_, **__: colour
+    cloud.color_func = lambda *_, **__: MODULE_COLOURS[data.module.iloc[0]]
     pyplot.imshow(cloud.fit_words(data.set_index("word").nodes))
     pyplot.xlabel(f"{data.nodes.sum():,} nodes", visible=True)
 
@@ -150,7 +149,11 @@ def plot_diagram(
         if strange := set(path) - set(boxes):
             raise unknown("box", min(strange), filter(None, boxes))
         for start, end in pairwise(boxes[name] for name in path):
-            look: Any = {"patchA": start.get_bbox_patch(), "patchB": end.get_bbox_patch()}
-            look |= {"arrowstyle": "-|>", "color": GREY}
+            look = {
+                "patchA": start.get_bbox_patch(),
+                "patchB": end.get_bbox_patch(),
+                "arrowstyle": "-|>",
+                "color": GREY,
+            }
             axes.annotate("", end.get_position(), start.get_position(), arrowprops=look, zorder=4)
     return figure
