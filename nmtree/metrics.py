@@ -180,4 +180,4 @@ def of_test(rows: pd.DataFrame) -> pd.DataFrame:
 def as_frame(rows: Any) -> pd.DataFrame:
     """Rows of `metrics.csv`, with its columns and their types."""
     types = dict.fromkeys(("value", "ci_low", "ci_high"), "float") | {"n_official": "Int64"}
-    return pd.DataFrame(rows, columns=COLUMNS).astype(types).round(3)
+    return pd.DataFrame(rows, columns=COLUMNS).astype(types).round(6)

@@ -64,6 +64,19 @@ def test_the_readmes_figures_are_those_of_redraw_and_of_its_own_lines_of_pandas(
             assert figure in re.findall(NUMBER, printed), page
 
 
+def test_a_printed_figure_is_rounded_once(redrawn):
+    """By way of 74.75, an accuracy of 74.747 would be printed as 74.8."""
+    rows = pd.read_csv(RESULTS / "layout/predictions.csv.xz", low_memory=False)
+    rows = rows[rows.variant.isna()]
+    exact = 100 * rows.groupby(["method", "dataset", "split"]).correct.mean()
+    cells = pd.read_csv(redrawn / "layout/tables/table1.csv").dropna(subset="n")
+    cells = cells.set_index(["method", "dataset", "split"]).value
+    assert cells.tolist() == pytest.approx(exact[cells.index].tolist(), abs=2e-6)
+    claims = pd.read_csv(redrawn / "layout/tables/claims.csv").set_index(["claim", "dataset"])
+    chain = claims.against.sort_index()["The tree beats the chain", "coco_relations"]
+    assert chain.item() == pytest.approx(exact["chain", "coco_relations", "test"], abs=2e-6)
+
+
 @pytest.mark.parametrize("profile", PROFILES)
 def test_a_folder_has_exactly_its_profiles_runs(profile):
     saved = Measurements.load(RESULTS / profile)

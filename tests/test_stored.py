@@ -79,4 +79,4 @@ def test_results_open(folder):
 
 def test_saved_predictions_give_the_metrics_that_were_saved_with_them():
     saved, anew = (Measurements.load(STORED / "2.0/results", anew) for anew in (False, True))
-    assert len(saved.predictions()) and anew.metrics.equals(saved.metrics)
+    assert len(saved.predictions()) and anew.metrics.round(3).equals(saved.metrics)  # as stored

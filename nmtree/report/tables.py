@@ -104,7 +104,7 @@ def _cells(name: str, values: pd.DataFrame, measurements: Measurements) -> pd.Da
 
     ours = ours.sort_values(["order", "features"], ascending=[True, False])  # VGG's row is first
     frame = pd.concat([ours, absent, theirs])
-    frame = frame.reset_index().reindex(columns=_FRAME).round(3)
+    frame = frame.reset_index().reindex(columns=_FRAME).round(6)
     frame = frame.fillna({"source": "measured", "features": "", "note": "", "command": ""})
     return frame.astype(dict.fromkeys(["seeds", *_COUNTS], "Int64"))
 
