@@ -115,7 +115,7 @@ def _prepare(args: Namespace) -> None:
 
 
 def _show(metrics: Any) -> None:
-    print(metrics.drop(columns=["run", "n_official"]).to_string(index=False, na_rep="-"))
+    print(metrics.drop(columns=["run", "n_official"]).round(3).to_string(index=False, na_rep="-"))
 
 
 def _evaluate(args: Namespace) -> None:

@@ -92,7 +92,7 @@ def _published_effects() -> pd.DataFrame:
     figures = of_test(figures.query("regions != 'det'"))
     cells = figures.pivot_table("value", ["dataset", "split", "features"], "method")
     effects = pd.DataFrame({claim: cells[a] - cells[b] for claim, (a, b) in RIVALS.items()})
-    effects = effects.groupby("dataset").mean().round(6).reset_index()
+    effects = effects.groupby("dataset").mean().reset_index()
     return effects.melt("dataset", var_name="claim", value_name="published")
 
 
@@ -110,7 +110,7 @@ def judge_claims(predictions: pd.DataFrame, assembly: pd.DataFrame) -> pd.DataFr
                 found = vars(compare(ours, theirs)).values()
                 rows.append([claim, ours.method.iloc[0], dataset, features, *found])
     columns = ["claim", "method", "dataset", "features", *Comparison.__annotations__]
-    frame = pd.DataFrame(rows, columns=columns).round(6).merge(_published_effects(), "left")
+    frame = pd.DataFrame(rows, columns=columns).merge(_published_effects(), "left").round(6)
     # An interval that has zero in it may still rule out the published effect.
     frame["is_smaller"] = frame[["ci_high", "seed_high"]].max(axis=1) < frame.published
     is_ruled_out = frame.is_smaller & (frame.verdict == "cannot tell")
